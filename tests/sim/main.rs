@@ -1,0 +1,6 @@
+//! Fleets of real limiters on a simulated table, under paused time. `docs/testing.md` describes the method.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod simulated_table;
