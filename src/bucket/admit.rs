@@ -1,0 +1,325 @@
+//! Answering a request from the purse, or refusing it on what the node knows.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::attr::Weight;
+use super::image::MOST_SHIFT;
+use super::plan::{Costs, Plan, Rule};
+use super::purse::Slice;
+use super::state::{Bucket, Waiter};
+use super::step::Context;
+use super::time::{MILLI, Nanos, SECOND, within};
+use super::track::{Pause, Track};
+use crate::model::Balance;
+
+/// This many refusals in a row are a flood. Fewer are a client that overshot, and is owed an exact answer.
+const FLOOD: u8 = 4;
+
+/// One request's demand on one bucket.
+#[derive(Clone, Debug)]
+pub(crate) struct Ask {
+    pub(crate) plan: Arc<Plan>,
+    pub(crate) costs: Costs,
+    /// Whether it will wait as long as it is told to, so that refusing it is no sign of a flood.
+    pub(crate) is_patient: bool,
+}
+
+impl Ask {
+    pub(crate) fn rules(&self) -> impl Iterator<Item = (&Rule, u64)> {
+        self.plan.rules.iter().zip(self.costs.iter().copied())
+    }
+
+    /// Each rule with its cost and the index of its track.
+    pub(super) fn needs<'a>(&'a self, indices: &'a [usize]) -> impl Iterator<Item = (&'a Rule, u64, usize)> {
+        self.rules().zip(indices).map(|((rule, cost), index)| (rule, cost, *index))
+    }
+}
+
+/// One for each rule of the plan.
+pub(crate) type Balances = SmallVec<[Balance; 1]>;
+
+/// What a request took, so that it can be given back.
+#[derive(Debug, Default)]
+pub(crate) struct Receipt {
+    pub(super) pieces: SmallVec<[Piece; 1]>,
+    pub(crate) balances: Balances,
+}
+
+#[derive(Debug)]
+pub(super) struct Piece {
+    pub(super) rule: usize,
+    /// Ties the slice to its quota's period.
+    pub(super) span: u64,
+    pub(super) slice: Slice,
+}
+
+#[derive(Debug)]
+pub(crate) enum Answer {
+    Admitted(Receipt),
+    Refused(Balances),
+    /// The table throttles this bucket, which stays away from it for this long.
+    Shed(Nanos),
+}
+
+/// How a request would fare, by what the node knows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outlook {
+    /// The purse covers it.
+    Covered,
+    /// It needs a claim, which is likely to succeed.
+    Likely,
+    Doubtful,
+    /// It can be refused with no call.
+    Refused,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Verdict {
+    Covered,
+    NeedsTable,
+    NoRoom,
+}
+
+/// Who stands before a request.
+#[derive(Clone, Copy)]
+pub(super) enum Place<'a> {
+    /// It has just come, and a pause applies to it.
+    Arriving,
+    /// It is queued behind this weight on each track.
+    Behind(&'a [Weight]),
+}
+
+impl Place<'_> {
+    fn ahead(self, index: usize) -> Weight {
+        if let Self::Behind(ahead) = self { ahead.get(index).copied().unwrap_or(0) } else { 0 }
+    }
+}
+
+impl<T> Bucket<T> {
+    /// Looks at a request and takes nothing.
+    pub(crate) fn outlook(&mut self, ask: &Ask, cx: &Context) -> Outlook {
+        let indices = self.indices(&ask.plan, cx.now);
+        self.outlook_on(ask, &indices, cx)
+    }
+
+    fn outlook_on(&self, ask: &Ask, indices: &[usize], cx: &Context) -> Outlook {
+        let is_fresh = self.map.is_fresh(cx.now);
+        if !ask.rules().all(|(rule, cost)| rule.can_fit(cost)) {
+            return Outlook::Refused;
+        }
+        let is_roomy = |(rule, cost, index): (&Rule, u64, usize)| {
+            let track = &self.tracks[index];
+            let left = track.estimated_room(cx.now) + track.held(cx.now) - rule.weight(cost);
+            // With others in the queue the room may be gone by its turn.
+            left >= if self.queue.is_empty() { 0 } else { (track.capacity << MOST_SHIFT) / 2 }
+        };
+        match self.judge(ask, indices, cx.now, Place::Arriving, is_fresh, cx.now) {
+            Verdict::Covered if self.queue.is_empty() => Outlook::Covered,
+            Verdict::NoRoom if is_fresh => Outlook::Refused,
+            _ if self.refusals == 0 && ask.needs(indices).all(is_roomy) => Outlook::Likely,
+            _ => Outlook::Doubtful,
+        }
+    }
+
+    /// Answers a request if that needs no call.
+    pub(crate) fn answer(&mut self, ask: &Ask, cx: &Context) -> Option<Answer> {
+        let indices = self.indices(&ask.plan, cx.now);
+        let answer = match self.outlook_on(ask, &indices, cx) {
+            Outlook::Covered => Answer::Admitted(self.take(ask, &indices, cx.now, cx)),
+            Outlook::Refused => Answer::Refused(self.refuse(ask, &indices, Place::Arriving, cx)),
+            Outlook::Likely | Outlook::Doubtful => return self.backoff.shedding(cx.now).map(Answer::Shed),
+        };
+        if matches!(answer, Answer::Admitted(_)) || ask.rules().all(|(rule, cost)| rule.can_fit(cost)) {
+            self.record_demand(ask, &indices, cx);
+        }
+        Some(answer)
+    }
+
+    /// Queues a request that [`answer`](Self::answer) has just left open.
+    pub(crate) fn join(&mut self, token: T, ask: Ask, began: Nanos, cx: &Context) {
+        let indices = self.indices(&ask.plan, cx.now);
+        self.record_demand(&ask, &indices, cx);
+        for (rule, cost, index) in ask.needs(&indices) {
+            self.tracks[index].strain.iter_mut().for_each(|strain| strain.pause.room -= rule.weight(cost));
+        }
+        self.queue.push_back(Waiter { token, ask, began, round: self.map.round, misses: 0 });
+    }
+
+    /// The figures of each rule, for a request that another bucket has refused.
+    pub(crate) fn balances(&mut self, ask: &Ask, cx: &Context) -> Balances {
+        let indices = self.indices(&ask.plan, cx.now);
+        let room = |track: &Track| track.estimated_room(cx.now) + track.held(cx.now);
+        let shift = self.map.layout.shift;
+        ask.needs(&indices).map(|(rule, _, index)| rule.balance(room(&self.tracks[index]), shift, cx.now)).collect()
+    }
+
+    /// Admits the waiters that the purse covers, in order, and refuses those that a reply has shown no room for.
+    pub(super) fn serve(&mut self, cx: &Context, answers: &mut Vec<(T, Answer)>) {
+        let (mut kept, mut ahead) = (VecDeque::new(), Vec::new());
+        for mut waiter in std::mem::take(&mut self.queue) {
+            // The bounds matter only when the clock has been corrected since the request began.
+            waiter.began = waiter.began.clamp(cx.now - cx.deadline, cx.now);
+            let (ask, indices) = (&waiter.ask, self.indices(&waiter.ask.plan, cx.now));
+            let has_heard = self.map.round > waiter.round;
+            let is_fresh = has_heard || self.map.is_fresh(cx.now);
+            // Those ahead may yet be refused, so they count against a waiter only once it has had a reply of its own.
+            let place = Place::Behind(if has_heard { &ahead } else { &[] });
+            let answer = match self.judge(ask, &indices, waiter.began, place, is_fresh, cx.now) {
+                Verdict::Covered if kept.is_empty() => {
+                    Some(Answer::Admitted(self.take(ask, &indices, waiter.began, cx)))
+                }
+                Verdict::NoRoom if is_fresh => Some(Answer::Refused(self.refuse(ask, &indices, place, cx))),
+                _ => self.backoff.shedding(cx.now).map(Answer::Shed),
+            };
+            if let Some(answer) = answer {
+                answers.push((waiter.token, answer));
+                continue;
+            }
+            ahead.resize(self.tracks.len(), 0);
+            ask.needs(&indices).for_each(|(rule, cost, index)| ahead[index] += rule.weight(cost));
+            kept.push_back(waiter);
+        }
+        self.queue = kept;
+    }
+
+    fn judge(&self, ask: &Ask, indices: &[usize], began: Nanos, place: Place, is_fresh: bool, now: Nanos) -> Verdict {
+        let verdicts = ask.needs(indices).map(|(rule, cost, index)| {
+            let track = &self.tracks[index];
+            let short = rule.weight(cost) + if cost == 0 { 0 } else { place.ahead(index) } - track.held(began);
+            match cost {
+                0 if short < 0 => Verdict::Covered,
+                0 if track.estimated_room(now) < short => Verdict::NoRoom,
+                0 if is_fresh => Verdict::Covered,
+                0 => Verdict::NeedsTable,
+                _ if short <= 0 => Verdict::Covered,
+                _ if matches!(place, Place::Arriving) && track.pause(now).is_some_and(|pause| pause.room < short) => {
+                    Verdict::NoRoom
+                }
+                _ if self.map.total_room(track, now) < short => Verdict::NoRoom,
+                _ => Verdict::NeedsTable,
+            }
+        });
+        verdicts.max().unwrap_or(Verdict::Covered)
+    }
+
+    fn record_demand(&mut self, ask: &Ask, indices: &[usize], cx: &Context) {
+        let hold = self.hold(cx);
+        for (rule, cost, index) in ask.needs(indices) {
+            self.tracks[index].demand.record(1.0, rule.weight(cost), hold, cx.now);
+        }
+    }
+
+    fn take(&mut self, ask: &Ask, indices: &[usize], began: Nanos, cx: &Context) -> Receipt {
+        let mut receipt = Receipt::default();
+        for (number, (rule, cost, index)) in ask.needs(indices).enumerate() {
+            let track = &mut self.tracks[index];
+            let (from, span) = (track.valid_from(began), track.attr.span);
+            track.purse.take(rule.weight(cost), from, |slice| receipt.pieces.push(Piece { rule: number, span, slice }));
+            let room = track.estimated_room(cx.now) + track.held(cx.now);
+            receipt.balances.push(rule.balance(room, self.map.layout.shift, cx.now));
+            self.watch_purse(index, cx);
+        }
+        receipt
+    }
+
+    /// Refuses a request that the whole bucket has no room for, or that a pause holds back.
+    pub(super) fn refuse(&mut self, ask: &Ask, indices: &[usize], place: Place, cx: &Context) -> Balances {
+        let (now, shift) = (cx.now, self.map.layout.shift);
+        let can_fit = ask.rules().all(|(rule, cost)| rule.can_fit(cost));
+        let is_flood = can_fit && self.count_refusal(ask, now);
+        let mut balances = Balances::new();
+        for (rule, cost, index) in ask.needs(indices) {
+            let track = &self.tracks[index];
+            let held = track.held(now) - if cost == 0 { 0 } else { place.ahead(index) };
+            let short = rule.weight(cost) - held;
+            let in_table = if cost == 0 { track.estimated_room(now) } else { self.map.total_room(track, now) };
+            let mut balance =
+                rule.balance_for(cost, held + if short > 0 { in_table } else { in_table.max(0) }, shift, now);
+            if balance.is_violated() && can_fit && shift > 0 {
+                self.wait_for_one_shard(&mut balance, rule, track, short, now);
+            }
+            match track.pause(now) {
+                Some(pause) if cost > 0 && short > pause.room.max(0) && matches!(place, Place::Arriving) => {
+                    let left = (pause.since + pause.length - now).unsigned_abs();
+                    let frozen = rule.balance(held + pause.room.max(0), shift, now);
+                    balance = Balance {
+                        wait_nanos: balance.wait_nanos.max(left),
+                        units: balance.units.min(frozen.units),
+                        ..balance
+                    };
+                }
+                None if is_flood && balance.is_violated() => self.pause(index, in_table - place.ahead(index), cx),
+                _ => {}
+            }
+            balances.push(balance);
+        }
+        balances
+    }
+
+    /// A saturated node does not gather what one shard will soon hold, so its wait is that shard's.
+    fn wait_for_one_shard(&self, balance: &mut Balance, rule: &Rule, track: &Track, short: Weight, now: Nanos) {
+        let wait = self.time_until_one_shard_fits(track, short, now).unsigned_abs();
+        if rule.refill_time(1) > 0 && wait <= balance.wait_nanos.saturating_add(SECOND.unsigned_abs()) {
+            balance.wait_nanos = balance.wait_nanos.max(wait);
+        }
+    }
+
+    /// Refuses the first waiter because the shards that it tried had no room, though others may have some.
+    pub(super) fn refuse_first(&mut self, cx: &Context, answers: &mut Vec<(T, Answer)>) {
+        let Some(Waiter { token, ask, .. }) = self.queue.pop_front() else { return };
+        let (indices, shard) = (self.indices(&ask.plan, cx.now), self.map.layout.shard(self.map.latest));
+        let is_flood = self.count_refusal(&ask, cx.now);
+        let mut balances = Balances::new();
+        for (rule, cost, index) in ask.needs(&indices) {
+            let track = &self.tracks[index];
+            let (held, on_shard) = (track.held(cx.now), shard.weight(self.map.room(shard.index, track, cx.now)));
+            let mut balance = rule.balance(track.estimated_room(cx.now) + held, shard.shift, cx.now);
+            let short = rule.weight(cost) - held - on_shard;
+            if cost > 0 && short > 0 {
+                let wait = rule.time_to_gain(short << shard.shift, cx.now).clamp(MILLI, SECOND);
+                (balance.wait_nanos, balance.units) = (wait.unsigned_abs(), balance.units.min(i128::from(cost) - 1));
+                if is_flood {
+                    self.pause(index, on_shard, cx);
+                }
+            }
+            balances.push(balance);
+        }
+        if !balances.iter().any(Balance::is_violated) {
+            balances.iter_mut().min_by_key(|balance| balance.units).into_iter().for_each(|tightest| {
+                tightest.wait_nanos = MILLI.unsigned_abs();
+            });
+        }
+        answers.push((token, Answer::Refused(balances)));
+    }
+
+    /// Counts a refusal, and says whether it is part of a flood.
+    fn count_refusal(&mut self, ask: &Ask, now: Nanos) -> bool {
+        let is_run = !ask.is_patient && within(self.refused_at, SECOND, now);
+        (self.refusals, self.refused_at) = (if is_run { self.refusals.saturating_add(1) } else { 1 }, now);
+        self.is_flooded(now)
+    }
+
+    pub(super) fn is_flooded(&self, now: Nanos) -> bool {
+        self.refusals >= FLOOD && within(self.refused_at, SECOND, now)
+    }
+
+    pub(super) fn has_refused(&self, span: Nanos, now: Nanos) -> bool {
+        self.refusals > 0 && within(self.refused_at, span, now)
+    }
+
+    /// Starts a pause, if a reply has come since the last one. The jitter keeps nodes from claiming in step.
+    pub(super) fn pause(&mut self, index: usize, room: Weight, cx: &Context) {
+        let (hold, round) = (self.hold(cx), self.map.round);
+        let track = &mut self.tracks[index];
+        let longest = track.window().min(SECOND);
+        let pause = &mut track.strain().pause;
+        if pause.round < round {
+            let length = (hold << pause.streak.min(10)).min(longest);
+            let length = self.rng.i64(length / 2..=length);
+            *pause = Pause { since: cx.now, length, room, streak: pause.streak.saturating_add(1), round };
+        }
+    }
+}

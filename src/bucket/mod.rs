@@ -1,0 +1,38 @@
+//! The protocol of one bucket, with no I/O and no clock: time and replies go in, and steps come out.
+//!
+//! A limit's state is one number, its *level*. For a rate it is the time at which the bucket is full again; for a
+//! quota, the units used. A claim raises the level, and the stretch that it covers is a *slice* that belongs to the
+//! claimant alone. Slices never overlap, which is why a fleet cannot admit more than the limit.
+//!
+//! On one of N shards a unit is N times longer, so a level means the same on every shard. A *weight* is a length
+//! that does not depend on N: see [`Shard::weight`].
+
+mod admit;
+mod attr;
+mod backoff;
+mod claim;
+mod demand;
+mod heat;
+mod image;
+mod plan;
+mod prefetch;
+mod purse;
+mod reply;
+mod settle;
+mod shard_map;
+mod snapshot;
+mod state;
+mod step;
+mod time;
+mod track;
+
+pub(crate) use admit::{Answer, Ask, Balances, Outlook, Receipt};
+pub(crate) use attr::{Attr, Level, Levels};
+pub(crate) use backoff::Throttle;
+pub(crate) use heat::Heat;
+pub(crate) use image::{Edit, Image, Layout, MOST_SHIFT, Seal, Shard};
+pub(crate) use plan::{Costs, Plan, Rule};
+pub(crate) use snapshot::Snapshot;
+pub(crate) use state::Bucket;
+pub(crate) use step::{Claim, Context, Credit, Form, Part, Step, Written};
+pub(crate) use time::{DAY, MILLI, Nanos, SECOND, duration, nanos, seal_expiry, within};

@@ -1,0 +1,127 @@
+//! The limits in force for a bucket, and their arithmetic.
+
+use compact_str::{CompactString, format_compact};
+use smallvec::SmallVec;
+
+use super::attr::{Attr, Level, Weight};
+use super::image::MOST_SHIFT;
+use super::time::{Nanos, attos, end_of_day, end_of_month, nanos, to_nanos};
+use crate::model::{Balance, Limit, LimitSource, Period};
+
+/// The most that one debt weighs. It keeps every sum far inside `i128`, and for a rate is some 3,000 years.
+const HEAVIEST: Weight = 10_i128.pow(29) << MOST_SHIFT;
+
+/// What a request pays to each rule of a plan, in units.
+pub(crate) type Costs = SmallVec<[u64; 2]>;
+
+/// The rules that one write checks together.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Plan {
+    pub(crate) rules: Vec<Rule>,
+}
+
+/// A valid limit, ready for arithmetic.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Rule {
+    pub(crate) limit: Limit,
+    pub(crate) source: LimitSource,
+    pub(super) family: CompactString,
+    window: Nanos,
+    /// The length of one unit on an unsharded bucket.
+    unit: Level,
+    /// The length of a full bucket, on any shard.
+    pub(super) capacity: Level,
+}
+
+impl Rule {
+    /// `None` for an unlimited one.
+    pub(crate) fn new(limit: Limit, source: LimitSource) -> Option<Self> {
+        let (kind, unit) = match limit.period() {
+            // Rounded up, so that a rate is never exceeded.
+            Period::Every(period) => ('r', attos(nanos(period)).unsigned_abs().div_ceil(limit.amount().max(1).into())),
+            Period::CalendarDay => ('d', 1),
+            Period::CalendarMonth => ('m', 1),
+            Period::Unlimited => return None,
+        };
+        let unit = Level::try_from(unit).ok()?;
+        Some(Self {
+            family: format_compact!("{kind}:{}", limit.name()),
+            window: limit.window_nanos().and_then(|window| window.try_into().ok()).unwrap_or(0),
+            capacity: unit.saturating_mul(limit.capacity().into()),
+            unit,
+            limit,
+            source,
+        })
+    }
+
+    pub(crate) fn attr(&self, now: Nanos) -> Attr {
+        Attr { family: self.family.clone(), span: self.span(now) }
+    }
+
+    pub(super) fn span(&self, now: Nanos) -> u64 {
+        match self.limit.period() {
+            Period::CalendarDay => end_of_day(now),
+            Period::CalendarMonth => end_of_month(now),
+            _ => self.window.unsigned_abs(),
+        }
+    }
+
+    /// The length of `cost` units on an unsharded bucket.
+    pub(crate) fn length(&self, cost: u64) -> Level {
+        self.weight(cost) >> MOST_SHIFT
+    }
+
+    pub(super) fn weight(&self, cost: u64) -> Weight {
+        (self.unit << MOST_SHIFT).saturating_mul(cost.into()).min(HEAVIEST)
+    }
+
+    pub(crate) fn can_fit(&self, cost: u64) -> bool {
+        self.capacity > 0 && cost <= self.limit.capacity()
+    }
+
+    /// How long a rate takes to refill `cost` units. A quota does not refill bit by bit.
+    pub(crate) fn refill_time(&self, cost: u64) -> Nanos {
+        if self.is_rate() { to_nanos(self.length(cost)) } else { 0 }
+    }
+
+    fn is_rate(&self) -> bool {
+        matches!(self.limit.period(), Period::Every(_))
+    }
+
+    /// How long until a bucket has gained `weight`, which for a quota is the end of its period.
+    pub(super) fn time_to_gain(&self, weight: Weight, now: Nanos) -> Nanos {
+        if self.is_rate() {
+            to_nanos(-(-weight >> MOST_SHIFT))
+        } else {
+            to_nanos(Level::from(self.span(now)) * attos(super::SECOND) - attos(now))
+        }
+    }
+
+    /// The figures of a bucket with `room` left, for a request that has been admitted.
+    pub(super) fn balance(&self, room: Weight, shift: u8, now: Nanos) -> Balance {
+        let full = self.capacity << MOST_SHIFT;
+        let room = if self.is_rate() { room.min(full) } else { room };
+        let length = room >> MOST_SHIFT;
+        let units = match (u64::try_from(length), u64::try_from(self.unit)) {
+            (Ok(length), Ok(unit)) => (length / unit).into(),
+            _ => length.div_euclid(self.unit),
+        };
+        Balance {
+            units,
+            full_in_nanos: self.time_to_gain(full - room, now).unsigned_abs(),
+            wait_nanos: 0,
+            shards: 1 << shift,
+        }
+    }
+
+    /// The figures of a bucket with `room` left, for a request that asks for `cost`.
+    pub(super) fn balance_for(&self, cost: u64, room: Weight, shift: u8, now: Nanos) -> Balance {
+        let short = self.weight(cost) - room;
+        let wait_nanos = match short {
+            _ if !self.can_fit(cost) => Balance::NEVER,
+            1.. => self.time_to_gain(short, now).max(1).unsigned_abs(),
+            _ => 0,
+        };
+        Balance { wait_nanos, ..self.balance(room, shift, now) }
+    }
+}

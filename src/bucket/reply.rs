@@ -1,0 +1,165 @@
+//! Taking in what the table said.
+
+use super::attr::{Attr, Level};
+use super::backoff::Throttle;
+use super::image::{Image, Shard};
+use super::purse::Slice;
+use super::state::{Bucket, Sealed, TopUp};
+use super::step::{Claim, Context, Purpose, Written};
+use super::time::{MILLI, Nanos, attos};
+
+impl<T> Bucket<T> {
+    /// Takes in an image that a read, a credit or a reshard brought.
+    pub(crate) fn handle_image(&mut self, shard: Shard, image: Image, cx: &Context) {
+        self.observe(shard, image, None, cx);
+    }
+
+    pub(crate) fn handle_claim(&mut self, claim: &Claim, written: Written, cx: &Context) {
+        let Written { applied, image } = written;
+        // An unsharded claim lands in whichever epoch the item has.
+        let shard =
+            if claim.shard.shift == 0 { Shard { epoch: image.layout.epoch, ..claim.shard } } else { claim.shard };
+        let due = if claim.purpose == Purpose::Prefetch { cx.now + self.reach(cx) + self.hold(cx) / 2 } else { cx.now };
+        for part in &claim.parts {
+            if claim.purpose == Purpose::Debt {
+                self.end_payment(&part.attr, shard.weight(part.length), applied);
+            } else if let (true, Some(end), Some(track)) =
+                (applied, image.levels.get(&part.attr), self.track_mut(&part.attr))
+            {
+                let spare = claim.purpose == Purpose::Prefetch;
+                track.purse.add(Slice { start: end - part.length, end, shard, due, spare });
+                track.strain.iter_mut().for_each(|strain| strain.pause.streak = 0);
+            }
+        }
+        let heat = image.heat;
+        let is_current = self.observe(claim.shard, image, Some((claim, applied)), cx);
+        if !applied {
+            self.failed_writes = self.failed_writes.saturating_add(claim.writes).min(1000);
+            return;
+        }
+        (self.claimed_round, self.first_try) = (self.map.round, None);
+        match claim.purpose {
+            Purpose::Prefetch => self.prefetched(claim, cx),
+            Purpose::Waiters => self.top_up = TopUp::Off,
+            Purpose::Debt => {}
+        }
+        if is_current {
+            self.wanted_shift = heat.wanted_shift(&self.map.layout, self.most_shift(cx), cx);
+        }
+    }
+
+    /// Notes a claim that got no answer. If it was applied all the same, its units are lost; they are never used.
+    pub(crate) fn handle_lost_claim(&mut self, claim: &Claim) {
+        for part in claim.parts.iter().filter(|_| claim.purpose == Purpose::Debt) {
+            self.end_payment(&part.attr, claim.shard.weight(part.length), false);
+        }
+    }
+
+    pub(crate) fn handle_throttle(&mut self, throttle: Throttle, cx: &Context) {
+        let layout = &self.map.layout;
+        let is_heavy = layout.shift > 0 || self.map.write_rate(cx.now) >= cx.partition_wcu / 4.0;
+        let can_split = throttle == Throttle::Partition && layout.shift < self.most_shift(cx);
+        self.backoff.throttled(is_heavy, can_split, cx.now, &mut self.rng);
+        self.give_up_top_up();
+    }
+
+    pub(crate) fn handle_failure(&mut self, cx: &Context) {
+        self.backoff.failed(cx.now, &mut self.rng);
+        self.give_up_top_up();
+    }
+
+    /// Notes that no more steps will be taken for now. Waiters are dropped, and a debt that was being paid is owed.
+    pub(crate) fn handle_stop(&mut self) {
+        self.queue = Default::default();
+        self.tracks.iter_mut().for_each(|track| track.owed += std::mem::take(&mut track.paying));
+    }
+
+    /// Makes the bucket read shard 0 before it writes again.
+    pub(crate) fn doubt_layout(&mut self) {
+        self.map.doubt();
+    }
+
+    /// Whether the next write would have to wait for a read of shard 0.
+    pub(crate) fn needs_layout(&self, now: Nanos) -> bool {
+        !self.map.is_trusted(now)
+    }
+
+    /// The next request that misses the purse prefetches again.
+    fn give_up_top_up(&mut self) {
+        if self.top_up == TopUp::Wanted && self.queue.is_empty() {
+            (self.top_up, self.first_try) = (TopUp::Armed, None);
+        }
+    }
+
+    /// Says whether the image is of an open shard of the current epoch.
+    fn observe(&mut self, shard: Shard, image: Image, claim: Option<(&Claim, bool)>, cx: &Context) -> bool {
+        self.backoff.answered();
+        let part = |attr: &Attr| claim.and_then(|(claim, _)| claim.parts.iter().find(|part| part.attr == *attr));
+        let own = |attr: &Attr| {
+            part(attr).filter(|_| claim.is_some_and(|(_, applied)| applied)).map_or(0, |part| part.length)
+        };
+        let mut owns: Vec<Level> = Vec::with_capacity(self.tracks.len());
+        let mut odds = Vec::with_capacity(self.tracks.len());
+        for track in &self.tracks {
+            // What a guess is for: a shard that was last seen idle, and that another node may have claimed since.
+            let floor = part(&track.attr).map_or(attos(cx.now), |part| part.floor);
+            let was_open = self.map.stored(shard.index, &track.attr) <= Some(floor);
+            let is_busy = image.levels.get(&track.attr).is_some_and(|level| level - own(&track.attr) > floor);
+            let is_retry = claim.is_some() && self.failed_writes > 0;
+            odds.push((was_open && !is_retry).then_some(f32::from(is_busy)));
+            owns.push(own(&track.attr));
+        }
+        if !self.map.observe(shard, &image, cx.now) {
+            return false;
+        }
+        for ((track, own), odds) in self.tracks.iter_mut().zip(owns).zip(odds) {
+            track.estimate = self.map.estimate(&track.attr, own);
+            track.busy_odds += odds.map_or(0.0, |sample| (sample - track.busy_odds) / 4.0);
+        }
+        self.measure_pace(cx);
+        if self.tracks.iter().all(|track| 2 * track.room(track.estimate, cx.now) >= track.capacity) {
+            self.refusals = 0;
+        }
+        if image.seal.is_some() {
+            self.note_seal(shard, image, cx);
+            return false;
+        }
+        if shard.index == 0 {
+            self.sealed = None;
+        }
+        if !claim.is_some_and(|(_, applied)| applied) {
+            self.count_miss(shard.index, cx);
+        }
+        true
+    }
+
+    /// Counts a shard that has turned out to have no room for the first waiter.
+    fn count_miss(&mut self, index: u16, cx: &Context) {
+        let (Some(first), shard) = (self.queue.front(), self.map.layout.shard(index)) else { return };
+        let is_miss = first.ask.rules().any(|(rule, cost)| {
+            let Some(track) = self.find(rule, rule.span(cx.now)).map(|index| &self.tracks[index]) else { return false };
+            let want = rule.weight(cost) - track.held(first.began);
+            cost > 0 && want > 0 && shard.length(want) > self.map.room(index, track, cx.now)
+        });
+        if let Some(first) = self.queue.front_mut().filter(|_| is_miss) {
+            first.misses = first.misses.saturating_add(1);
+        }
+    }
+
+    /// Waits a while for the node that began the reshard. The jitter lets one of the waiting nodes take over first.
+    fn note_seal(&mut self, shard: Shard, image: Image, cx: &Context) {
+        (self.wanted_shift, self.first_try) = (None, None);
+        self.queue.iter_mut().for_each(|waiter| waiter.misses = 0);
+        let Some(seal) = image.seal.as_ref().filter(|_| shard.index == 0) else { return };
+        match &mut self.sealed {
+            Some(sealed) if sealed.image.seal == image.seal => {
+                (sealed.seen_at, sealed.polls) = (cx.now, sealed.polls.saturating_add(1));
+            }
+            sealed => {
+                let patience = (20 * cx.round_trip).max(250 * MILLI).min(cx.deadline / 3).max(1);
+                let finish_at = seal.at.clamp(cx.now - patience, cx.now) + patience + self.rng.i64(0..=patience / 2);
+                *sealed = Some(Box::new(Sealed { image, seen_at: cx.now, polls: 0, finish_at }));
+            }
+        }
+    }
+}

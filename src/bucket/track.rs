@@ -1,0 +1,129 @@
+//! What a node keeps for one limit of one bucket.
+
+use super::attr::{Attr, Level, Weight};
+use super::demand::Demand;
+use super::image::MOST_SHIFT;
+use super::plan::Rule;
+use super::purse::Purse;
+use super::time::{Nanos, SECOND, attos, within};
+use crate::model::Limit;
+
+/// Each shard holds at least this many units of a burst.
+const FEWEST_UNITS_A_SHARD: u64 = 20;
+
+#[derive(Debug)]
+pub(super) struct Track {
+    pub(super) attr: Attr,
+    /// As the latest request had it.
+    pub(super) limit: Limit,
+    pub(super) is_in_code: bool,
+    pub(super) capacity: Level,
+    pub(super) used_at: Nanos,
+    pub(super) purse: Purse,
+    /// Debt that no write has yet taken on.
+    pub(super) owed: Weight,
+    /// Debt in a write that has not been answered.
+    pub(super) paying: Weight,
+    /// The best guess at the level of the whole bucket.
+    pub(super) estimate: Option<Level>,
+    pub(super) demand: Demand,
+    /// The chance that a shard which was last seen idle has been claimed since.
+    pub(super) busy_odds: f32,
+    /// Only a hot, flooded or cut-off bucket needs these, and most buckets are none of that.
+    pub(super) strain: Option<Box<Strain>>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Strain {
+    pub(super) pause: Pause,
+    /// Below this the purse is topped up.
+    pub(super) low_water: Weight,
+    /// The estimate at an earlier time, from which to tell the fleet's pace.
+    pub(super) pace_mark: (Nanos, Level),
+    /// Whether the fleet spends little faster than the limit refills.
+    pub(super) is_steady: bool,
+    /// The level of this node's own share while the table is out of reach.
+    pub(super) fallback: Option<Level>,
+}
+
+/// A time for which a flooded node ignores refill, so that its next claim is worth a write.
+#[derive(Debug, Default)]
+pub(super) struct Pause {
+    pub(super) since: Nanos,
+    pub(super) length: Nanos,
+    /// What was left when it began, which smaller requests may still claim.
+    pub(super) room: Weight,
+    /// The pauses since the last claim that succeeded.
+    pub(super) streak: u8,
+    /// The bucket's round when it began.
+    pub(super) round: u64,
+}
+
+impl Track {
+    pub(super) fn new(rule: &Rule, now: Nanos) -> Self {
+        Self {
+            attr: rule.attr(now),
+            limit: rule.limit.clone(),
+            is_in_code: rule.source.is_code(),
+            capacity: rule.capacity,
+            used_at: now,
+            purse: Purse::default(),
+            owed: 0,
+            paying: 0,
+            estimate: None,
+            demand: Demand::default(),
+            busy_odds: 0.0,
+            strain: None,
+        }
+    }
+
+    pub(super) fn strain(&mut self) -> &mut Strain {
+        self.strain.get_or_insert_default()
+    }
+
+    pub(super) fn pause(&self, now: Nanos) -> Option<&Pause> {
+        self.strain.as_ref().map(|strain| &strain.pause).filter(|pause| within(pause.since, pause.length, now))
+    }
+
+    /// The time that a rate takes to refill. A quota is as slow as can be.
+    pub(super) fn window(&self) -> Nanos {
+        if self.attr.is_rate() { self.attr.span.try_into().unwrap_or(Nanos::MAX) } else { Nanos::MAX }
+    }
+
+    pub(super) fn most_shift(&self) -> u8 {
+        (self.limit.capacity() / FEWEST_UNITS_A_SHARD).checked_ilog2().map_or(0, |log| log.min(MOST_SHIFT.into()) as u8)
+    }
+
+    /// The lowest point of a slice that may serve an acquire that began at `began`.
+    pub(super) fn valid_from(&self, began: Nanos) -> Level {
+        if self.attr.is_rate() { attos(began) } else { Level::MIN }
+    }
+
+    /// Whether this is a quota whose period is over.
+    pub(super) fn has_ended(&self, now: Nanos) -> bool {
+        !self.attr.is_rate() && (now / SECOND).unsigned_abs() >= self.attr.span
+    }
+
+    /// What the node has in hand for an acquire that began at `began`, less its debt.
+    pub(super) fn held(&self, began: Nanos) -> Weight {
+        self.purse.weight_from(self.valid_from(began)) - self.owed - self.paying
+    }
+
+    /// The highest that a claim may take a level.
+    pub(super) fn ceiling(&self, now: Nanos) -> Level {
+        self.attr.full(now) + self.capacity
+    }
+
+    /// The length left on a shard at `level`.
+    pub(super) fn room(&self, level: Option<Level>, now: Nanos) -> Level {
+        self.ceiling(now) - self.attr.top(level, now)
+    }
+
+    pub(super) fn estimated_room(&self, now: Nanos) -> Weight {
+        self.room(self.estimate, now) << MOST_SHIFT
+    }
+
+    pub(super) fn has_debt(&self) -> bool {
+        self.owed > 0 || self.paying > 0
+    }
+}

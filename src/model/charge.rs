@@ -1,0 +1,150 @@
+//! What one request costs, and who pays.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use compact_str::CompactString;
+use smallvec::{SmallVec, smallvec};
+
+use super::{BucketId, Id, Limit};
+
+/// What to take from which buckets for one request.
+///
+/// A bucket is named by an *entity* (who pays) and a *resource* (for what). Both may be any text, and neither needs to
+/// be registered. They are stored in the table and appear in logs, so hash a secret before you use it as one.
+///
+/// ```
+/// use tower_dynamo_limit::{Charge, Limit};
+///
+/// let charge = Charge::new("key-1", "gpt-4")
+///     .cost("tokens", 500)
+///     .also(Charge::new("acme", "gpt-4").limits([Limit::per_minute("org-tpm", 1_000_000).unit("tokens")]));
+/// assert_eq!(charge.entity(), Some("key-1"));
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Charge {
+    /// Empty when exempt. No two name the same bucket.
+    items: SmallVec<[Item; 1]>,
+    max_wait: Duration,
+}
+
+/// The part of a charge that falls on one bucket.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Item {
+    pub(crate) bucket: BucketId,
+    pub(crate) limits: Option<Arc<[Limit]>>,
+    costs: SmallVec<[(CompactString, u64); 1]>,
+}
+
+impl Charge {
+    /// Charges `entity` for a use of `resource`. Each limit costs 1 unless its unit is given a [`cost`](Self::cost).
+    pub fn new(entity: impl AsRef<str>, resource: impl AsRef<str>) -> Self {
+        let bucket = BucketId::new(Id::new(entity.as_ref()), Id::new(resource.as_ref()));
+        Self { items: smallvec![Item { bucket, limits: None, costs: SmallVec::new() }], max_wait: Duration::ZERO }
+    }
+
+    /// Charges nobody, so the request is admitted with no call to the table.
+    pub fn exempt() -> Self {
+        Self { items: SmallVec::new(), max_wait: Duration::ZERO }
+    }
+
+    /// Sets the cost, or an estimate of it, for each limit that counts `unit`.
+    ///
+    /// A cost of zero takes nothing, and is refused only while the bucket is in debt.
+    pub fn cost(mut self, unit: impl AsRef<str>, cost: u64) -> Self {
+        if let Some(item) = self.items.first_mut() {
+            item.set_cost(unit.as_ref(), cost);
+        }
+        self
+    }
+
+    /// Sets limits for this charge's own bucket.
+    ///
+    /// Limits merge by name. These win over the resource's, the system's and the defaults, and lose to those stored
+    /// for the entity. An invalid one refuses the request as
+    /// [`Misconfigured`](crate::RejectionKind::Misconfigured).
+    pub fn limits(mut self, limits: impl IntoIterator<Item = Limit>) -> Self {
+        if let Some(item) = self.items.first_mut() {
+            item.limits = Some(limits.into_iter().collect());
+        }
+        self
+    }
+
+    /// Adds the buckets of `other` to the same all-or-nothing lease. They inherit the costs that they do not set.
+    ///
+    /// A bucket that is named twice is charged once, under the limits of both.
+    pub fn also(mut self, other: Charge) -> Self {
+        let inherited = other.items.first().map(|first| first.costs.clone()).unwrap_or_default();
+        for mut item in other.items {
+            for (unit, cost) in &inherited {
+                item.set_cost(unit, item.cost(unit).unwrap_or(*cost));
+            }
+            match self.items.iter_mut().find(|own| own.bucket == item.bucket) {
+                Some(own) => own.absorb(item),
+                None => self.items.push(item),
+            }
+        }
+        self.max_wait = self.max_wait.max(other.max_wait);
+        self
+    }
+
+    /// Waits up to `max_wait` for room instead of being refused.
+    ///
+    /// A node admits its waiting charges in the order they came. One that cannot get room in time is refused at once,
+    /// and one that is dropped while it waits costs nothing. The limiter's deadline applies to each try on top of this.
+    pub fn max_wait(mut self, max_wait: Duration) -> Self {
+        self.max_wait = max_wait;
+        self
+    }
+
+    /// Who pays, or `None` when exempt. An id over 128 bytes is given as its start and a hash.
+    pub fn entity(&self) -> Option<&str> {
+        self.items.first().map(|item| item.bucket.entity.as_str())
+    }
+
+    /// What is paid for, or `None` when exempt. An id over 128 bytes is given as its start and a hash.
+    pub fn resource(&self) -> Option<&str> {
+        self.items.first().map(|item| item.bucket.resource.as_str())
+    }
+
+    pub(crate) fn items(&self) -> &[Item] {
+        &self.items
+    }
+
+    pub(crate) fn patience(&self) -> Duration {
+        self.max_wait
+    }
+
+    /// What `item`, one of this charge's, pays to a limit that counts `unit`.
+    pub(crate) fn cost_for(&self, item: &Item, unit: &str) -> u64 {
+        item.cost(unit).or_else(|| self.items.first()?.cost(unit)).unwrap_or(1)
+    }
+}
+
+impl Item {
+    /// The costs that were set for this bucket, by unit.
+    pub(crate) fn costs(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.costs.iter().map(|(unit, cost)| (unit.as_str(), *cost))
+    }
+
+    fn cost(&self, unit: &str) -> Option<u64> {
+        self.costs().find(|(name, _)| *name == unit).map(|(_, cost)| cost)
+    }
+
+    fn set_cost(&mut self, unit: &str, cost: u64) {
+        match self.costs.iter_mut().find(|(name, _)| name == unit) {
+            Some(entry) => entry.1 = cost,
+            None => self.costs.push((unit.into(), cost)),
+        }
+    }
+
+    fn absorb(&mut self, other: Item) {
+        other.costs().for_each(|(unit, cost)| self.set_cost(unit, cost));
+        if let Some(added) = other.limits {
+            let own = self.limits.iter().flat_map(|limits| limits.iter());
+            let kept = own.filter(|limit| added.iter().all(|new| new.name() != limit.name()));
+            self.limits = Some(kept.chain(added.iter()).cloned().collect());
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Entity and resource ids, which may be any text.
+
+use std::fmt::{self, Write};
+
+use compact_str::CompactString;
+use sha2::{Digest, Sha256};
+
+/// The longest id that is kept as it is, in bytes.
+const LONGEST_PLAIN: usize = 128;
+/// How much of a longer id is kept for people to recognise. With the hash it passes [`LONGEST_PLAIN`], so a shortened
+/// id never equals a plain one.
+const KEPT_PREFIX: usize = 72;
+
+/// An id of bounded length. Different texts give different ids.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Id(CompactString);
+
+impl Id {
+    pub(crate) fn new(text: &str) -> Self {
+        if text.len() <= LONGEST_PLAIN {
+            return Self(text.into());
+        }
+        let mut short = CompactString::from(&text[..text.floor_char_boundary(KEPT_PREFIX)]);
+        short.push('~');
+        for byte in Sha256::digest(text) {
+            let _ = write!(short, "{byte:02x}");
+        }
+        Self(short)
+    }
+
+    /// An id read back from the table, which was shortened when it was stored.
+    pub(crate) fn stored(text: &str) -> Self {
+        Self(text.into())
+    }
+
+    /// Whether [`new`](Self::new) could have made `text`, as far as its length tells.
+    pub(crate) fn is_storable(text: &str) -> bool {
+        text.len() <= KEPT_PREFIX + 65
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Names one bucket in a namespace.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct BucketId {
+    pub(crate) entity: Id,
+    pub(crate) resource: Id,
+    /// Shadow limits have a bucket of their own, so that nothing they do can hold up an enforced limit.
+    pub(crate) shadow: bool,
+}
+
+impl BucketId {
+    pub(crate) fn new(entity: Id, resource: Id) -> Self {
+        Self { entity, resource, shadow: false }
+    }
+
+    pub(crate) fn shadow(&self) -> Self {
+        Self { shadow: true, ..self.clone() }
+    }
+}

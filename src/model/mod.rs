@@ -1,0 +1,24 @@
+//! The words of the domain: limits, charges, and the answers to them. Nothing here does any work.
+
+mod charge;
+mod error;
+mod event;
+mod id;
+mod limit;
+mod policy;
+mod rejection;
+mod status;
+
+pub use charge::Charge;
+pub(crate) use charge::Item;
+pub use error::{Error, ErrorKind};
+pub(crate) use event::Observer;
+pub use event::{CallOutcome, Event};
+pub(crate) use id::{BucketId, Id};
+pub use limit::{Limit, Period};
+pub(crate) use limit::{MOST_LIMITS, validate_limits};
+pub use policy::Access;
+pub(crate) use policy::{Ancestry, MOST_LEVELS, Policy};
+pub use rejection::{Rejection, RejectionKind};
+pub(crate) use status::{Balance, Reading};
+pub use status::{LimitSource, LimitStatus};

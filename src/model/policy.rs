@@ -1,0 +1,41 @@
+//! What an operator stores for a level: the system, a resource, an entity, or an entity's use of a resource.
+
+use super::{Id, Limit};
+
+/// The most entities that one cascade charges: the entity and three ancestors.
+pub(crate) const MOST_LEVELS: usize = 4;
+
+/// Whether requests are limited as usual, all refused, or all admitted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Access {
+    /// The limits apply.
+    #[default]
+    Limited,
+    /// Every request is refused, with 403. This wins over an exemption at any other level.
+    Disabled,
+    /// Every request is admitted, and nothing is charged.
+    Exempt,
+}
+
+impl Access {
+    /// The access of a request that two levels bear on.
+    pub(crate) fn and(self, other: Self) -> Self {
+        if self == Self::Disabled || other == Self::Limited { self } else { other }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Policy {
+    pub(crate) limits: Vec<Limit>,
+    pub(crate) access: Access,
+}
+
+/// Whom an entity's requests charge besides itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Ancestry {
+    pub(crate) parent: Id,
+    /// The parent's ancestors when the entity was last written. Only a hint, so that a cold node can read them all at
+    /// once: each entity's own `parent` decides.
+    pub(crate) elders: Vec<Id>,
+}

@@ -1,0 +1,136 @@
+//! Where a bucket stands against one limit.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{BucketId, Limit};
+
+/// The level that a limit came from. When several set the same name, the first here wins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum LimitSource {
+    /// Stored for this entity's use of this resource.
+    EntityResource,
+    /// Stored for the entity.
+    Entity,
+    /// Set in code, by [`Charge::limits`](crate::Charge::limits).
+    Charge,
+    /// Stored for the resource.
+    Resource,
+    /// Stored for the whole namespace.
+    System,
+    /// Set in code, by [`default_limits`](crate::RateLimiterBuilder::default_limits).
+    Default,
+}
+
+impl LimitSource {
+    pub(crate) fn is_code(self) -> bool {
+        matches!(self, Self::Charge | Self::Default)
+    }
+}
+
+/// The figures of a [`LimitStatus`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Balance {
+    /// The units left, or below zero the units owed.
+    pub(crate) units: i128,
+    pub(crate) full_in_nanos: u64,
+    /// Zero when the cost fits, and [`Self::NEVER`] when no wait is enough.
+    pub(crate) wait_nanos: u64,
+    pub(crate) shards: u16,
+}
+
+impl Balance {
+    pub(crate) const NEVER: u64 = u64::MAX;
+
+    pub(crate) fn remaining(&self) -> u64 {
+        u64::try_from(self.units.max(0)).unwrap_or(u64::MAX)
+    }
+
+    pub(crate) fn is_violated(&self) -> bool {
+        self.wait_nanos > 0
+    }
+
+    pub(crate) fn wait(&self) -> Option<Duration> {
+        (self.wait_nanos != Self::NEVER).then(|| Duration::from_nanos(self.wait_nanos))
+    }
+
+    pub(crate) fn full_in(&self) -> Duration {
+        Duration::from_nanos(self.full_in_nanos)
+    }
+}
+
+/// A [`LimitStatus`] that borrows, for writing headers with no copy.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reading<'a> {
+    pub(crate) limit: &'a Limit,
+    pub(crate) balance: &'a Balance,
+}
+
+/// Where one bucket stands against one limit.
+///
+/// On a lease or a rejection the figures are the node's estimate for the whole bucket, from what it last heard.
+/// [`RateLimiter::status`](crate::RateLimiter::status) reads every shard.
+#[derive(Clone, Debug)]
+pub struct LimitStatus {
+    pub(crate) bucket: Arc<BucketId>,
+    pub(crate) limit: Limit,
+    pub(crate) source: LimitSource,
+    pub(crate) balance: Balance,
+}
+
+impl LimitStatus {
+    /// Whose bucket it is: the charge's entity, or one of its ancestors.
+    pub fn entity(&self) -> &str {
+        self.bucket.entity.as_str()
+    }
+
+    /// The bucket's resource.
+    pub fn resource(&self) -> &str {
+        self.bucket.resource.as_str()
+    }
+
+    /// The limit in force.
+    pub fn limit(&self) -> &Limit {
+        &self.limit
+    }
+
+    /// The level that the limit came from.
+    pub fn source(&self) -> LimitSource {
+        self.source
+    }
+
+    /// The whole units that can be spent now.
+    pub fn remaining(&self) -> u64 {
+        self.balance.remaining()
+    }
+
+    /// The units spent beyond the limit, which must refill before anything is admitted.
+    pub fn debt(&self) -> u64 {
+        u64::try_from(self.balance.units.min(0).unsigned_abs()).unwrap_or(u64::MAX)
+    }
+
+    /// Whether this limit has no room for the charge.
+    pub fn is_violated(&self) -> bool {
+        self.balance.is_violated()
+    }
+
+    /// How long until the charge fits this limit: zero if it fits now, and `None` if it never can.
+    pub fn wait(&self) -> Option<Duration> {
+        self.balance.wait()
+    }
+
+    /// How long until a rate has refilled its burst, or a quota's period ends.
+    pub fn full_in(&self) -> Duration {
+        self.balance.full_in()
+    }
+
+    /// The number of items that the bucket is spread over.
+    pub fn shards(&self) -> u32 {
+        self.balance.shards.into()
+    }
+
+    pub(crate) fn reading(&self) -> Reading<'_> {
+        Reading { limit: &self.limit, balance: &self.balance }
+    }
+}
