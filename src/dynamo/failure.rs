@@ -1,0 +1,159 @@
+//! Sorts the SDK's errors by what the limiter should do about them.
+
+use std::cell::Cell;
+use std::error::Error as StdError;
+use std::fmt;
+use std::sync::Arc;
+
+use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
+use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
+
+use crate::bucket::Throttle;
+use crate::model::{Error, ErrorKind};
+
+const LONGEST_MESSAGE: usize = 400;
+
+tokio::task_local! {
+    /// Whether the call being made has reached the transport. The SDK reports missing credentials and a broken
+    /// connection as one kind of error, and only the second is an outage.
+    static TRANSMITTED: Cell<bool>;
+}
+
+/// A call that got no usable answer.
+#[derive(Clone, Debug)]
+pub(crate) struct Failure {
+    pub(crate) class: Class,
+    /// Whether a write may have been applied, or may be yet.
+    pub(crate) is_unclear: bool,
+    message: Arc<str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Class {
+    Throttled(Throttle),
+    /// Something was in the way, at the table or on this node, and soon will not be.
+    Busy,
+    /// The table is failing or out of reach. Only this opens the breaker or brings in the failure mode.
+    Outage,
+    /// Trying again will not help.
+    Misconfigured,
+}
+
+impl Failure {
+    pub(crate) fn new(class: Class, message: impl Into<Arc<str>>) -> Self {
+        Self { class, is_unclear: false, message: message.into() }
+    }
+
+    pub(crate) fn misconfigured(message: impl Into<Arc<str>>) -> Self {
+        Self::new(Class::Misconfigured, message)
+    }
+
+    pub(crate) fn unclear(self) -> Self {
+        Self { is_unclear: true, ..self }
+    }
+}
+
+pub(super) fn note_transmitted() {
+    let _ = TRANSMITTED.try_with(|transmitted| transmitted.set(true));
+}
+
+/// Makes one SDK call. `expected` picks out the service errors that are answers, such as a failed condition.
+pub(super) async fn attempt<T, E, A>(
+    table: &str,
+    call: impl Future<Output = Result<T, SdkError<E, HttpResponse>>>,
+    expected: impl FnOnce(&E) -> Option<A>,
+) -> Result<Result<T, A>, Failure>
+where
+    E: ProvideErrorMetadata + StdError + 'static,
+{
+    // Boxed, since an SDK call's future is several kilobytes and would swell each future that holds it.
+    let call = Box::pin(call);
+    let watched = async { (call.await, TRANSMITTED.with(Cell::get)) };
+    match TRANSMITTED.scope(Cell::new(false), watched).await {
+        (Ok(output), _) => Ok(Ok(output)),
+        (Err(error), transmitted) => match error.as_service_error().and_then(expected) {
+            Some(answer) => Ok(Err(answer)),
+            None => Err(classify(table, &error, transmitted)),
+        },
+    }
+}
+
+fn classify<E>(table: &str, error: &SdkError<E, HttpResponse>, transmitted: bool) -> Failure
+where
+    E: ProvideErrorMetadata + StdError + 'static,
+{
+    let class = match error {
+        SdkError::ServiceError(service) => service_class(service.err(), service.raw()),
+        SdkError::TimeoutError(_) => Class::Outage,
+        _ if transmitted => Class::Outage,
+        _ => Class::Misconfigured,
+    };
+    let cause = match error.code() {
+        Some(code) => format!("{code}: {}", first_line(error.message().unwrap_or_default())),
+        None => {
+            let causes = std::iter::successors(Some(error as &dyn StdError), |error| (*error).source());
+            causes.map(|cause| first_line(&cause.to_string())).collect::<Vec<_>>().join(": ")
+        }
+    };
+    let hint = match error.code() {
+        Some("ResourceNotFoundException") => " (check its name and region, or create it with `create_table`)",
+        Some("AccessDeniedException") => " (check the IAM policy)",
+        _ => "",
+    };
+    let failure = Failure::new(class, format!("table {table:?}: {cause}{hint}"));
+    if class == Class::Outage { failure.unclear() } else { failure }
+}
+
+fn service_class(error: &impl ProvideErrorMetadata, response: &HttpResponse) -> Class {
+    // Each operation has its own error types, which all carry their throttling reasons in the body.
+    let body = response.body().bytes().and_then(|body| str::from_utf8(body).ok()).unwrap_or_default();
+    let is_table_wide = ["ProvisionedThroughputExceeded\"", "MaxOnDemandThroughputExceeded", "AccountLimitExceeded"];
+    match error.code().unwrap_or_default() {
+        "ProvisionedThroughputExceededException" | "ThrottlingException" | "RequestLimitExceeded"
+            if body.contains("KeyRangeThroughputExceeded") =>
+        {
+            Class::Throttled(Throttle::Partition)
+        }
+        "RequestLimitExceeded" => Class::Throttled(Throttle::Table),
+        "ProvisionedThroughputExceededException" | "ThrottlingException" => {
+            let is_table_wide = is_table_wide.iter().any(|reason| body.contains(reason));
+            Class::Throttled(if is_table_wide { Throttle::Table } else { Throttle::Partition })
+        }
+        "TransactionConflictException"
+        | "TransactionCanceledException"
+        | "TransactionInProgressException"
+        | "ReplicatedWriteConflictException"
+        | "LimitExceededException"
+        | "ResourceInUseException" => Class::Busy,
+        // This reply's date has corrected the clock that signs the next call.
+        "RequestExpired" | "RequestTimeTooSkewed" => Class::Busy,
+        "InvalidSignatureException" if body.contains("Signature expired") || body.contains("not yet current") => {
+            Class::Busy
+        }
+        _ => match response.status().as_u16() {
+            429 => Class::Throttled(Throttle::Table),
+            300..500 if response.status().as_u16() != 408 => Class::Misconfigured,
+            _ => Class::Outage,
+        },
+    }
+}
+
+/// A signature error goes on to quote the request, with its session token.
+fn first_line(message: &str) -> String {
+    let line = message.lines().next().unwrap_or_default();
+    line[..line.floor_char_boundary(LONGEST_MESSAGE)].replace(char::is_control, " ")
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        let kind =
+            if failure.class == Class::Misconfigured { ErrorKind::Misconfigured } else { ErrorKind::Unavailable };
+        Self::new(kind, failure.message)
+    }
+}

@@ -1,0 +1,73 @@
+//! The keys of items. No two things share one, whatever text names them.
+
+use crate::bucket::Shard;
+use crate::model::{BucketId, Id};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Key {
+    pub(super) pk: String,
+    pub(super) sk: String,
+}
+
+/// A level at which a policy is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scope<'a> {
+    System,
+    Resource(&'a Id),
+    Entity(&'a Id),
+    EntityResource(&'a Id, &'a Id),
+}
+
+/// Makes the keys of one namespace.
+#[derive(Clone, Debug)]
+pub(crate) struct Keys {
+    namespace: Id,
+}
+
+impl Keys {
+    pub(crate) fn new(namespace: Id) -> Self {
+        Self { namespace }
+    }
+
+    /// Shard 0 keeps its key in every epoch, which is how a node finds the layout.
+    pub(crate) fn shard(&self, bucket: &BucketId, shard: Shard) -> Key {
+        let kind = if bucket.shadow { "h" } else { "b" };
+        let mut pk = self.partition(&[kind, bucket.entity.as_str(), bucket.resource.as_str()]);
+        if shard.index > 0 {
+            pk += &format!("#{}#{}", shard.epoch, shard.index);
+        }
+        Key { pk, sk: "bucket".into() }
+    }
+
+    pub(crate) fn policy(&self, scope: Scope<'_>) -> Key {
+        let (pk, sk) = match scope {
+            Scope::System => (self.partition(&["s"]), "system".into()),
+            Scope::Resource(resource) => (self.partition(&["r", resource.as_str()]), "resource".into()),
+            Scope::Entity(entity) => (self.partition(&["e", entity.as_str()]), "entity".into()),
+            Scope::EntityResource(entity, resource) => {
+                (self.partition(&["e", entity.as_str()]), join(["resource", resource.as_str()]))
+            }
+        };
+        Key { pk, sk }
+    }
+
+    pub(super) fn partition(&self, parts: &[&str]) -> String {
+        join([self.namespace.as_str()].into_iter().chain(parts.iter().copied()))
+    }
+}
+
+/// Joins with `#`, and puts a backslash before each `#` or backslash in a part.
+pub(super) fn join<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
+    let mut key = String::with_capacity(64);
+    for part in parts {
+        for character in part.chars() {
+            if matches!(character, '#' | '\\') {
+                key.push('\\');
+            }
+            key.push(character);
+        }
+        key.push('#');
+    }
+    key.pop();
+    key
+}

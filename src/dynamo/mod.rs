@@ -1,0 +1,27 @@
+//! Everything that knows DynamoDB: keys, items, expressions and errors. No other module uses the SDK.
+//!
+//! Each call here is one attempt. Deadlines and retries belong to the caller, since only it knows what may be sent
+//! twice. `docs/table-format.md` describes the items.
+
+mod bucket_item;
+mod bucket_writes;
+mod clock;
+mod expression;
+mod failure;
+mod keys;
+mod limit_text;
+#[cfg(feature = "local")]
+mod local;
+mod policy_item;
+mod record;
+mod store;
+mod table;
+
+pub(crate) use aws_sdk_dynamodb::Client;
+pub(crate) use clock::Clock;
+pub(crate) use failure::{Class, Failure};
+pub(crate) use keys::{Key, Keys, Scope};
+#[cfg(feature = "local")]
+pub(crate) use local::local_client;
+pub(crate) use record::Record;
+pub(crate) use store::{MOST_KEYS, Store, client_from_env};

@@ -1,0 +1,110 @@
+//! One namespace of one table, and the plain calls on it.
+
+use std::convert::Infallible;
+
+use aws_config::BehaviorVersion;
+use aws_sdk_dynamodb::Client;
+use aws_sdk_dynamodb::config::retry::RetryConfig;
+use aws_sdk_dynamodb::operation::put_item::PutItemError;
+use aws_sdk_dynamodb::operation::update_item::UpdateItemError;
+use aws_sdk_dynamodb::types::error::ConditionalCheckFailedException;
+use aws_sdk_dynamodb::types::{KeysAndAttributes, ReturnValue, ReturnValuesOnConditionCheckFailure};
+
+use super::expression::Expression;
+use super::failure::attempt;
+use super::{Class, Clock, Failure, Key, Keys, Record};
+use crate::model::Observer;
+
+/// The most keys that one read takes.
+pub(crate) const MOST_KEYS: usize = 100;
+
+#[derive(Debug)]
+pub(crate) struct Store {
+    pub(super) client: Client,
+    pub(crate) table: String,
+    pub(crate) keys: Keys,
+    pub(crate) clock: Clock,
+}
+
+pub(crate) async fn client_from_env() -> Client {
+    Client::new(&aws_config::load_defaults(BehaviorVersion::latest()).await)
+}
+
+impl Store {
+    pub(crate) fn new(client: &Client, table: String, keys: Keys, observer: Observer) -> Self {
+        let clock = Clock::new(client.config().time_source().unwrap_or_default(), observer);
+        // The SDK would send a credit again after a timeout, and back off for longer than any deadline.
+        let config = client.config().to_builder().retry_config(RetryConfig::disabled());
+        let client = Client::from_conf(config.time_source(clock.clone()).interceptor(clock.clone()).build());
+        Self { client, table, keys, clock }
+    }
+
+    /// Reads up to [`MOST_KEYS`] distinct items, in order. `None` is one that the table left unprocessed.
+    pub(crate) async fn read(&self, keys: &[Key], consistent: bool) -> Result<Vec<Option<Record>>, Failure> {
+        let wanted = KeysAndAttributes::builder().set_keys(Some(keys.iter().map(Key::attributes).collect()));
+        let wanted =
+            wanted.consistent_read(consistent).build().map_err(|error| Failure::misconfigured(error.to_string()))?;
+        let call = self.client.batch_get_item().request_items(&self.table, wanted).send();
+        let Ok(output) = attempt(&self.table, call, |_| None::<Infallible>).await?;
+        // Without this a reply that lists nothing would read as "every bucket is full".
+        if output.responses.is_none() && output.unprocessed_keys.is_none() {
+            return Err(self.empty_reply());
+        }
+
+        let mut records = vec![Some(Record::default()); keys.len()];
+        let position = |key: Option<Key>| keys.iter().position(|wanted| Some(wanted) == key.as_ref());
+        for record in output.responses.into_iter().flat_map(|tables| tables.into_values()).flatten().map(Record) {
+            let index = position(record.key()).ok_or_else(|| self.empty_reply())?;
+            records[index] = Some(record);
+        }
+        let unprocessed =
+            output.unprocessed_keys.iter().flat_map(|tables| tables.values()).flat_map(|left| left.keys());
+        unprocessed.filter_map(|key| position(Key::of(key))).for_each(|index| records[index] = None);
+        Ok(records)
+    }
+
+    /// Gives the item after the write, or else the item that failed its condition.
+    pub(super) async fn update(&self, key: &Key, write: Expression) -> Result<Result<Record, Record>, Failure> {
+        let call = self.client.update_item().table_name(&self.table).set_key(Some(key.attributes()));
+        let call = call.update_expression(write.update()).set_condition_expression(write.condition());
+        let (names, values) = write.into_placeholders();
+        let call = call
+            .set_expression_attribute_names(names)
+            .set_expression_attribute_values(values)
+            .return_values(ReturnValue::AllNew)
+            .return_values_on_condition_check_failure(ReturnValuesOnConditionCheckFailure::AllOld);
+        let result = attempt(&self.table, call.send(), |error| match error {
+            UpdateItemError::ConditionalCheckFailedException(failed) => Some(found(failed)),
+            _ => None,
+        });
+        Ok(match result.await? {
+            Ok(output) => Ok(output.attributes.map(Record).filter(Record::exists).ok_or_else(|| self.empty_reply())?),
+            Err(found) => Err(found),
+        })
+    }
+
+    /// Fails inside with the item that failed the condition.
+    pub(super) async fn put(&self, record: Record, condition: Expression) -> Result<Result<(), Record>, Failure> {
+        let call = self.client.put_item().table_name(&self.table).set_item(Some(record.0));
+        let call = call.set_condition_expression(condition.condition());
+        let (names, values) = condition.into_placeholders();
+        let call = call
+            .set_expression_attribute_names(names)
+            .set_expression_attribute_values(values)
+            .return_values_on_condition_check_failure(ReturnValuesOnConditionCheckFailure::AllOld);
+        let result = attempt(&self.table, call.send(), |error| match error {
+            PutItemError::ConditionalCheckFailedException(failed) => Some(found(failed)),
+            _ => None,
+        });
+        Ok(result.await?.map(drop))
+    }
+
+    fn empty_reply(&self) -> Failure {
+        Failure::new(Class::Outage, format!("table {:?}: a reply did not hold what was asked for", self.table))
+            .unclear()
+    }
+}
+
+fn found(failed: &ConditionalCheckFailedException) -> Record {
+    Record(failed.item.clone().unwrap_or_default())
+}

@@ -1,0 +1,157 @@
+//! Setting a limiter up.
+
+use std::time::Duration;
+
+use super::node::Node;
+use super::settings::Settings;
+use super::{FailureMode, RateLimiter};
+use crate::dynamo::{Client, Keys, Store};
+use crate::model::{Error, Event, Id, Limit, Observer, validate_limits};
+
+const LONGEST_DEADLINE: Duration = Duration::from_secs(60);
+const LONGEST_CACHE_TIME: Duration = Duration::from_secs(86_400);
+
+/// Sets up a [`RateLimiter`]. Made by [`RateLimiter::builder`] or [`RateLimiter::from_env`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct RateLimiterBuilder {
+    client: Result<Client, Error>,
+    table: String,
+    namespace: Id,
+    settings: Settings,
+    observer: Observer,
+}
+
+impl RateLimiterBuilder {
+    pub(super) fn new(client: Result<Client, Error>, table: String) -> Self {
+        Self {
+            client,
+            table,
+            namespace: Id::new("default"),
+            settings: Settings::default(),
+            observer: Observer::default(),
+        }
+    }
+
+    /// Sets the limits of every bucket. A limit of the same name from any other level wins over one of these.
+    pub fn default_limits(mut self, limits: impl IntoIterator<Item = Limit>) -> Self {
+        self.settings.default_limits = limits.into_iter().collect();
+        self
+    }
+
+    /// Keeps this limiter's buckets and stored limits apart from others in the table. The default is `default`.
+    pub fn namespace(mut self, namespace: impl AsRef<str>) -> Self {
+        self.namespace = Id::new(namespace.as_ref());
+        self
+    }
+
+    /// Sets the longest that an acquire or a settlement waits for the table, retries included. The default is 1 s, and
+    /// the most is a minute.
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.settings.deadline = deadline;
+        self
+    }
+
+    /// Sets what requests get in an outage. The default is [`FailureMode::Closed`].
+    pub fn failure_mode(mut self, mode: FailureMode) -> Self {
+        self.settings.failure_mode = mode;
+        self
+    }
+
+    /// Says whether the process may be frozen after any response. If so the limiter claims nothing ahead, and the layer
+    /// settles each lease before its response ends. The default is whether `AWS_LAMBDA_FUNCTION_NAME` is set.
+    pub fn serverless(mut self, serverless: bool) -> Self {
+        self.settings.serverless = serverless;
+        self
+    }
+
+    /// Sets the writes a second that one partition takes. A bucket splits at half of it. The default is DynamoDB's
+    /// 1,000.
+    pub fn partition_wcu(mut self, wcu: u32) -> Self {
+        self.settings.partition_wcu = wcu;
+        self
+    }
+
+    /// Sets the most shards of one bucket, from 1 to 1,024 and rounded down to a power of two. The default is 32.
+    pub fn max_shards(mut self, shards: u32) -> Self {
+        self.settings.max_shards = shards;
+        self
+    }
+
+    /// Sets how many buckets the node remembers. The default is 50,000.
+    ///
+    /// Past it, one that has not been used lately is forgotten, which costs a read when it is next used. A bucket with
+    /// an open lease or an unwritten debt is never forgotten; when all are so, requests for others get 503.
+    pub fn max_buckets(mut self, buckets: usize) -> Self {
+        self.settings.max_buckets = buckets;
+        self
+    }
+
+    /// Sets how many acquires may be waiting at once, a quarter of them for any one bucket. Others get 503. The default
+    /// is 16,384.
+    pub fn max_waiters(mut self, waiters: usize) -> Self {
+        self.settings.max_waiters = waiters;
+        self
+    }
+
+    /// Sets how many calls to the table may be in flight. Others wait their turn within the deadline. The default is
+    /// 512.
+    pub fn max_calls(mut self, calls: usize) -> Self {
+        self.settings.max_calls = calls;
+        self
+    }
+
+    /// Sets how long stored limits and entities are cached, which is how soon a change reaches this node. The default
+    /// is a minute, and the most is a day.
+    pub fn config_cache_time(mut self, time: Duration) -> Self {
+        self.settings.config_cache_time = time;
+        self
+    }
+
+    /// Makes the limiter's choices of shards, jitter and epochs repeatable, for simulations. No two limiters on one
+    /// table may have the same seed, so leave it unset in production.
+    pub fn random_seed(mut self, seed: u64) -> Self {
+        self.settings.random_seed = Some(seed);
+        self
+    }
+
+    /// Adds a hook that is told of each [`Event`]. It runs on the request's path, so it should be quick.
+    pub fn on_event(mut self, hook: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
+        self.observer.add(hook);
+        self
+    }
+
+    /// Checks the settings and makes the limiter. It makes no call, and needs no runtime.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Invalid`](crate::ErrorKind::Invalid), naming the limit or the setting and the reason.
+    pub fn build(self) -> Result<RateLimiter, Error> {
+        validate_limits(&self.settings.default_limits)?;
+        if let Some(fault) = self.fault() {
+            return Err(Error::invalid(fault));
+        }
+        let store = Store::new(&self.client?, self.table, Keys::new(self.namespace), self.observer.clone());
+        Ok(RateLimiter::new(Node::new(store, self.settings, self.observer)))
+    }
+
+    fn fault(&self) -> Option<&'static str> {
+        let settings = &self.settings;
+        // The table may also be given by its ARN.
+        let is_table = (3..=1024).contains(&self.table.len())
+            && self.table.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-:/".contains(&byte));
+        let rules = [
+            (is_table, "the table's name must be at least 3 characters from A-Z a-z 0-9 _ . -, or an ARN"),
+            (!settings.deadline.is_zero(), "`deadline` must be above zero"),
+            (settings.deadline <= LONGEST_DEADLINE, "`deadline` must be at most a minute"),
+            (settings.failure_mode != FailureMode::local(0), "`FailureMode::local` needs at least 1 node"),
+            (settings.partition_wcu > 0, "`partition_wcu` must be at least 1"),
+            ((1..=1024).contains(&settings.max_shards), "`max_shards` must be from 1 to 1,024"),
+            (settings.max_buckets > 0, "`max_buckets` must be at least 1"),
+            (settings.max_waiters > 0, "`max_waiters` must be at least 1"),
+            (settings.max_calls > 0, "`max_calls` must be at least 1"),
+            (settings.config_cache_time <= LONGEST_CACHE_TIME, "`config_cache_time` must be at most a day"),
+        ];
+        rules.into_iter().find(|(holds, _)| !holds).map(|(_, fault)| fault)
+    }
+}

@@ -1,0 +1,202 @@
+//! The task that makes one bucket's calls, one step at a time, for as long as it has any to make.
+//!
+//! It is a task of its own so that a request which hangs up cannot abandon a write that others wait for.
+
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::calls::Operation;
+use super::slot::{Slot, State};
+use crate::bucket::{Claim, Context, Credit, Image, Seal, Shard, Step, duration};
+use crate::dynamo::{Class, Failure};
+
+/// After this many steps in a row that achieve nothing, each further one waits a little.
+const FRUITLESS_STEPS: u32 = 16;
+const FRUITLESS_PAUSE: Duration = Duration::from_millis(10);
+
+/// The caller has just given the slot its errand.
+pub(super) fn start(slot: Arc<Slot>) {
+    slot.node.clone().spawn(Driver { slot, fruitless: 0, has_ended: false }.run());
+}
+
+struct Driver {
+    slot: Arc<Slot>,
+    fruitless: u32,
+    has_ended: bool,
+}
+
+impl Driver {
+    async fn run(mut self) {
+        loop {
+            let (step, until) = self.next_step();
+            match step {
+                Step::Rest => return,
+                Step::Sleep(time) => drop(timeout(duration(time), self.slot.wake.notified()).await),
+                // Boxed, so that a driver that only sleeps is small.
+                call => Box::pin(self.call(call, until)).await,
+            }
+        }
+    }
+
+    /// Hands out the answers that are ready. Gives the next step, and the time by which its calls must end.
+    fn next_step(&mut self) -> (Step, Instant) {
+        let (node, now, mut answers) = (&self.slot.node, Instant::now(), Vec::new());
+        let mut state = self.slot.state.lock();
+        let cx = Context { is_clock_checked: node.store.clock.is_checked(), ..node.context() };
+        let until =
+            state.errand.as_ref().filter(|_| !cx.is_lasting).map_or_else(|| node.deadline(), |errand| errand.until);
+        state.bucket.retain_waiters(|ticket| !ticket.reply.is_closed());
+        let step = match (now < until).then(|| state.bucket.next_step(&cx, &mut answers)) {
+            Some(Step::Sleep(time)) => Step::Sleep(time.min(crate::bucket::nanos(until - now))),
+            Some(step) => step,
+            None => Step::Rest,
+        };
+        let is_settled = !matches!(step, Step::Credit(_)) && !state.bucket.has_settlement_due(&cx);
+        if let Some(errand) = &mut state.errand {
+            errand.flushes.retain(|flush| !flush.is_closed());
+            let flushed = if is_settled { mem::take(&mut errand.flushes) } else { Vec::new() };
+            flushed.into_iter().for_each(|flush| drop(flush.send(Ok(()))));
+        }
+        if matches!(step, Step::Rest) {
+            self.has_ended = true;
+            end(&mut state);
+        }
+        drop(state);
+
+        if !answers.is_empty() {
+            self.fruitless = 0;
+        }
+        for (ticket, answer) in answers {
+            // If the request has gone, its share is dropped here and gives back what it took.
+            let _ = ticket.reply.send(Ok(self.slot.clone().verdict(ticket.ask, answer)));
+        }
+        (step, until)
+    }
+
+    async fn call(&mut self, step: Step, until: Instant) {
+        let (node, id) = (&self.slot.node, &*self.slot.id);
+        let mut is_fruitful = false;
+        match step {
+            Step::Rest | Step::Sleep(_) => {}
+            Step::Read { shards, consistent } => {
+                let images = node.read_shards(id, &shards, consistent, until).await;
+                self.take_in(images.map(|images| shards.into_iter().zip(images)));
+            }
+            Step::Claim(claims) => is_fruitful = self.claim(&claims, until).await,
+            Step::Credit(credit) => is_fruitful = self.credit(credit, until).await,
+            Step::Reshard(layout, next_shift) => {
+                // A request that is waiting for this must still get its answer.
+                let until = Instant::now() + until.saturating_duration_since(Instant::now()) / 2;
+                let seal = Seal { next_epoch: node.random(), next_shift, at: node.store.clock.now(), edit: None };
+                self.take_in_reshard(node.reshard(id, layout.epoch, &seal, until).await);
+            }
+            Step::Finish(first) => self.take_in_reshard(node.take_over_reshard(id, *first, until).await),
+        }
+        self.fruitless = if is_fruitful { 0 } else { self.fruitless + 1 };
+        if self.fruitless > FRUITLESS_STEPS {
+            sleep(FRUITLESS_PAUSE).await;
+        }
+    }
+
+    /// Says whether any was applied.
+    async fn claim(&self, claims: &[Claim], until: Instant) -> bool {
+        let (node, id) = (&self.slot.node, &*self.slot.id);
+        let writes = claims.iter().map(|claim| node.write(Operation::UPDATE, until, node.store.claim(id, claim)));
+        let results = join_all(writes).await;
+        let (mut state, cx) = (self.slot.state.lock(), node.context());
+        let (mut is_applied, mut failed) = (false, None);
+        for (claim, result) in claims.iter().zip(results) {
+            match result {
+                Ok(written) => {
+                    is_applied |= written.applied;
+                    state.bucket.handle_claim(claim, written, &cx);
+                }
+                Err(failure) => {
+                    state.bucket.handle_lost_claim(claim);
+                    failed = Some(failure);
+                }
+            }
+        }
+        match failed {
+            Some(failure) => self.fail(&mut state, &failure),
+            None => state.clear_trouble(),
+        }
+        is_applied
+    }
+
+    /// Says whether it was answered.
+    async fn credit(&self, credit: Credit, until: Instant) -> bool {
+        let node = &self.slot.node;
+        let result = node.write(Operation::UPDATE, until, node.store.credit(&self.slot.id, &credit)).await;
+        let (shard, is_answered) = (credit.shard, result.is_ok());
+        match &result {
+            Ok(_) => {}
+            // Sending it again could refund twice, so it is lost, and those who wait for it are told.
+            Err(failure) if failure.is_unclear => fail_flushes(&mut self.slot.state.lock(), failure),
+            Err(failure) if failure.class == Class::Misconfigured => {}
+            Err(_) => self.slot.state.lock().bucket.handle_unsent_credit(credit),
+        }
+        self.take_in(result.map(|written| [(shard, written.image)]));
+        is_answered
+    }
+
+    fn take_in_reshard(&self, first: Result<Image, Failure>) {
+        if first.is_err() {
+            self.slot.state.lock().bucket.doubt_layout();
+        }
+        self.take_in(first.map(|image| [(Shard::default(), image)]));
+    }
+
+    fn take_in(&self, images: Result<impl IntoIterator<Item = (Shard, Image)>, Failure>) {
+        let (mut state, cx) = (self.slot.state.lock(), self.slot.node.context());
+        match images {
+            Ok(images) => {
+                images.into_iter().for_each(|(shard, image)| state.bucket.handle_image(shard, image, &cx));
+                state.clear_trouble();
+            }
+            Err(failure) => self.fail(&mut state, &failure),
+        }
+    }
+
+    /// Backs off. Those who wait are told at once if waiting will not help.
+    fn fail(&self, state: &mut State, failure: &Failure) {
+        let (node, cx) = (&self.slot.node, self.slot.node.context());
+        state.note_trouble(failure);
+        match failure.class {
+            Class::Throttled(throttle) => return state.bucket.handle_throttle(throttle, &cx),
+            Class::Busy => return state.bucket.handle_failure(&cx),
+            Class::Outage if !node.health.is_open() => return state.bucket.handle_failure(&cx),
+            Class::Outage => {}
+            // Reading is cheaper than writing to an item that cannot be used.
+            Class::Misconfigured => state.bucket.doubt_layout(),
+        }
+        state.bucket.take_waiters().for_each(|ticket| drop(ticket.reply.send(Err(failure.clone()))));
+        state.bucket.handle_failure(&cx);
+        fail_flushes(state, failure);
+        state.errand.iter_mut().for_each(|errand| errand.until = Instant::now());
+    }
+}
+
+fn fail_flushes(state: &mut State, failure: &Failure) {
+    let flushes = state.errand.iter_mut().flat_map(|errand| errand.flushes.drain(..));
+    flushes.for_each(|flush| drop(flush.send(Err(failure.clone()))));
+}
+
+/// Whoever still waits is let go, and finds its own reason. A debt stays for the next driver.
+fn end(state: &mut State) {
+    state.errand = None;
+    state.bucket.handle_stop();
+}
+
+/// A runtime that shuts down drops its tasks, and the limiter may live on in another.
+impl Drop for Driver {
+    fn drop(&mut self) {
+        if !self.has_ended {
+            end(&mut self.slot.state.lock());
+        }
+    }
+}

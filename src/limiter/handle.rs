@@ -1,0 +1,186 @@
+//! The limiter as users hold it.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+use tracing::Instrument;
+
+use super::RateLimiterBuilder;
+use super::acquire::{Admission, rejection};
+use super::cache::Cache;
+use super::lease::{Lease, Settlement};
+use super::node::Node;
+use crate::dynamo::{self, Class, Client, Failure};
+use crate::model::{Charge, Error, Event, LimitStatus, Rejection};
+
+const SET_UP_TIME: Duration = Duration::from_secs(300);
+const SET_UP_STEP_TIME: Duration = Duration::from_secs(10);
+/// Waiting for a table to become active is normal. This many failures in a row are not.
+const SET_UP_FAILURES: u32 = 8;
+
+/// One node's access to the buckets in a table.
+///
+/// Make one for each process and clone it, which is cheap: clones share the memory that lets a busy bucket be answered
+/// with no call. It needs a tokio runtime with its timer on.
+#[derive(Clone)]
+pub struct RateLimiter(Arc<Inner>);
+
+pub(super) struct Inner {
+    pub(super) node: Arc<Node>,
+    pub(super) cache: Cache,
+    pub(super) has_noted_unlimited: AtomicBool,
+}
+
+impl RateLimiter {
+    /// Starts to set up a limiter on `table`, which is a name or an ARN.
+    ///
+    /// The limiter uses a copy of `client` with retries off, since it knows which of its writes may be sent twice.
+    pub fn builder(client: Client, table: impl Into<String>) -> RateLimiterBuilder {
+        RateLimiterBuilder::new(Ok(client), table.into())
+    }
+
+    /// As [`builder`](Self::builder), with the region, credentials and endpoint of the standard AWS environment.
+    pub async fn from_env(table: impl Into<String>) -> RateLimiterBuilder {
+        Self::builder(dynamo::client_from_env().await, table)
+    }
+
+    /// As [`builder`](Self::builder), on a new table embedded in this process, for examples and tests.
+    ///
+    /// It needs no port, credentials or [`create_table`](Self::create_table). Its time is tokio's, so a test can pause
+    /// and advance it. Limiters built from clones of one builder share the table, like the nodes of a fleet.
+    #[cfg(feature = "local")]
+    pub fn local() -> RateLimiterBuilder {
+        const TABLE: &str = "rate-limits";
+        RateLimiterBuilder::new(dynamo::local_client(TABLE), TABLE.into())
+    }
+
+    pub(super) fn new(node: Node) -> Self {
+        let cache = Cache::new(&node);
+        Self(Arc::new(Inner { node: Arc::new(node), cache, has_noted_unlimited: AtomicBool::new(false) }))
+    }
+
+    /// Takes `charge` from all of its buckets, or from none. If the future is dropped, nothing is taken.
+    ///
+    /// # Errors
+    ///
+    /// A [`Rejection`], whose [`kind`](Rejection::kind) says why.
+    pub async fn acquire(&self, charge: Charge) -> Result<Lease, Rejection> {
+        match self.acquire_from_memory(&charge) {
+            Some(answer) => answer,
+            // Boxed, so that the future of a request answered from memory is small.
+            None => Box::pin(self.acquire_from_table(charge)).await,
+        }
+    }
+
+    /// Reads where each limit stands for `charge`, on every shard, and spends nothing. Shadow limits come last.
+    ///
+    /// Units that other nodes have claimed ahead count as spent.
+    ///
+    /// # Errors
+    ///
+    /// If the table cannot be read within the deadline, or a limit of the charge is invalid.
+    pub async fn status(&self, charge: Charge) -> Result<Vec<LimitStatus>, Error> {
+        Ok(self.0.status(&charge).await?)
+    }
+
+    /// Creates the table with on-demand billing, waits until it is active, and turns its TTL on.
+    ///
+    /// It does only what is missing, so every node may call it at start-up, all at once.
+    ///
+    /// # Errors
+    ///
+    /// If access is denied, a table of that name has another shape, or it is not ready in five minutes.
+    pub async fn create_table(&self) -> Result<(), Error> {
+        let store = &self.0.node.store;
+        let late = |what| Failure::new(Class::Outage, format!("table {:?}: {what}", store.table));
+        let (began, mut pause, mut failures) = (Instant::now(), Duration::from_millis(5), 0);
+        while began.elapsed() < SET_UP_TIME {
+            match timeout(SET_UP_STEP_TIME, store.advance_set_up()).await.unwrap_or_else(|_| Err(late("no reply"))) {
+                Ok(true) => return Ok(()),
+                Ok(false) => failures = 0,
+                Err(failure) if failure.class == Class::Misconfigured || failures == SET_UP_FAILURES => {
+                    return Err(failure.into());
+                }
+                Err(_) => failures += 1,
+            }
+            sleep(pause).await;
+            pause = (2 * pause).min(Duration::from_secs(2));
+        }
+        Err(late("it was not active with its TTL on after five minutes").into())
+    }
+
+    /// Writes the debts and refunds that are pending, and gives back what was claimed ahead. Call it when the server has
+    /// stopped, before the process exits. The limiter still works afterwards, and claims nothing ahead.
+    ///
+    /// # Errors
+    ///
+    /// If the table did not confirm it all within the deadline.
+    pub async fn shutdown(&self) -> Result<(), Error> {
+        self.0.node.close();
+        Settlement(self.0.cache.busy_slots()).finish().await
+    }
+
+    pub(crate) fn is_serverless(&self) -> bool {
+        self.0.node.settings.serverless
+    }
+
+    /// Answers if that needs no wait. Otherwise it takes nothing.
+    pub(crate) fn acquire_from_memory(&self, charge: &Charge) -> Option<Result<Lease, Rejection>> {
+        if !charge.patience().is_zero() {
+            return None;
+        }
+        let answer = self.0.take_from_memory(charge)?;
+        self.report(charge, answer.as_ref().map(|_| false), None);
+        Some(answer)
+    }
+
+    pub(crate) async fn acquire_from_table(&self, charge: Charge) -> Result<Lease, Rejection> {
+        let began = Instant::now();
+        let take = async {
+            let slot = charge.items().first().map(|item| self.0.slot(&item.bucket)).transpose().map_err(rejection)?;
+            let _seat = slot.as_ref().map(|slot| slot.seat()).transpose()?;
+            if charge.patience().is_zero() {
+                self.0.take(&charge).await
+            } else {
+                Box::pin(self.0.take_patiently(&charge)).await
+            }
+        };
+        let answer = take
+            .instrument(tracing::debug_span!("acquire", entity = ?charge.entity(), resource = ?charge.resource()))
+            .await;
+        self.report(&charge, answer.as_ref().map(|admission| admission.is_degraded), Some(began.elapsed()));
+        answer.map(|Admission { lease, .. }| lease)
+    }
+
+    /// `waited` is `None` for an answer from memory.
+    fn report(&self, charge: &Charge, degraded: Result<bool, &Rejection>, waited: Option<Duration>) {
+        let (from_memory, elapsed) = (waited.is_none(), waited.unwrap_or_default());
+        self.0.node.observer.emit(match degraded {
+            Ok(degraded) => Event::Admitted { charge, from_memory, degraded, elapsed },
+            Err(rejection) => {
+                tracing::debug!(entity = ?charge.entity(), resource = ?charge.resource(), %rejection, "refused a request");
+                Event::Refused { charge, rejection, from_memory, elapsed }
+            }
+        });
+    }
+}
+
+/// Each task gets one deadline to write what is pending, and then ends.
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.node.close();
+        for slot in self.cache.busy_slots() {
+            slot.rouse(slot.state.lock(), None);
+        }
+    }
+}
+
+impl fmt::Debug for RateLimiter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Node { store, settings, .. } = &*self.0.node;
+        f.debug_struct("RateLimiter").field("table", &store.table).field("settings", settings).finish_non_exhaustive()
+    }
+}

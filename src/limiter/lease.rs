@@ -1,0 +1,142 @@
+//! What an admitted request holds until its true cost is known.
+
+use std::fmt;
+use std::sync::Arc;
+
+use compact_str::CompactString;
+use futures_util::future::join_all;
+use smallvec::SmallVec;
+use tokio::time::Instant;
+
+use super::share::Share;
+use super::slot::Slot;
+use crate::model::{Error, LimitStatus, Reading};
+
+pub(super) type Shares = SmallVec<[Share; 1]>;
+
+/// The units that an admitted [`Charge`](crate::Charge) took. Dropping it commits them.
+///
+/// ```
+/// # #[cfg(feature = "local")]
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// use tower_dynamo_limit::{Charge, Limit, RateLimiter};
+///
+/// let limiter = RateLimiter::local().default_limits([Limit::daily_quota("tokens", 1000)]).build()?;
+/// let charge = Charge::new("key-1", "gpt-4").cost("tokens", 500);
+///
+/// let mut lease = limiter.acquire(charge.clone()).await?;
+/// lease.set_cost("tokens", 120);
+/// lease.commit().await?;
+/// assert_eq!(limiter.status(charge).await?[0].remaining(), 880);
+/// # Ok(())
+/// # }
+/// # #[cfg(not(feature = "local"))]
+/// # fn main() {}
+/// ```
+#[must_use = "a lease commits its estimate when it is dropped"]
+pub struct Lease {
+    /// Empty when the charge was exempt, had no limits, or failed open.
+    shares: Shares,
+    true_costs: Vec<(CompactString, u64)>,
+}
+
+impl Lease {
+    pub(super) fn new(shares: Shares) -> Self {
+        Self { shares, true_costs: Vec::new() }
+    }
+
+    /// Sets the true cost in `unit`, for every bucket of the lease. The last one set counts.
+    ///
+    /// When the lease settles, a cost below the estimate is refunded. One above it is charged even if that puts the
+    /// bucket in debt, and then nothing is admitted until the debt has refilled.
+    pub fn set_cost(&mut self, unit: impl AsRef<str>, cost: u64) {
+        let unit = unit.as_ref();
+        self.true_costs.retain(|(name, _)| name != unit);
+        self.true_costs.push((unit.into(), cost));
+    }
+
+    /// Where each enforced limit stood once this lease was taken.
+    pub fn statuses(&self) -> Vec<LimitStatus> {
+        self.enforced().flat_map(Share::statuses).collect()
+    }
+
+    /// Charges the true costs, and the estimate for any unit that has none.
+    ///
+    /// It makes no call unless a cost changed, and a busy bucket's changes go with its next write.
+    ///
+    /// # Errors
+    ///
+    /// If the table did not confirm a change within the deadline. The limiter keeps trying to write a debt. A refund is
+    /// never sent twice, so one whose reply was lost may or may not have been made.
+    pub async fn commit(self) -> Result<(), Error> {
+        self.settle(|_, _| false).finish().await
+    }
+
+    /// Gives back the estimates, for work that was not done. A unit whose true cost was set is charged that cost.
+    ///
+    /// # Errors
+    ///
+    /// As for [`commit`](Self::commit).
+    pub async fn compensate(self) -> Result<(), Error> {
+        self.settle(|_, has_true_cost| !has_true_cost).finish().await
+    }
+
+    pub(crate) fn readings(&self) -> impl Iterator<Item = Reading<'_>> {
+        self.enforced().flat_map(Share::readings)
+    }
+
+    /// `is_refunded` is asked about each unit, and told whether its true cost was set.
+    pub(crate) fn settle(mut self, is_refunded: impl FnMut(&str, bool) -> bool) -> Settlement {
+        self.close(is_refunded)
+    }
+
+    fn close(&mut self, mut is_refunded: impl FnMut(&str, bool) -> bool) -> Settlement {
+        let mut settlement = Settlement::default();
+        while let Some(share) = self.shares.last_mut() {
+            let needs_write = share.settle(|unit, estimate| {
+                let true_cost = self.true_costs.iter().find(|(name, _)| name == unit).map(|(_, cost)| *cost);
+                if is_refunded(unit, true_cost.is_some()) { 0 } else { true_cost.unwrap_or(estimate) }
+            });
+            settlement.0.extend(needs_write.then(|| share.slot.clone()));
+            self.shares.truncate(self.shares.len() - 1);
+        }
+        settlement
+    }
+
+    fn enforced(&self) -> impl Iterator<Item = &Share> {
+        self.shares.iter().filter(|share| !share.slot.id.shadow)
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.close(|_, _| false);
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lease").field("statuses", &self.statuses()).field("true_costs", &self.true_costs).finish()
+    }
+}
+
+/// The buckets that have writes to make. They make them whether or not anyone waits.
+#[derive(Debug, Default)]
+pub(crate) struct Settlement(pub(super) Vec<Arc<Slot>>);
+
+impl Settlement {
+    pub(crate) fn is_done(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) async fn finish(self) -> Result<(), Error> {
+        let Some(slot) = self.0.first() else { return Ok(()) };
+        self.finish_by(slot.node.deadline()).await
+    }
+
+    pub(super) async fn finish_by(&self, until: Instant) -> Result<(), Error> {
+        let results = join_all(self.0.iter().map(|slot| slot.flush(until))).await;
+        Ok(results.into_iter().collect::<Result<(), _>>()?)
+    }
+}

@@ -1,0 +1,29 @@
+//! The limiter: it runs each bucket's protocol against the table, within deadlines and caps.
+//!
+//! A [`RateLimiter`] keeps a [`Slot`](slot::Slot) for each bucket that it has seen lately. A request is answered under
+//! that slot's lock if it can be. Otherwise it joins the slot's queue, and the slot's driver task makes the calls.
+
+mod acquire;
+mod builder;
+mod cache;
+mod calls;
+mod config;
+mod driver;
+mod handle;
+mod health;
+mod lease;
+mod line;
+mod load;
+mod node;
+mod reshard;
+mod resolve;
+mod settings;
+mod share;
+mod slot;
+mod status;
+
+pub use builder::RateLimiterBuilder;
+pub use handle::RateLimiter;
+pub use lease::Lease;
+pub(crate) use lease::Settlement;
+pub use settings::FailureMode;

@@ -1,0 +1,100 @@
+//! What all the buckets of one limiter share.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use fastrand::Rng;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+
+use super::config::Commons;
+use super::health::Health;
+use super::settings::Settings;
+use crate::bucket::{Context, nanos};
+use crate::dynamo::Store;
+use crate::model::Observer;
+
+/// Tasks and leases hold this and not the limiter, so dropping the last limiter is noticed.
+#[derive(Debug)]
+pub(crate) struct Node {
+    pub(crate) store: Store,
+    pub(crate) settings: Settings,
+    pub(super) observer: Observer,
+    pub(super) health: Health,
+    pub(super) commons: Commons,
+    pub(super) calls: Semaphore,
+    pub(super) waiters: AtomicUsize,
+    /// The parts of a [`Context`] that never change.
+    fixed: Context,
+    is_closing: AtomicBool,
+    /// For a lease that is dropped on a thread with no runtime.
+    runtime: Mutex<Option<Handle>>,
+    /// Only a simulation has one.
+    rng: Option<Mutex<Rng>>,
+}
+
+impl Node {
+    pub(super) fn new(store: Store, settings: Settings, observer: Observer) -> Self {
+        let fixed = Context {
+            now: 0,
+            round_trip: 0,
+            deadline: nanos(settings.deadline),
+            partition_wcu: settings.partition_wcu.into(),
+            most_shift: settings.max_shards.ilog2() as u8,
+            is_lasting: !settings.serverless,
+            is_clock_checked: true,
+        };
+        Self {
+            health: Health::new(observer.clone()),
+            commons: Commons::new(&settings),
+            calls: Semaphore::new(settings.max_calls.min(Semaphore::MAX_PERMITS)),
+            waiters: AtomicUsize::new(0),
+            is_closing: AtomicBool::new(false),
+            runtime: Mutex::new(None),
+            rng: settings.random_seed.map(|seed| Mutex::new(Rng::with_seed(seed))),
+            fixed,
+            store,
+            settings,
+            observer,
+        }
+    }
+
+    /// For answering from memory, which writes nothing and so need not check the clock.
+    pub(super) fn context(&self) -> Context {
+        let (now, round_trip) = (self.store.clock.now(), self.health.round_trip());
+        Context { now, round_trip, is_lasting: self.is_lasting(), ..self.fixed }
+    }
+
+    pub(super) fn is_lasting(&self) -> bool {
+        self.fixed.is_lasting && !self.is_closing.load(Relaxed)
+    }
+
+    pub(super) fn close(&self) {
+        self.is_closing.store(true, Relaxed);
+    }
+
+    /// The deadline of something that starts now.
+    pub(crate) fn deadline(&self) -> Instant {
+        Instant::now() + self.settings.deadline
+    }
+
+    /// Never zero. Processes restored from one snapshot share their generators, so the time is mixed in.
+    pub(crate) fn random(&self) -> u64 {
+        match &self.rng {
+            Some(rng) => rng.lock().u64(1..),
+            None => ahash::RandomState::new().hash_one(self.store.clock.now()).max(1),
+        }
+    }
+
+    /// Runs `task` on this runtime or else the last one seen. With neither it is dropped.
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let runtime = match Handle::try_current() {
+            Ok(current) => Some(self.runtime.lock().insert(current).clone()),
+            Err(_) => self.runtime.lock().clone(),
+        };
+        if let Some(runtime) = runtime {
+            runtime.spawn(task);
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Moving a bucket to a new epoch: seal shard 0, seal the others, then write the next epoch on shard 0.
+//!
+//! Each step can be repeated, by any node, so a node that dies half way strands nothing.
+
+use futures_util::future::try_join_all;
+use tokio::time::Instant;
+
+use super::calls::Operation;
+use super::node::Node;
+use crate::bucket::{Image, Seal, Shard, Snapshot, seal_expiry};
+use crate::dynamo::Failure;
+use crate::model::{BucketId, Event};
+
+impl Node {
+    /// Reshards `epoch`, unless another node is doing so or has. Gives shard 0 as it then is.
+    pub(super) async fn reshard(
+        &self,
+        id: &BucketId,
+        epoch: u64,
+        seal: &Seal,
+        until: Instant,
+    ) -> Result<Image, Failure> {
+        let attempt = || self.write(Operation::UPDATE, until, self.store.seal_first(id, epoch, seal));
+        let first = self.persist(until, attempt).await?.image;
+        // Compared, since an attempt whose reply was lost may be the one that sealed it.
+        if first.seal.as_ref() != Some(seal) {
+            return Ok(first);
+        }
+        let mut images = vec![Image::default(); first.layout.count().into()];
+        images[0] = first;
+        self.finish_reshard(id, images, until).await
+    }
+
+    /// Finishes the reshard that sealed `first`. It reads before it writes, since several nodes may take over at once.
+    pub(crate) async fn take_over_reshard(
+        &self,
+        id: &BucketId,
+        first: Image,
+        until: Instant,
+    ) -> Result<Image, Failure> {
+        let shards: Vec<_> = first.layout.shards().collect();
+        let mut images = self.read_shards(id, &shards, true, until).await?;
+        if images[0].seal != first.seal || images[0].layout != first.layout {
+            return Ok(images.swap_remove(0));
+        }
+        self.finish_reshard(id, images, until).await
+    }
+
+    /// `images` has one for each shard. A sealed shard never changes, so only the others need a write.
+    async fn finish_reshard(&self, id: &BucketId, mut images: Vec<Image>, until: Instant) -> Result<Image, Failure> {
+        let layout = images[0].layout.clone();
+        let Some(seal) = images[0].seal.clone() else { return Ok(images.swap_remove(0)) };
+        let sealing = layout.shards().zip(images).map(|(shard, image)| self.seal(id, shard, image, &seal, until));
+        let snapshot = Snapshot { images: try_join_all(sealing).await?, layout };
+
+        let next = snapshot.successor(&seal, self.store.clock.now());
+        let written =
+            self.persist(until, || self.write(Operation::PUT, until, self.store.open_epoch(id, &next))).await?;
+        if written.applied {
+            let (entity, resource) = (id.entity.as_str(), id.resource.as_str());
+            let (from, to) = (snapshot.layout.count().into(), next.layout.count().into());
+            tracing::info!(?entity, ?resource, from, to, "resharded a bucket");
+            self.observer.emit(Event::Resharded { entity, resource, from, to });
+        }
+        Ok(written.image)
+    }
+
+    async fn seal(
+        &self,
+        id: &BucketId,
+        shard: Shard,
+        mut image: Image,
+        seal: &Seal,
+        until: Instant,
+    ) -> Result<Image, Failure> {
+        let least = seal_expiry(self.store.clock.now());
+        // Old shards must stay sealed for longer than any node trusts their layout, which starts to count now.
+        while shard.index > 0 && (image.seal.is_none() || image.expiry < least) {
+            let expiry = image.expiry.max(least);
+            let attempt = || self.write(Operation::UPDATE, until, self.store.seal_other(id, shard, seal, expiry));
+            image = self.persist(until, attempt).await?.image;
+        }
+        Ok(image)
+    }
+}

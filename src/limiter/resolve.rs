@@ -1,0 +1,172 @@
+//! From a charge to the buckets that it falls on, and what it asks of each.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use futures_util::future::try_join_all;
+use smallvec::SmallVec;
+use tokio::time::Instant;
+
+use super::config::{Config, Own, Plans, Role};
+use super::handle::Inner;
+use super::slot::Slot;
+use crate::bucket::{Ask, Context, Plan};
+use crate::dynamo::{Class, Failure};
+use crate::model::{Access, Ancestry, BucketId, Charge, Item, MOST_LEVELS};
+
+#[derive(Clone, Debug)]
+pub(super) struct Target {
+    pub(super) slot: Arc<Slot>,
+    pub(super) ask: Ask,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Targets {
+    /// Each bucket once, and a child before its ancestors.
+    pub(super) enforced: SmallVec<[Target; 1]>,
+    pub(super) shadows: Vec<Target>,
+    pub(super) is_disabled: bool,
+    /// The buckets whose config must be read before the rest can be believed.
+    pub(super) cold: Vec<Arc<Slot>>,
+}
+
+/// Which configs may be used.
+#[derive(Clone, Copy)]
+pub(super) enum Trust<'a> {
+    /// Those within the cache time, and those of these slots, which were read for this charge.
+    Fresh(&'a [Arc<Slot>]),
+    /// The table is out of reach, so any. A bucket with none gets what is known of its resource.
+    Anything,
+}
+
+/// What one bucket's config says about a charge.
+struct Ruling {
+    access: Access,
+    plans: Plans,
+    ancestry: Option<Arc<Ancestry>>,
+}
+
+impl Inner {
+    /// Resolves `charge`, reading the config that it needs.
+    pub(super) async fn resolve_by(&self, charge: &Charge, until: Instant) -> Result<Targets, Failure> {
+        let mut read = Vec::new();
+        loop {
+            let targets = self.resolve(charge, Trust::Fresh(&read), &self.node.context())?;
+            if targets.cold.is_empty() {
+                return Ok(targets);
+            }
+            try_join_all(targets.cold.iter().map(|slot| slot.load(until, |loaded, now| !loaded.is_usable(now))))
+                .await?;
+            read.extend(targets.cold);
+        }
+    }
+
+    pub(super) fn resolve(&self, charge: &Charge, trust: Trust<'_>, cx: &Context) -> Result<Targets, Failure> {
+        let mut targets = Targets::default();
+        for item in charge.items() {
+            let slot = self.slot(&item.bucket)?;
+            let Some(mut ruling) = rule_on(&slot, Role::Named(item.limits.as_ref()), trust, cx)? else {
+                targets.cold.push(slot);
+                continue;
+            };
+            // An exempt entity charges no ancestor, but a disabled ancestor still refuses it.
+            let is_charged = ruling.access != Access::Exempt;
+            targets.is_disabled |= ruling.access == Access::Disabled;
+            let mut ancestry = ruling.ancestry.take();
+            if is_charged {
+                self.add(&mut targets, slot, ruling.plans, charge, item)?;
+            }
+            for _ in 1..MOST_LEVELS {
+                let Some(Ancestry { parent, elders }) = ancestry.as_deref() else { break };
+                let slot = self.slot(&BucketId::new(parent.clone(), item.bucket.resource.clone()))?;
+                let Some(ruling) = rule_on(&slot, Role::Ancestor, trust, cx)? else {
+                    targets.cold.push(slot);
+                    let elders = elders.iter().map(|elder| BucketId::new(elder.clone(), item.bucket.resource.clone()));
+                    targets.cold.extend(elders.filter_map(|elder| self.slot(&elder).ok()));
+                    break;
+                };
+                targets.is_disabled |= ruling.access == Access::Disabled;
+                let is_named = charge.items().iter().any(|named| named.bucket == *slot.id);
+                if is_charged && !is_named && ruling.access != Access::Exempt {
+                    self.add(&mut targets, slot, ruling.plans, charge, item)?;
+                }
+                ancestry = ruling.ancestry;
+            }
+        }
+        Ok(targets)
+    }
+
+    fn add(
+        &self,
+        targets: &mut Targets,
+        slot: Arc<Slot>,
+        plans: Plans,
+        charge: &Charge,
+        item: &Item,
+    ) -> Result<(), Failure> {
+        let ask = |plan: Arc<Plan>| Ask {
+            costs: plan.rules.iter().map(|rule| charge.cost_for(item, rule.limit.unit_name())).collect(),
+            is_patient: !charge.patience().is_zero(),
+            plan,
+        };
+        // Two of a charge's entities may share an ancestor.
+        let is_new = |known: &[Target], slot: &Arc<Slot>| known.iter().all(|known| !Arc::ptr_eq(&known.slot, slot));
+        if let Some(plan) = plans.shadow {
+            // A full cache must not let a shadow limit refuse anything.
+            let shadow = self.slot(&slot.id.shadow()).ok().filter(|shadow| is_new(&targets.shadows, shadow));
+            targets.shadows.extend(shadow.map(|slot| Target { slot, ask: ask(plan) }));
+        } else if plans.enforced.is_none() && item.bucket == *slot.id {
+            self.note_unlimited(&slot.id);
+        }
+        if let Some(plan) = plans.enforced.filter(|_| is_new(&targets.enforced, &slot)) {
+            targets.enforced.push(Target { slot, ask: ask(plan) });
+        }
+        Ok(())
+    }
+
+    pub(super) fn slot(&self, id: &BucketId) -> Result<Arc<Slot>, Failure> {
+        let full = || Failure::new(Class::Busy, "too many buckets are in use: see `max_buckets`");
+        self.cache.slot(id, &self.node).ok_or_else(full)
+    }
+
+    fn note_unlimited(&self, id: &BucketId) {
+        if !self.has_noted_unlimited.load(Relaxed) && !self.has_noted_unlimited.swap(true, Relaxed) {
+            tracing::warn!(
+                resource = ?id.resource,
+                "a bucket has no limit of its own, so it admits everything; set `default_limits` or store limits"
+            );
+        }
+    }
+}
+
+/// `None` if the slot's config must be read first.
+fn rule_on(slot: &Arc<Slot>, role: Role<'_>, trust: Trust<'_>, cx: &Context) -> Result<Option<Ruling>, Failure> {
+    let rule = |config: &mut Config| {
+        let plans = config.plans(role);
+        plans.map(|plans| Some(Ruling { access: config.access(), plans, ancestry: config.ancestry().cloned() }))
+    };
+    let mut state = slot.state.lock();
+    let mut refreshes = false;
+    let ruling = match (&mut state.loaded, trust) {
+        (Some(loaded), _) if loaded.is_usable(cx.now) => {
+            refreshes = cx.is_lasting && loaded.starts_refresh(cx.now);
+            rule(&mut loaded.config)
+        }
+        (Some(loaded), Trust::Anything) => rule(&mut loaded.config),
+        (Some(loaded), Trust::Fresh(read)) if read.iter().any(|read| Arc::ptr_eq(read, slot)) => {
+            rule(&mut loaded.config)
+        }
+        (None, Trust::Anything) => {
+            rule(&mut Config::new(slot.node.commons.last_known(&slot.id.resource), Own::default()))
+        }
+        (_, Trust::Fresh(_)) => Ok(None),
+    };
+    drop(state);
+    if refreshes {
+        slot.refresh();
+    }
+    ruling.map_err(|error| {
+        slot.node.health.log_fault(&error);
+        Failure::misconfigured(error.to_string())
+    })
+}

@@ -1,0 +1,66 @@
+//! What a limiter was built with.
+
+use std::time::Duration;
+
+use crate::model::Limit;
+
+/// What a request gets when the table is failing or out of reach.
+///
+/// Throttling, contention, a node at one of its caps and a misconfigured table are not outages. They are refused in
+/// every mode, so no client can turn the limiter off by loading it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FailureMode {
+    /// Refuse it as [`Unavailable`](crate::RejectionKind::Unavailable), which is 503.
+    #[default]
+    Closed,
+    /// Admit it, and charge nothing.
+    Open,
+    /// Hold it to this node's share of each limit, counted in memory. Made by [`FailureMode::local`].
+    #[non_exhaustive]
+    Local {
+        /// The number of nodes that share each limit.
+        nodes: u32,
+    },
+}
+
+impl FailureMode {
+    /// Each of `nodes` nodes enforces that share of every limit, starting from what it last knew of the bucket. What
+    /// it admits is not written to the table afterwards.
+    pub const fn local(nodes: u32) -> Self {
+        Self::Local { nodes }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) default_limits: Vec<Limit>,
+    pub(crate) deadline: Duration,
+    pub(crate) failure_mode: FailureMode,
+    pub(crate) serverless: bool,
+    pub(crate) partition_wcu: u32,
+    pub(crate) max_shards: u32,
+    pub(crate) max_buckets: usize,
+    pub(crate) max_waiters: usize,
+    pub(crate) max_calls: usize,
+    pub(crate) config_cache_time: Duration,
+    pub(crate) random_seed: Option<u64>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            default_limits: Vec::new(),
+            deadline: Duration::from_secs(1),
+            failure_mode: FailureMode::Closed,
+            serverless: std::env::var_os("AWS_LAMBDA_FUNCTION_NAME").is_some(),
+            partition_wcu: 1000,
+            max_shards: 32,
+            max_buckets: 50_000,
+            max_waiters: 16_384,
+            max_calls: 512,
+            config_cache_time: Duration::from_secs(60),
+            random_seed: None,
+        }
+    }
+}
