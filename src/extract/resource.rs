@@ -1,0 +1,71 @@
+//! Resources: what a caller is charged for. None is text that a client can choose.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use http::request::Parts;
+
+use super::UNMATCHED_RESOURCE;
+use crate::Charge;
+
+/// Charges the caller that `caller` finds for the resource `name`.
+pub fn resource<F>(name: &str, caller: F) -> impl Fn(&Parts) -> Option<Charge> + Clone + Send + Sync + use<F>
+where
+    F: Fn(&Parts) -> Option<Charge> + Clone + Send + Sync,
+{
+    let name = Arc::<str>::from(name);
+    move |request| Some(for_resource(&caller(request)?, &name))
+}
+
+/// Gives each caller a bucket for each of axum's routes, named by its pattern, such as `/users/{id}`.
+///
+/// Add the layer with `Router::layer` or `Router::route_layer`. Outside the router, in a fallback, and in a service
+/// added with `nest_service`, no route is known and the resource is [`UNMATCHED_RESOURCE`].
+#[cfg(feature = "axum")]
+pub fn per_route<F>(caller: F) -> impl Fn(&Parts) -> Option<Charge> + Clone + Send + Sync + use<F>
+where
+    F: Fn(&Parts) -> Option<Charge> + Clone + Send + Sync,
+{
+    use axum::extract::MatchedPath;
+
+    move |request| {
+        let route = request.extensions.get().map_or(UNMATCHED_RESOURCE, MatchedPath::as_str);
+        Some(for_resource(&caller(request)?, route))
+    }
+}
+
+/// Gives each caller a bucket for each of `methods`, named as `package.Service/Method`.
+///
+/// The layer runs before a server knows whether a method exists, so all that are not listed share
+/// [`UNMATCHED_RESOURCE`].
+///
+/// ```
+/// use tower_dynamo_limit::extract;
+///
+/// let charge = extract::per_grpc_method(&["shop.Orders/Create", "shop.Orders/List"], extract::bearer());
+/// ```
+pub fn per_grpc_method<F>(
+    methods: &[&str],
+    caller: F,
+) -> impl Fn(&Parts) -> Option<Charge> + Clone + Send + Sync + use<F>
+where
+    F: Fn(&Parts) -> Option<Charge> + Clone + Send + Sync,
+{
+    let methods: Arc<BTreeSet<Box<str>>> =
+        Arc::new(methods.iter().map(|method| method.trim_start_matches('/').into()).collect());
+    move |request| {
+        let method = request.uri.path().strip_prefix('/').filter(|method| methods.contains(*method));
+        Some(for_resource(&caller(request)?, method.unwrap_or(UNMATCHED_RESOURCE)))
+    }
+}
+
+/// The same charge, with `resource` as that of its own bucket. Buckets added by [`Charge::also`] keep theirs.
+fn for_resource(charge: &Charge, resource: &str) -> Charge {
+    let parts = charge.items().iter().enumerate().map(|(index, item)| {
+        let resource = if index == 0 { resource } else { item.bucket.resource.as_str() };
+        let part = Charge::new(item.bucket.entity.as_str(), resource);
+        let part = item.costs().fold(part, |part, (unit, cost)| part.cost(unit, cost));
+        item.limits.iter().fold(part, |part, limits| part.limits(limits.iter().cloned()))
+    });
+    parts.reduce(Charge::also).unwrap_or_else(Charge::exempt).max_wait(charge.patience())
+}

@@ -1,0 +1,120 @@
+//! A request's lease, shared between its handler and its response.
+
+use std::fmt;
+use std::sync::Arc;
+
+use compact_str::CompactString;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::outcome::{Ending, Outcome, RefundPolicy};
+use crate::Lease;
+use crate::limiter::Settlement;
+
+/// Lets a handler report what its request really cost.
+///
+/// The layer puts one in the extensions of every request that it admits, also when the request is exempt or the limiter
+/// failed open. Under stacked layers it reaches every enclosing lease.
+///
+/// The lease settles once, when the response body has ended and the last handle is gone, so a stream or a spawned task
+/// can keep a clone and report last. In serverless mode it settles when the body ends, and a later report is ignored.
+///
+/// ```
+/// use axum::Extension;
+/// use tower_dynamo_limit::LeaseHandle;
+///
+/// async fn chat(Extension(lease): Extension<LeaseHandle>) -> &'static str {
+///     lease.set_cost("tokens", 42);
+///     "hello"
+/// }
+/// ```
+#[derive(Clone)]
+pub struct LeaseHandle(Arc<Shared>);
+
+struct Shared {
+    account: Mutex<Account>,
+    ending: Ending,
+    policy: Option<Arc<RefundPolicy>>,
+    enclosing: Option<LeaseHandle>,
+}
+
+struct Account {
+    /// `None` once settled, or when detached.
+    lease: Option<Lease>,
+    true_costs: SmallVec<[(CompactString, u64); 1]>,
+}
+
+impl LeaseHandle {
+    /// A handle on no lease, for testing a handler alone. [`cost`](Self::cost) shows what the handler set.
+    pub fn detached() -> Self {
+        Self::new(None, None, None)
+    }
+
+    pub(super) fn new(lease: Option<Lease>, policy: Option<Arc<RefundPolicy>>, enclosing: Option<Self>) -> Self {
+        let account = Mutex::new(Account { lease, true_costs: SmallVec::new() });
+        Self(Arc::new(Shared { account, ending: Ending::default(), policy, enclosing }))
+    }
+
+    /// Sets the true cost for each limit that counts `unit`. The last call wins.
+    ///
+    /// Less than the estimate is a refund, and more is owed even if the bucket has no room for it.
+    pub fn set_cost(&self, unit: impl AsRef<str>, cost: u64) {
+        let unit = unit.as_ref();
+        for handle in std::iter::successors(Some(self), |handle| handle.0.enclosing.as_ref()) {
+            let true_costs = &mut handle.0.account.lock().true_costs;
+            match true_costs.iter_mut().find(|(name, _)| name == unit) {
+                Some(entry) => entry.1 = cost,
+                None => true_costs.push((unit.into(), cost)),
+            }
+        }
+    }
+
+    /// The true cost that was last set for `unit`, if any.
+    pub fn cost(&self, unit: impl AsRef<str>) -> Option<u64> {
+        let unit = unit.as_ref();
+        self.0.account.lock().true_costs.iter().find(|(name, _)| name == unit).map(|(_, cost)| *cost)
+    }
+
+    pub(super) fn ending(&self) -> &Ending {
+        &self.0.ending
+    }
+
+    /// Settles without waiting for the other handles to go.
+    pub(super) fn settle_now(&self) -> Option<Settlement> {
+        // The policy is the user's code, so it runs after the lock is released.
+        let lease = self.0.account.lock().close()?;
+        Some(self.0.settle(lease))
+    }
+}
+
+impl Account {
+    fn close(&mut self) -> Option<Lease> {
+        let lease = self.lease.as_mut()?;
+        self.true_costs.iter().for_each(|(unit, cost)| lease.set_cost(unit, *cost));
+        self.lease.take()
+    }
+}
+
+impl Shared {
+    fn settle(&self, lease: Lease) -> Settlement {
+        lease.settle(|unit, has_true_cost| {
+            let outcome = Outcome::new(&self.ending, unit, has_true_cost);
+            self.policy.as_ref().map_or_else(|| outcome.is_refunded_by_default(), |policy| policy(&outcome))
+        })
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if let Some(lease) = self.account.get_mut().close() {
+            drop(self.settle(lease));
+        }
+    }
+}
+
+impl fmt::Debug for LeaseHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let true_costs = self.0.account.lock().true_costs.clone();
+        f.debug_struct("LeaseHandle").field("true_costs", &true_costs).finish_non_exhaustive()
+    }
+}

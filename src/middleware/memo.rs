@@ -1,0 +1,55 @@
+//! A small cache for each thread, of texts that depend only on a list of limits.
+
+use std::cell::RefCell;
+use std::thread::LocalKey;
+
+use crate::Limit;
+
+/// More than the plans that a service usually has, and few enough to search in order.
+const CAPACITY: usize = 16;
+
+pub(super) struct Memo<T>(RefCell<Vec<(Vec<Limit>, T)>>);
+
+impl<T: Clone> Memo<T> {
+    pub(super) const fn new() -> Self {
+        Self(RefCell::new(Vec::new()))
+    }
+
+    /// What `make` gave for these limits before, or gives now.
+    pub(super) fn recall<'a>(
+        memo: &'static LocalKey<Self>,
+        limits: impl Iterator<Item = &'a Limit> + Clone,
+        make: impl Fn() -> T,
+    ) -> T {
+        let recalled = memo.try_with(|memo| {
+            let mut entries = memo.0.borrow_mut();
+            if let Some((_, text)) = entries.iter().find(|(known, _)| limits.clone().eq(known)) {
+                return text.clone();
+            }
+            if entries.len() == CAPACITY {
+                entries.remove(0);
+            }
+            let text = make();
+            entries.push((limits.cloned().collect(), text.clone()));
+            text
+        });
+        recalled.unwrap_or_else(|_| make())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    thread_local!(static AMOUNTS: Memo<u64> = const { Memo::new() });
+
+    #[test]
+    fn recalls_by_value_and_stays_bounded() {
+        for amount in 0..100 {
+            let limits = [Limit::per_minute("rpm", amount)];
+            assert_eq!(Memo::recall(&AMOUNTS, limits.iter(), || amount), amount);
+            assert_eq!(Memo::recall(&AMOUNTS, [Limit::per_minute("rpm", amount)].iter(), || u64::MAX), amount);
+        }
+        assert_eq!(AMOUNTS.with(|memo| memo.0.borrow().len()), CAPACITY);
+    }
+}

@@ -1,0 +1,109 @@
+//! The service that the layer makes.
+
+use std::mem;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use http::{Request, Response};
+use http_body::Body;
+use tower_service::Service;
+
+use super::config::Config;
+use super::extraction::Answer;
+use super::future::Waiting;
+use super::{ResponseBody, ResponseFuture};
+use crate::{Lease, Rejection};
+
+/// A service behind a [`RateLimitLayer`](crate::RateLimitLayer).
+#[derive(Clone, Debug)]
+pub struct RateLimit<S> {
+    inner: S,
+    config: Arc<Config>,
+}
+
+impl<S> RateLimit<S> {
+    pub(super) fn new(inner: S, config: Arc<Config>) -> Self {
+        Self { inner, config }
+    }
+
+    /// The inner service.
+    pub fn get_ref(&self) -> &S {
+        &self.inner
+    }
+
+    /// The inner service, to change.
+    pub fn get_mut(&mut self) -> &mut S {
+        &mut self.inner
+    }
+
+    /// Gives up the limit, and returns the inner service.
+    pub fn into_inner(self) -> S {
+        self.inner
+    }
+}
+
+impl<S: Clone> RateLimit<S> {
+    /// The instance that was polled ready, with whatever it reserved. A clone holds no reservation.
+    fn take_ready(&mut self) -> S {
+        let clone = self.inner.clone();
+        mem::replace(&mut self.inner, clone)
+    }
+
+    fn wait_for<B>(
+        &mut self,
+        acquire: impl Future<Output = Result<Lease, Rejection>> + Send + 'static,
+        request: Request<B>,
+    ) -> ResponseFuture<S, B>
+    where
+        S: Service<Request<B>>,
+    {
+        let waiting = Waiting { service: self.take_ready(), request, config: self.config.clone() };
+        ResponseFuture::acquiring(Box::pin(acquire), waiting)
+    }
+}
+
+impl<S, ReqBody, ResBody> Service<Request<ReqBody>> for RateLimit<S>
+where
+    S: Service<Request<ReqBody>, Response = Response<ResBody>> + Clone,
+    ResBody: Body,
+{
+    type Response = Response<ResponseBody<ResBody>>;
+    type Error = S::Error;
+    type Future = ResponseFuture<S, ReqBody>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
+        let (mut parts, body) = request.into_parts();
+        let extraction = (self.config.extract)(&parts);
+        let answer = match extraction.0 {
+            Answer::Now(Err(rejection)) => Err(rejection),
+            Answer::Now(Ok(charge)) => match self.config.limiter.acquire_from_memory(&charge) {
+                Some(answer) => answer,
+                None => {
+                    let limiter = self.config.limiter.clone();
+                    let acquire = async move { limiter.acquire_from_table(charge).await };
+                    return self.wait_for(acquire, Request::from_parts(parts, body));
+                }
+            },
+            Answer::Later(lookup) => {
+                let limiter = self.config.limiter.clone();
+                let acquire = async move { limiter.acquire(lookup.await.resolve().await?).await };
+                return self.wait_for(acquire, Request::from_parts(parts, body));
+            }
+        };
+        match answer {
+            Ok(lease) => {
+                let admission = self.config.admit(lease, &mut parts);
+                ResponseFuture::calling(self.inner.call(Request::from_parts(parts, body)), admission)
+            }
+            Err(rejection) => {
+                // Left in place, the reservation would be held until this service's next request, which may never come.
+                drop(self.take_ready());
+                ResponseFuture::refused(self.config.refuse(&rejection, &parts))
+            }
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! The public API as an app uses it, with real servers and clients on loopback where the wire matters.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod layer;
