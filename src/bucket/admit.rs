@@ -317,9 +317,10 @@ impl<T> Bucket<T> {
         let longest = track.window().min(SECOND);
         let pause = &mut track.strain().pause;
         if pause.round < round {
-            let length = (hold << pause.streak.min(10)).min(longest);
-            let length = self.rng.i64(length / 2..=length);
-            *pause = Pause { since: cx.now, length, room, streak: pause.streak.saturating_add(1), round };
+            let usual = hold << pause.streak;
+            let length = (usual + usual / 3).min(longest);
+            let streak = pause.streak + u8::from(length < longest);
+            *pause = Pause { since: cx.now, length: self.rng.i64(length / 2..=length), room, streak, round };
         }
     }
 }

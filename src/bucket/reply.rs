@@ -20,6 +20,7 @@ impl<T> Bucket<T> {
         let shard =
             if claim.shard.shift == 0 { Shard { epoch: image.layout.epoch, ..claim.shard } } else { claim.shard };
         let due = if claim.purpose == Purpose::Prefetch { cx.now + self.reach(cx) + self.hold(cx) / 2 } else { cx.now };
+        let hold = self.hold(cx);
         for part in &claim.parts {
             if claim.purpose == Purpose::Debt {
                 self.end_payment(&part.attr, shard.weight(part.length), applied);
@@ -28,7 +29,7 @@ impl<T> Bucket<T> {
             {
                 let spare = claim.purpose == Purpose::Prefetch;
                 track.purse.add(Slice { start: end - part.length, end, shard, due, spare });
-                track.strain.iter_mut().for_each(|strain| strain.pause.streak = 0);
+                track.found_room(track.room(Some(end - part.length), cx.now), hold);
             }
         }
         let heat = image.heat;

@@ -53,7 +53,7 @@ pub(super) struct Pause {
     pub(super) length: Nanos,
     /// What was left when it began, which smaller requests may still claim.
     pub(super) room: Weight,
-    /// The pauses since the last claim that succeeded.
+    /// How many times the next one is doubled.
     pub(super) streak: u8,
     /// The bucket's round when it began.
     pub(super) round: u64,
@@ -83,6 +83,17 @@ impl Track {
 
     pub(super) fn pause(&self, now: Nanos) -> Option<&Pause> {
         self.strain.as_ref().map(|strain| &strain.pause).filter(|pause| within(pause.since, pause.length, now))
+    }
+
+    /// Shortens the pauses after a claim that found `room`. Finding little means that many nodes are claiming, so the
+    /// pauses keep growing until the fleet writes a few times in a `hold`, whatever its size.
+    pub(super) fn found_room(&mut self, room: Level, hold: Nanos) {
+        let Some(Strain { pause, .. }) = self.strain.as_deref_mut() else { return };
+        if !self.attr.is_rate() || room >= attos(hold) {
+            pause.streak = 0;
+        } else if room >= attos(hold / 3) {
+            pause.streak = pause.streak.saturating_sub(2);
+        }
     }
 
     /// The time that a rate takes to refill. A quota is as slow as can be.
