@@ -13,8 +13,9 @@ fn entity(extract: impl Fn(&Parts) -> Option<Charge>, request: Builder) -> Optio
     extract(&parts(request)).map(|charge| charge.entity().unwrap().to_owned())
 }
 
+/// Lines go in as bytes, as they come off the wire: `http` takes only ASCII from a `&str`.
 fn with_lines(name: &str, lines: &[&str]) -> Builder {
-    lines.iter().fold(get("/"), |request, line| request.header(name, *line))
+    lines.iter().fold(get("/"), |request, line| request.header(name, line.as_bytes()))
 }
 
 fn from(peer: &str, request: Builder) -> Builder {
