@@ -3,4 +3,6 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod directed;
+mod rig;
 mod simulated_table;

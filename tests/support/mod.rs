@@ -12,6 +12,7 @@ mod clock;
 mod engine;
 mod faults;
 mod link;
+mod log;
 mod table;
 
 pub(crate) use call::{Call, ItemKey, Logged, Operation, Outcome};
@@ -19,4 +20,5 @@ pub(crate) use capacity::{Bill, Capacity};
 pub(crate) use clock::{Clock, ms, run_paused, secs};
 pub(crate) use faults::{Fault, Faults, ServiceError};
 pub(crate) use link::Link;
+pub(crate) use log::Log;
 pub(crate) use table::Table;
