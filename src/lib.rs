@@ -1,11 +1,15 @@
 //! Tower middleware that rate-limits a whole fleet with token buckets in one DynamoDB table.
 
+#[cfg(feature = "blocking")]
+pub mod blocking;
 mod bucket;
 mod dynamo;
 pub mod extract;
 mod limiter;
 mod middleware;
 mod model;
+#[cfg(feature = "metrics")]
+mod telemetry;
 
 pub use limiter::{FailureMode, Lease, RateLimiter, RateLimiterBuilder};
 pub use middleware::{
@@ -16,6 +20,6 @@ pub use model::{
     RejectionKind,
 };
 
-#[cfg(all(doctest, feature = "local", feature = "axum"))]
+#[cfg(all(doctest, feature = "local", feature = "axum", feature = "blocking", feature = "metrics"))]
 #[doc = include_str!("../docs/recipes.md")]
 struct Recipes;

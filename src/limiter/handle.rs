@@ -129,10 +129,11 @@ impl RateLimiter {
 
     /// Answers if that needs no wait. Otherwise it takes nothing.
     pub(crate) fn acquire_from_memory(&self, charge: &Charge) -> Option<Result<Lease, Rejection>> {
-        if !charge.patience().is_zero() {
-            return None;
-        }
-        let answer = self.0.take_from_memory(charge)?;
+        let answer = if charge.patience().is_zero() {
+            self.0.take_from_memory(charge)?
+        } else {
+            Ok(self.0.take_without_waiting(charge)?)
+        };
         self.report(charge, answer.as_ref().map(|_| false), None);
         Some(answer)
     }
@@ -148,9 +149,8 @@ impl RateLimiter {
                 Box::pin(self.0.take_patiently(&charge)).await
             }
         };
-        let answer = take
-            .instrument(tracing::debug_span!("acquire", entity = ?charge.entity(), resource = ?charge.resource()))
-            .await;
+        let span = tracing::debug_span!("acquire", entity = charge.entity(), resource = charge.resource());
+        let answer = take.instrument(span).await;
         self.report(&charge, answer.as_ref().map(|admission| admission.is_degraded), Some(began.elapsed()));
         answer.map(|Admission { lease, .. }| lease)
     }
@@ -161,7 +161,7 @@ impl RateLimiter {
         self.0.node.observer.emit(match degraded {
             Ok(degraded) => Event::Admitted { charge, from_memory, degraded, elapsed },
             Err(rejection) => {
-                tracing::debug!(entity = ?charge.entity(), resource = ?charge.resource(), %rejection, "refused a request");
+                tracing::debug!(entity = charge.entity(), resource = charge.resource(), %rejection, "refused a request");
                 Event::Refused { charge, rejection, from_memory, elapsed }
             }
         });

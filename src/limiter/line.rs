@@ -1,141 +1,158 @@
-//! Waiting for room. Charges that wait on one bucket stand in line, and only the first of them asks.
+//! The charges that wait for room in one bucket, oldest first, and how long each can expect to wait.
 
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::sync::Notify;
+use tokio::time::Instant;
 
-use super::acquire::Admission;
-use super::handle::Inner;
-use super::resolve::Trust;
 use super::slot::Slot;
-use crate::model::{Charge, Period, Rejection, RejectionKind};
-
-/// Any longer wait is as good as endless, and this one cannot overflow an `Instant`.
-const LONGEST_WAIT: Duration = Duration::from_secs(365 * 86_400);
+use crate::bucket::Ask;
+use crate::model::{Balance, BucketId, Limit, LimitStatus, Period, Rejection};
 
 /// Lives for as long as someone stands in it.
 #[derive(Debug)]
 pub(super) struct Line {
-    /// Tokio's mutex is handed on in the order in which it was asked for.
-    turn: tokio::sync::Mutex<()>,
-    outlook: Mutex<Forecast>,
+    /// Held so that the cache keeps the slot, which is how newcomers find the line.
+    slot: Arc<Slot>,
+    queue: Mutex<Queue>,
+}
+
+#[derive(Debug, Default)]
+struct Queue {
+    /// By order of arrival at the limiter, which a charge keeps when it moves to another line.
+    waiters: BTreeMap<u64, Waiter>,
+    /// What all of them need.
+    demand: HashMap<Limit, u128>,
+    /// Where each limit last stood, and when.
+    news: HashMap<Limit, (LimitStatus, Instant)>,
 }
 
 #[derive(Debug)]
-struct Forecast {
-    /// The latest refusal, which shows the limits that the line waits for.
-    refusal: Rejection,
-    /// When the first in line expects room.
-    first_at: Instant,
-    /// The refill time that those behind it need.
-    backlog: Duration,
+struct Waiter {
+    ask: Ask,
+    is_first: Arc<Notify>,
 }
 
-/// One charge's part of the backlog, until it is first or leaves.
-struct Place<'a> {
-    line: &'a Line,
-    refill: Duration,
-}
-
-impl Drop for Place<'_> {
-    fn drop(&mut self) {
-        let backlog = &mut self.line.outlook.lock().backlog;
-        *backlog = backlog.saturating_sub(self.refill);
-    }
-}
-
-impl Inner {
-    pub(super) async fn take_patiently(&self, charge: &Charge) -> Result<Admission, Rejection> {
-        let give_up = Instant::now() + charge.patience().min(LONGEST_WAIT);
-        let (line, is_new) = match self.line_for(charge) {
-            Some(line) => (line, false),
-            None => {
-                let refusal = match self.take(charge).await {
-                    Err(refusal) if room_at(&refusal).is_some_and(|at| at <= give_up) => refusal,
-                    answer => return answer,
-                };
-                let refuser = refusal.violated().max_by_key(|status| status.wait()).map(|status| &status.bucket);
-                let Some(slot) = refuser.and_then(|bucket| self.slot(bucket).ok()) else { return Err(refusal) };
-                slot.line(refusal)
-            }
-        };
-
-        let place = if is_new { None } else { Some(line.join(charge, give_up)?) };
-        let Ok(_turn) = timeout_at(give_up, line.turn.lock()).await else { return Err(line.refusal(Duration::ZERO)) };
-        drop(place);
-        let mut ask_at = if is_new { line.outlook.lock().first_at } else { Instant::now() };
-        loop {
-            sleep_until(ask_at).await;
-            let refusal = match self.take(charge).await {
-                Err(refusal) => refusal,
-                admitted => return admitted,
-            };
-            let Some(at) = room_at(&refusal).filter(|at| *at <= give_up) else { return Err(refusal) };
-            let mut outlook = line.outlook.lock();
-            (outlook.refusal, outlook.first_at, ask_at) = (refusal, at, at);
-        }
-    }
-
-    /// A line that a new charge must not jump. One that can never fit need not stand in it to be told so.
-    fn line_for(&self, charge: &Charge) -> Option<Arc<Line>> {
-        let targets = self.resolve(charge, Trust::Anything, &self.node.context()).ok()?;
-        let can_fit =
-            targets.enforced.iter().flat_map(|target| target.ask.rules()).all(|(rule, cost)| rule.can_fit(cost));
-        targets.enforced.iter().filter(|_| can_fit).find_map(|target| target.slot.state.lock().line.upgrade())
-    }
+/// One charge's place in a line, which it leaves when this is dropped.
+#[derive(Debug)]
+pub(super) struct Place {
+    line: Arc<Line>,
+    arrival: u64,
+    is_first: Arc<Notify>,
 }
 
 impl Slot {
-    /// The bucket's line, and whether `refusal` has just started it.
-    fn line(&self, refusal: Rejection) -> (Arc<Line>, bool) {
+    /// The bucket's line, which is started if there is none.
+    pub(super) fn line(self: &Arc<Self>) -> Arc<Line> {
         let mut state = self.state.lock();
-        if let Some(line) = state.line.upgrade() {
-            return (line, false);
-        }
-        let first_at = room_at(&refusal).unwrap_or_else(Instant::now);
-        let outlook = Mutex::new(Forecast { refusal, first_at, backlog: Duration::ZERO });
-        let line = Arc::new(Line { turn: tokio::sync::Mutex::new(()), outlook });
-        state.line = Arc::downgrade(&line);
-        (line, true)
+        state.line.upgrade().unwrap_or_else(|| {
+            let line = Arc::new(Line { slot: self.clone(), queue: Mutex::default() });
+            state.line = Arc::downgrade(&line);
+            line
+        })
     }
 }
 
 impl Line {
-    /// Fails if those ahead will use up the refill until after `give_up`.
-    fn join(&self, charge: &Charge, give_up: Instant) -> Result<Place<'_>, Rejection> {
-        let mut outlook = self.outlook.lock();
-        let refill = refill_time(&outlook.refusal, charge);
-        if outlook.first_at.max(Instant::now()) + outlook.backlog + refill > give_up {
-            drop(outlook);
-            return Err(self.refusal(refill));
+    pub(super) fn bucket(&self) -> &BucketId {
+        &self.slot.id
+    }
+
+    /// Takes in those of `statuses` that are of this bucket.
+    pub(super) fn hear(&self, statuses: &[LimitStatus]) {
+        let (news, now) = (&mut self.queue.lock().news, Instant::now());
+        let own = statuses.iter().filter(|status| *status.bucket == *self.bucket());
+        news.extend(own.map(|status| (status.limit.clone(), (status.clone(), now))));
+    }
+
+    /// The refusal of `ask`, unless the bucket should by now have room for it and for all who arrived earlier.
+    ///
+    /// Its wait is the least that can do with no refund, since others may spend from the bucket too.
+    pub(super) fn forecast(&self, arrival: u64, ask: &Ask) -> Option<Rejection> {
+        self.queue.lock().forecast(arrival, ask)
+    }
+
+    pub(super) fn join(self: Arc<Self>, arrival: u64, ask: Ask) -> Place {
+        let (mut queue, is_first) = (self.queue.lock(), Arc::new(Notify::new()));
+        for (rule, cost) in ask.rules() {
+            *queue.demand.entry(rule.limit.clone()).or_default() += u128::from(cost);
         }
-        outlook.backlog += refill;
-        Ok(Place { line: self, refill })
-    }
-
-    /// For a charge that needs `refill` after everyone in line.
-    fn refusal(&self, refill: Duration) -> Rejection {
-        let outlook = self.outlook.lock();
-        let wait = outlook.first_at.saturating_duration_since(Instant::now()) + outlook.backlog + refill;
-        outlook.refusal.clone().delayed(wait)
+        queue.waiters.insert(arrival, Waiter { ask, is_first: is_first.clone() });
+        drop(queue);
+        Place { line: self, arrival, is_first }
     }
 }
 
-fn room_at(refusal: &Rejection) -> Option<Instant> {
-    let wait = refusal.retry_after().filter(|_| refusal.kind() == RejectionKind::Limited)?;
-    Instant::now().checked_add(wait)
+impl Place {
+    pub(super) fn line(&self) -> &Arc<Line> {
+        &self.line
+    }
+
+    /// Waits until nobody in the line arrived earlier.
+    pub(super) async fn turn(&self) {
+        while self.line.queue.lock().waiters.keys().next() != Some(&self.arrival) {
+            self.is_first.notified().await;
+        }
+    }
+
+    pub(super) fn forecast(&self) -> Option<Rejection> {
+        let queue = self.line.queue.lock();
+        queue.forecast(self.arrival, &queue.waiters.get(&self.arrival)?.ask)
+    }
 }
 
-/// How long the rates that caused `refusal` take to refill what `charge` costs.
-fn refill_time(refusal: &Rejection, charge: &Charge) -> Duration {
-    let times = refusal.violated().filter_map(|status| {
-        let (limit, items) = (status.limit(), charge.items());
-        let Period::Every(period) = limit.period() else { return None };
-        let item = items.iter().find(|item| item.bucket == *status.bucket).or(items.first())?;
-        let nanos = period.as_nanos().saturating_mul(charge.cost_for(item, limit.unit_name()).into());
-        Some(u64::try_from(nanos.checked_div(limit.amount().into())?).map_or(LONGEST_WAIT, Duration::from_nanos))
-    });
-    times.max().unwrap_or_default().min(LONGEST_WAIT)
+impl Drop for Place {
+    fn drop(&mut self) {
+        let mut queue = self.line.queue.lock();
+        let Some(Waiter { ask, .. }) = queue.waiters.remove(&self.arrival) else { return };
+        for (rule, cost) in ask.rules() {
+            queue.demand.get_mut(&rule.limit).into_iter().for_each(|demand| *demand -= u128::from(cost));
+        }
+        if let Some((_, first)) = queue.waiters.first_key_value().filter(|(first, _)| **first > self.arrival) {
+            first.is_first.notify_one();
+        }
+    }
+}
+
+impl Queue {
+    fn forecast(&self, arrival: u64, ask: &Ask) -> Option<Rejection> {
+        let statuses = ask.rules().filter_map(|(rule, cost)| {
+            let (status, heard_at) = self.news.get(&rule.limit)?;
+            let ahead = if cost == 0 { 0 } else { self.demand_ahead(arrival, &rule.limit) };
+            let wait = time_to_hold(status, ahead + u128::from(cost)).saturating_sub(heard_at.elapsed());
+            let units = status.balance.units;
+            let balance = Balance {
+                units: units.saturating_sub_unsigned(ahead).max(units.min(0)),
+                wait_nanos: u64::try_from(wait.as_nanos()).unwrap_or(u64::MAX).min(Balance::NEVER - 1),
+                ..status.balance
+            };
+            Some(LimitStatus { balance, ..status.clone() })
+        });
+        Some(Rejection::by_limits(statuses)).filter(|refusal| refusal.violated().next().is_some())
+    }
+
+    /// Counted from the back, where newcomers stand.
+    fn demand_ahead(&self, arrival: u64, limit: &Limit) -> u128 {
+        let later = self.waiters.range(arrival..).flat_map(|(_, waiter)| waiter.ask.rules());
+        let later: u128 = later.filter(|(rule, _)| rule.limit == *limit).map(|(_, cost)| u128::from(cost)).sum();
+        self.demand.get(limit).map_or(0, |demand| demand - later)
+    }
+}
+
+/// How long after `status` its limit has given `units` in all.
+fn time_to_hold(status: &LimitStatus, units: u128) -> Duration {
+    let limit = status.limit();
+    match limit.period() {
+        _ if status.debt() == 0 && units <= status.remaining().into() => Duration::ZERO,
+        Period::Every(period) => {
+            let refill = period.as_nanos().saturating_mul(units).checked_div(limit.amount().into()).unwrap_or(0);
+            let nanos = refill.saturating_add(status.full_in().as_nanos());
+            let nanos = nanos.saturating_sub(limit.window_nanos().unwrap_or(0));
+            Duration::from_nanos(u64::try_from(nanos).unwrap_or(u64::MAX))
+        }
+        Period::CalendarDay | Period::CalendarMonth | Period::Unlimited => status.full_in(),
+    }
 }

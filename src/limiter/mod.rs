@@ -21,6 +21,7 @@ mod settings;
 mod share;
 mod slot;
 mod status;
+mod wait;
 
 pub use builder::RateLimiterBuilder;
 pub use handle::RateLimiter;

@@ -2,7 +2,7 @@
 
 use axum::Router;
 use http::Response;
-use tower_dynamo_limit::{Charge, HeaderStyle, Limit};
+use tower_dynamo_limit::{Charge, HeaderStyle, Limit, RateLimitLayer};
 
 use super::harness::{Fleet, app, fetch, get, header, send, serve, tenant};
 use crate::support::ms;
@@ -119,4 +119,29 @@ async fn an_upstreams_list_is_joined_unless_it_is_of_an_older_draft() {
     };
     assert_eq!(behind("a", r#""a, b";r=5;t=1"#).await, ["a, b r=5 t=1", "rph r=1 t=1800"]);
     assert_eq!(behind("b", "limit=10, remaining=5, reset=1").await, ["rph r=1 t=1800"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn on_a_sharded_bucket_they_describe_the_whole_of_it() {
+    let fleet = Fleet::new([Limit::per_day("rpd", 1_000)]).await;
+    let node = || {
+        let limiter = fleet.builder().serverless(true).partition_wcu(40).max_shards(4).build().unwrap();
+        app(RateLimitLayer::new(limiter, |_| tenant()))
+    };
+    let remaining = |reply: &Response<String>| {
+        assert_eq!(parsed(reply, "ratelimit-policy"), ["rpd q=1000 w=86400"]);
+        parsed(reply, "ratelimit")[0].split([' ', '=']).nth(2).unwrap().parse::<u64>().unwrap()
+    };
+    let nodes = [node(), node()];
+    for spent in 1..=900 {
+        // Every hundredth request meets a node that has heard nothing yet.
+        let app = if spent % 100 == 0 { node() } else { nodes[spent as usize % 2].clone() };
+        let told = remaining(&send(&app, get("/")).await);
+        assert!(told.abs_diff(1_000 - spent) <= 100, "{told} were said to remain with {spent} spent");
+    }
+    assert_eq!(fleet.node().status(tenant()).await.unwrap()[0].shards(), 4);
+
+    let refused = send(&app(fleet.layer(tenant().cost("rpd", 300))), get("/")).await;
+    assert_eq!(refused.status(), 429);
+    assert!((95..=100).contains(&remaining(&refused)), "{refused:?}");
 }

@@ -211,3 +211,31 @@ async fn a_route_is_one_resource_and_so_are_all_unknown_paths() {
     }
     assert_eq!(fleet.spent_now(Charge::new("ip:127.0.0.1", "/users/{id}"), "rph").await, 1);
 }
+
+#[tokio::test]
+async fn each_source_of_identity_works_over_a_connection() {
+    #[derive(Clone)]
+    struct User(String);
+    async fn sign_in(mut request: axum::extract::Request) -> axum::extract::Request {
+        let user = request.headers().get("x-session").map(|name| User(name.to_str().unwrap().to_owned()));
+        user.map(|user| request.extensions_mut().insert(user));
+        request
+    }
+    let key = extract::or(extract::bearer(), extract::api_key("x-api-key"));
+    let user = extract::or(extract::extension(|user: &User| user.0.clone()), extract::header("x-tenant"));
+    let address = extract::or(extract::ip(ClientIp::cloudfront()), extract::ip(ClientIp::forwarded(Proxies::hops(1))));
+    let fleet = Fleet::new([Limit::per_hour("rph", 1)]).await;
+    let layer = RateLimitLayer::new(fleet.node(), extract::or(key, extract::or(user, address)));
+    let server = serve(app(layer).layer(axum::middleware::map_request(sign_in))).await;
+    let one_caller_in_two_ways = [
+        [("authorization", "Bearer k"), ("x-api-key", "k")],
+        [("x-session", "ann"), ("x-tenant", "ann")],
+        [("cloudfront-viewer-address", "2001:db8::1:443"), ("forwarded", r#"for="[2001:db8::2]:80""#)],
+    ];
+    for ways in one_caller_in_two_ways {
+        for ((name, line), status) in ways.into_iter().zip([200, 429]) {
+            assert_eq!(fetch(server, with_lines(name, &[line])).await.status(), status, "{name}");
+        }
+    }
+    assert_eq!(fetch(server, with_lines("forwarded", &["for=nonsense"])).await.status(), 401);
+}

@@ -1,5 +1,7 @@
-//! The layer and the extractors.
+//! The layer, the extractors, and the other ways in which an app meets the limiter.
 
+#[cfg(all(feature = "blocking", feature = "local"))]
+mod blocking;
 mod fuzz;
 mod grpc;
 mod harness;
@@ -7,7 +9,13 @@ mod headers;
 mod identity;
 #[cfg(feature = "lambda")]
 mod lambda;
+#[cfg(feature = "local")]
+mod local;
+#[cfg(feature = "metrics")]
+mod metrics;
+mod observability;
 mod refusals;
 mod serverless;
 mod settlement;
 mod stacks;
+mod waiting;

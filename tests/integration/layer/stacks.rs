@@ -10,7 +10,7 @@ use axum::body::Body;
 use futures_util::future::{join_all, poll_fn};
 use http::{Method, Request, Response};
 use http_body::Body as _;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 use tower::buffer::Buffer;
 use tower::limit::ConcurrencyLimit;
 use tower::{Layer, Service, ServiceBuilder, ServiceExt, service_fn};
@@ -149,18 +149,6 @@ async fn behind_cors_preflights_are_free_and_a_refusal_is_readable() {
     assert_eq!(refused.status(), 429);
     assert_eq!(header(&refused, "access-control-allow-origin"), Some("*"));
     assert_eq!(header(&refused, "access-control-expose-headers"), Some("*"));
-}
-
-#[tokio::test]
-async fn an_outbound_client_waits_for_its_turn() {
-    let server = serve(Router::new().fallback(async || "hello")).await;
-    let fleet = Fleet::new([Limit::per_second("rps", 10).burst(1)]).await;
-    let client = hyper_util::client::legacy::Client::builder(hyper_util::rt::TokioExecutor::new()).build_http();
-    let client = fleet.layer(tenant().max_wait(secs(60))).layer(client);
-    let (url, start) = (format!("http://{server}/"), Instant::now());
-    let replies = join_all((0..6).map(|_| send(&client, get(&url)))).await;
-    assert!(replies.iter().all(|reply| reply.status() == 200 && reply.body() == "hello"));
-    assert!(start.elapsed() >= ms(490), "{:?}", start.elapsed());
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,0 +1,56 @@
+//! A lease whose settlement is waited for.
+
+use super::RateLimiter;
+use crate::{Error, LimitStatus};
+
+/// The units that an admitted [`Charge`](crate::Charge) took. Dropping it commits them, in the background.
+#[derive(Debug)]
+#[must_use = "a lease commits its estimate when it is dropped"]
+pub struct Lease {
+    /// `None` once it is being settled.
+    lease: Option<crate::Lease>,
+    limiter: RateLimiter,
+}
+
+impl Lease {
+    pub(super) fn new(lease: crate::Lease, limiter: RateLimiter) -> Self {
+        Self { lease: Some(lease), limiter }
+    }
+
+    /// Sets the true cost in `unit`. Less than the estimate is a refund, and more is owed. The last one set counts.
+    pub fn set_cost(&mut self, unit: impl AsRef<str>, cost: u64) {
+        if let Some(lease) = &mut self.lease {
+            lease.set_cost(unit, cost);
+        }
+    }
+
+    /// Where each enforced limit stood once this lease was taken.
+    pub fn statuses(&self) -> Vec<LimitStatus> {
+        self.lease.as_ref().map(crate::Lease::statuses).unwrap_or_default()
+    }
+
+    /// Charges the true costs, and the estimate for any unit that has none.
+    ///
+    /// # Errors
+    ///
+    /// As for the async [`commit`](crate::Lease::commit).
+    pub fn commit(mut self) -> Result<(), Error> {
+        self.lease.take().map_or(Ok(()), |lease| self.limiter.worker().run(lease.commit()))
+    }
+
+    /// Gives back the estimates, for work that was not done. A unit whose true cost was set is charged that cost.
+    ///
+    /// # Errors
+    ///
+    /// As for the async [`compensate`](crate::Lease::compensate).
+    pub fn compensate(mut self) -> Result<(), Error> {
+        self.lease.take().map_or(Ok(()), |lease| self.limiter.worker().run(lease.compensate()))
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let _entered = self.limiter.worker().enter();
+        self.lease = None;
+    }
+}

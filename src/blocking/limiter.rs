@@ -1,0 +1,122 @@
+//! The limiter's calls, each waited for.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::Lease;
+use super::worker::Worker;
+use crate::{Charge, Error, LimitStatus, RateLimiterBuilder, Rejection};
+
+/// A [`RateLimiter`](crate::RateLimiter) whose calls block. Make one for each process and clone it, which is cheap.
+///
+/// Dropping the last clone and the last lease does a [`shutdown`](Self::shutdown), and logs it if that fails.
+#[derive(Clone)]
+pub struct RateLimiter(Arc<Shared>);
+
+struct Shared {
+    limiter: crate::RateLimiter,
+    worker: Worker,
+}
+
+impl RateLimiter {
+    /// Builds a limiter and starts its thread. It makes no call.
+    ///
+    /// # Errors
+    ///
+    /// As for [`RateLimiterBuilder::build`], or if the system cannot start a runtime.
+    pub fn new(builder: RateLimiterBuilder) -> Result<Self, Error> {
+        Self::build(builder, Worker::start()?)
+    }
+
+    /// As [`new`](Self::new), on `table` with the region, credentials and endpoint of the standard AWS environment.
+    /// `configure` sets the limits and any other option.
+    ///
+    /// # Errors
+    ///
+    /// As for [`new`](Self::new).
+    pub fn from_env(
+        table: impl Into<String>,
+        configure: impl FnOnce(RateLimiterBuilder) -> RateLimiterBuilder,
+    ) -> Result<Self, Error> {
+        let (table, worker) = (table.into(), Worker::start()?);
+        let builder = worker.run(async { Ok::<_, Error>(crate::RateLimiter::from_env(table).await) })?;
+        Self::build(configure(builder), worker)
+    }
+
+    fn build(builder: RateLimiterBuilder, worker: Worker) -> Result<Self, Error> {
+        let limiter = worker.run(async { builder.build() })?;
+        Ok(Self(Arc::new(Shared { limiter, worker })))
+    }
+
+    /// Takes `charge` from all of its buckets, or from none. It blocks for up to the deadline and any
+    /// [`max_wait`](Charge::max_wait).
+    ///
+    /// # Errors
+    ///
+    /// A [`Rejection`], whose [`kind`](Rejection::kind) says why.
+    pub fn acquire(&self, charge: Charge) -> Result<Lease, Rejection> {
+        let lease = self.0.run(|limiter| async move { limiter.acquire(charge).await })?;
+        Ok(Lease::new(lease, self.clone()))
+    }
+
+    /// Reads where each limit stands for `charge`, and spends nothing.
+    ///
+    /// # Errors
+    ///
+    /// As for the async [`status`](crate::RateLimiter::status).
+    pub fn status(&self, charge: Charge) -> Result<Vec<LimitStatus>, Error> {
+        self.0.run(|limiter| async move { limiter.status(charge).await })
+    }
+
+    /// Creates the table if it is missing, waits until it is active, and turns its TTL on.
+    ///
+    /// # Errors
+    ///
+    /// As for the async [`create_table`](crate::RateLimiter::create_table).
+    pub fn create_table(&self) -> Result<(), Error> {
+        self.0.run(|limiter| async move { limiter.create_table().await })
+    }
+
+    /// Writes the debts and refunds that are pending, and gives back what was claimed ahead.
+    ///
+    /// # Errors
+    ///
+    /// As for the async [`shutdown`](crate::RateLimiter::shutdown).
+    pub fn shutdown(&self) -> Result<(), Error> {
+        self.0.shutdown()
+    }
+
+    pub(super) fn worker(&self) -> &Worker {
+        &self.0.worker
+    }
+}
+
+impl Shared {
+    fn run<T, E, F>(&self, call: impl FnOnce(crate::RateLimiter) -> F) -> Result<T, E>
+    where
+        T: Send + 'static,
+        E: From<Error> + Send + 'static,
+        F: Future<Output = Result<T, E>> + Send + 'static,
+    {
+        self.worker.run(call(self.limiter.clone()))
+    }
+
+    fn shutdown(&self) -> Result<(), Error> {
+        self.run(|limiter| async move { limiter.shutdown().await })
+    }
+}
+
+/// The worker stops next, and with it any write that is still pending.
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if let Err(error) = self.shutdown() {
+            tracing::warn!(%error, "a blocking rate limiter was dropped before its leases were settled");
+        }
+    }
+}
+
+impl fmt::Debug for RateLimiter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.limiter.fmt(f)
+    }
+}
