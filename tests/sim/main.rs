@@ -4,5 +4,7 @@
 mod support;
 
 mod directed;
+mod fleet;
+mod oracle;
 mod rig;
 mod simulated_table;

@@ -19,6 +19,7 @@ use super::link::Link;
 const TRANSACTION_TIME: Duration = ms(8);
 
 type Script = Box<dyn FnMut(&Call) -> Option<Fault> + Send>;
+type Watcher = Box<dyn FnMut(&Logged) + Send>;
 
 /// A simulated table. Create it inside the runtime; it starts with no schema.
 #[derive(Clone)]
@@ -33,6 +34,7 @@ struct State {
     rng: Rng,
     links: usize,
     scripts: Vec<Script>,
+    watchers: Vec<Watcher>,
     log: Option<Vec<Logged>>,
     /// The chance that TTL has deleted an expired item by the time a call names it.
     ttl_deletion: f64,
@@ -52,6 +54,7 @@ impl Table {
             rng: Rng::with_seed(seed),
             links: 0,
             scripts: Vec::new(),
+            watchers: Vec::new(),
             log: None,
             ttl_deletion: 0.0,
             locks: HashMap::new(),
@@ -81,6 +84,11 @@ impl Table {
     /// The bill so far, after which it starts again from nothing.
     pub(crate) fn take_bill(&self) -> Bill {
         std::mem::take(&mut self.state.lock().meter.bill)
+    }
+
+    /// Shows `watcher` each call that reaches the table. It must not use the table.
+    pub(crate) fn watch(&self, watcher: impl FnMut(&Logged) + Send + 'static) {
+        self.state.lock().watchers.push(Box::new(watcher));
     }
 
     /// Starts a log of the calls that reach the table.
@@ -156,8 +164,10 @@ impl Table {
             Err(reply) => reply,
         };
         state.meter.bill.count(call.operation, reply.outcome);
+        let logged = Logged { at: now, call, outcome: reply.outcome };
+        state.watchers.iter_mut().for_each(|watcher| watcher(&logged));
         if let Some(log) = &mut state.log {
-            log.push(Logged { at: now, call, outcome: reply.outcome });
+            log.push(logged);
         }
         reply
     }

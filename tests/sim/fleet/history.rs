@@ -1,0 +1,52 @@
+//! What came of a scenario.
+
+use std::time::Duration;
+
+use tower_dynamo_limit::{Limit, LimitStatus, Rejection};
+
+use super::scenario::Request;
+use crate::oracle::Span;
+use crate::support::Bill;
+
+#[derive(Debug)]
+pub(super) struct History {
+    /// One for each request, in order.
+    pub(super) records: Vec<Record>,
+    /// When, to which tenant's bucket, and what.
+    pub(super) changes: Vec<(Duration, String, Change)>,
+    /// One for each tenant.
+    pub(super) audits: Vec<Audit>,
+    pub(super) bill: Bill,
+}
+
+#[derive(Debug)]
+pub(super) struct Record {
+    pub(super) request: Request,
+    pub(super) acquire: Span,
+    pub(super) answer: Answer,
+    /// Whether its node lived to shut down.
+    pub(super) has_survived: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Answer {
+    Admitted { limits: Vec<(String, Limit)>, settled: Span },
+    Limited { by: Vec<String>, is_from_memory: bool },
+    Unavailable,
+    HungUp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Change {
+    Reshard { shards: u32 },
+    Return,
+}
+
+/// A tenant's standing some minutes after the fleet has shut down.
+#[derive(Debug)]
+pub(super) struct Audit {
+    pub(super) at: Duration,
+    pub(super) statuses: Vec<LimitStatus>,
+    /// The refusal of one request for all that remained.
+    pub(super) refusal: Option<Rejection>,
+}

@@ -1,0 +1,197 @@
+//! Plays a scenario on real limiters, and records what their callers saw.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use parking_lot::Mutex;
+use tokio::time::{Instant, advance, sleep, sleep_until, timeout};
+use tower_dynamo_limit::{Charge, LimitStatus, RateLimiter, RejectionKind};
+
+use super::history::{Answer, Audit, Change, History, Record};
+use super::scenario::{Action, Node, Request, Scenario, UNITS};
+use crate::oracle::Span;
+use crate::support::{Call, Clock, Faults, Link, Logged, Operation, Outcome, Table, run_paused, secs};
+
+pub(super) const DEADLINE: Duration = secs(1);
+/// Long enough for late calls to land, breakers to close and backoffs to end.
+const RECOVERY: Duration = secs(20);
+
+struct Fleet<'a> {
+    scenario: &'a Scenario,
+    table: Table,
+    rng: Rng,
+    nodes: Vec<Running>,
+}
+
+#[derive(Clone)]
+struct Running {
+    link: Link,
+    limiter: RateLimiter,
+}
+
+pub(super) fn run(scenario: &Scenario) -> History {
+    run_paused(async {
+        let table = Table::starting_at(scenario.start, scenario.seed, scenario.capacity);
+        table.set_ttl_deletion(0.5);
+        let changes = watch(&table);
+        let mut fleet = Fleet { scenario, table, rng: Rng::with_seed(scenario.seed), nodes: Vec::new() };
+        fleet.nodes = scenario.nodes.iter().map(|node| fleet.start(*node)).collect();
+        let operator = fleet.start(Node { is_serverless: true, skew_ms: 0 }).limiter;
+        operator.create_table().await.unwrap();
+        fleet.table.take_bill();
+
+        let (origin, mut requests) = (Instant::now(), Vec::new());
+        for (at, action) in &scenario.actions {
+            fleet.wait_until(origin + *at).await;
+            if let Action::Request(request) = action {
+                let charge = scenario.charge(&request.tenants, request.plan, request.estimates);
+                let node = fleet.nodes[request.node].clone();
+                requests.push(tokio::spawn(serve(node, fleet.table.clock(), charge, request.clone())));
+            } else {
+                fleet.disturb(action).await;
+            }
+        }
+        fleet.heal().await;
+        let mut served = Vec::new();
+        for request in requests {
+            served.push(request.await.unwrap());
+        }
+        for node in &fleet.nodes {
+            node.limiter.shutdown().await.expect("a healthy table takes what is pending");
+        }
+        let records = served.into_iter().map(|(record, link)| Record { has_survived: !link.is_dead(), ..record });
+        let (bill, changes) = (fleet.table.bill(), changes.lock().clone());
+        let mut audits = Vec::new();
+        for tenant in 0..scenario.tenants.len() {
+            audits.push(fleet.audit(&operator, tenant).await);
+        }
+        History { records: records.collect(), changes, audits, bill }
+    })
+}
+
+impl Fleet<'_> {
+    fn start(&mut self, node: Node) -> Running {
+        let link = self.table.link();
+        link.set_faults(Faults::latency_ms(self.scenario.latency_ms.clone()));
+        link.set_skew_ms(node.skew_ms);
+        let builder = RateLimiter::builder(link.client(), "limits")
+            .deadline(DEADLINE)
+            .serverless(node.is_serverless)
+            .partition_wcu(self.scenario.partition_wcu)
+            .max_shards(self.scenario.max_shards)
+            .max_buckets(64)
+            .random_seed(self.rng.u64(..));
+        Running { link, limiter: builder.build().unwrap() }
+    }
+
+    /// Replaces the nodes that die meanwhile, which would otherwise spend a long wait retrying.
+    async fn wait_until(&mut self, time: Instant) {
+        for time in [time.min(Instant::now() + RECOVERY / 2), time] {
+            if time > Instant::now() {
+                sleep_until(time).await;
+            }
+            for index in 0..self.nodes.len() {
+                if self.nodes[index].link.is_dead() {
+                    self.nodes[index] = self.start(self.scenario.nodes[index]);
+                }
+            }
+        }
+    }
+
+    async fn disturb(&mut self, action: &Action) {
+        match action.clone() {
+            Action::Request(_) => {}
+            Action::SetFaults { node, faults } => self.nodes[node].link.set_faults(faults),
+            Action::Freeze { node, time } => self.nodes[node].link.freeze(time),
+            Action::Stall(time) => advance(time).await,
+            Action::Kill { node } => self.nodes[node].link.kill(),
+            Action::SetClock { node, skew_ms } => self.nodes[node].link.set_skew_ms(skew_ms),
+            Action::FailReshard { skip, fault } => {
+                let mut steps = 0..;
+                self.table.fail_once(fault, move |call| is_reshard_step(call) && steps.next() == Some(skip));
+            }
+        }
+    }
+
+    async fn heal(&mut self) {
+        self.wait_until(Instant::now() + DEADLINE).await;
+        self.table.clear_scripts();
+        self.nodes.iter().for_each(|node| node.link.set_faults(Faults::latency_ms(self.scenario.latency_ms.clone())));
+        self.wait_until(Instant::now() + RECOVERY).await;
+    }
+
+    /// Reads what remains after a rest, and then asks for all of it at once.
+    async fn audit(&self, operator: &RateLimiter, tenant: usize) -> Audit {
+        sleep(secs(300)).await;
+        let charge = |costs| self.scenario.charge(&[tenant], usize::MAX, costs);
+        let (at, statuses) = (self.table.clock().now(), operator.status(charge([0; 3])).await.unwrap());
+        let least = |unit| {
+            let of_unit = statuses.iter().filter(|status| status.limit().name() == unit);
+            of_unit.map(|status| status.remaining().min(status.limit().capacity())).min().unwrap_or(0)
+        };
+        let mut refusal = None;
+        if statuses.iter().all(|status| status.debt() == 0) {
+            refusal = operator.acquire(charge(UNITS.map(least))).await.err();
+        }
+        Audit { at, statuses, refusal }
+    }
+}
+
+async fn serve(Running { link, limiter }: Running, clock: Clock, charge: Charge, request: Request) -> (Record, Link) {
+    let (began, calls) = (clock.now(), link.calls_sent());
+    let result = timeout(request.hangs_up.unwrap_or(secs(3_600)), limiter.acquire(charge)).await;
+    drop(limiter);
+    let acquire = Span { began, ended: clock.now() };
+    let limit_of = |status: &LimitStatus| (status.entity().to_owned(), status.limit().clone());
+    let answer = match result {
+        Ok(Ok(mut lease)) => {
+            let limits = lease.statuses().iter().map(limit_of).collect();
+            sleep(request.work).await;
+            UNITS.into_iter().zip(request.true_costs).for_each(|(unit, cost)| lease.set_cost(unit, cost));
+            let began = clock.now();
+            // What a failed settlement may do is among the oracle's allowances for trouble.
+            let _ = lease.commit().await;
+            Answer::Admitted { limits, settled: Span { began, ended: clock.now() } }
+        }
+        Ok(Err(rejection)) => match rejection.kind() {
+            RejectionKind::Limited | RejectionKind::NeverFits => Answer::Limited {
+                by: rejection.violated().map(|status| status.entity().to_owned()).collect(),
+                is_from_memory: acquire.ended == began && link.calls_sent() == calls,
+            },
+            RejectionKind::Unavailable => Answer::Unavailable,
+            _ => panic!("a valid charge was refused: {rejection}"),
+        },
+        Err(_) => Answer::HungUp,
+    };
+    (Record { request, acquire, answer, has_survived: true }, link)
+}
+
+/// Notes when a bucket gets a new layout or is given units back.
+fn watch(table: &Table) -> Arc<Mutex<Vec<(Duration, String, Change)>>> {
+    let changes = Arc::<Mutex<Vec<_>>>::default();
+    let seen = changes.clone();
+    table.watch(move |Logged { at, call, outcome }| {
+        let change = match call.operation {
+            _ if *outcome != Outcome::Applied => return,
+            Operation::PutItem if is_reshard_step(call) => {
+                let shards = call.request["Item"]["shards"]["N"].as_str();
+                Change::Reshard { shards: shards.map_or(1, |shards| shards.parse().unwrap()) }
+            }
+            Operation::UpdateItem if is_credit(call) => Change::Return,
+            _ => return,
+        };
+        seen.lock().push((*at, call.keys[0].pk.split('#').nth(2).unwrap().to_owned(), change));
+    });
+    changes
+}
+
+pub(super) fn is_credit(call: &Call) -> bool {
+    call.request["UpdateExpression"].as_str().is_some_and(|update| update.contains(" - "))
+}
+
+/// A seal, or the write of the next layout.
+pub(super) fn is_reshard_step(call: &Call) -> bool {
+    let is_on_bucket = call.keys.iter().any(|key| key.sk == "bucket");
+    is_on_bucket && (call.operation == Operation::PutItem || call.update().contains("next_shards"))
+}

@@ -1,0 +1,181 @@
+//! A whole run as plain data: the fleet, the tenants, and what happens when.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use tower_dynamo_limit::{Charge, Limit};
+
+use crate::oracle::Rate;
+use crate::support::{Capacity, Clock, Fault, Faults};
+
+/// A bucket has up to one limit for each of these, named after it.
+pub(super) const UNITS: [&str; 3] = ["requests", "tokens", "credits"];
+pub(super) const RESOURCE: &str = "api";
+
+/// A cost in each of the [`UNITS`].
+pub(super) type Costs = [u64; 3];
+
+#[derive(Clone, Debug)]
+pub(super) struct Scenario {
+    pub(super) seed: u64,
+    /// The time since the Unix epoch.
+    pub(super) start: Duration,
+    pub(super) capacity: Capacity,
+    /// What the nodes are told that a partition takes.
+    pub(super) partition_wcu: u32,
+    pub(super) max_shards: u32,
+    pub(super) latency_ms: RangeInclusive<u64>,
+    pub(super) nodes: Vec<Node>,
+    pub(super) tenants: Vec<Tenant>,
+    /// By the time since the start.
+    pub(super) actions: Vec<(Duration, Action)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Node {
+    pub(super) is_serverless: bool,
+    pub(super) skew_ms: i64,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Tenant {
+    pub(super) name: String,
+    /// Its limits at the start, and after each change.
+    pub(super) plans: Vec<Vec<Rule>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Rule {
+    /// An index into [`UNITS`].
+    pub(super) unit: usize,
+    pub(super) kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Rate(Rate),
+    Daily(u64),
+    Monthly(u64),
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Action {
+    Request(Request),
+    SetFaults {
+        node: usize,
+        faults: Faults,
+    },
+    /// The node's calls and replies are held.
+    Freeze {
+        node: usize,
+        time: Duration,
+    },
+    /// Every process stops, timers and all, while the clock runs on.
+    Stall(Duration),
+    /// The node dies, and a cold one takes its place.
+    Kill {
+        node: usize,
+    },
+    /// The write of a reshard that comes after `skip` others meets this fault.
+    FailReshard {
+        skip: usize,
+        fault: Fault,
+    },
+    SetClock {
+        node: usize,
+        skew_ms: i64,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Request {
+    pub(super) node: usize,
+    /// Those that the charge names.
+    pub(super) tenants: Vec<usize>,
+    /// Which of each tenant's plans the charge carries.
+    pub(super) plan: usize,
+    pub(super) estimates: Costs,
+    pub(super) true_costs: Costs,
+    /// The caller drops the acquire after this long.
+    pub(super) hangs_up: Option<Duration>,
+    /// How long the lease is open.
+    pub(super) work: Duration,
+}
+
+impl Scenario {
+    /// A healthy table of real size, with nobody on it.
+    pub(super) fn empty(seed: u64) -> Self {
+        Self {
+            seed,
+            start: Clock::MIDDAY,
+            capacity: Capacity::default(),
+            partition_wcu: 1_000,
+            max_shards: 8,
+            latency_ms: 4..=6,
+            nodes: Vec::new(),
+            tenants: Vec::new(),
+            actions: Vec::new(),
+        }
+    }
+
+    pub(super) fn charge(&self, tenants: &[usize], plan: usize, costs: Costs) -> Charge {
+        let charges = tenants
+            .iter()
+            .map(|&tenant| &self.tenants[tenant])
+            .map(|tenant| Charge::new(&tenant.name, RESOURCE).limits(tenant.plan(plan).iter().map(Rule::limit)));
+        let charge = charges.reduce(Charge::also).expect("a request names a tenant");
+        UNITS.into_iter().zip(costs).fold(charge, |charge, (unit, cost)| charge.cost(unit, cost))
+    }
+}
+
+impl Tenant {
+    pub(super) fn new(number: usize, plans: Vec<Vec<Rule>>) -> Self {
+        Self { name: format!("tenant-{number}"), plans }
+    }
+
+    /// A tenant with fewer changes keeps its last plan.
+    pub(super) fn plan(&self, index: usize) -> &[Rule] {
+        &self.plans[index.min(self.plans.len() - 1)]
+    }
+}
+
+impl Rule {
+    pub(super) fn limit(&self) -> Limit {
+        let name = UNITS[self.unit];
+        match self.kind {
+            Kind::Rate(Rate { amount, period, burst }) => Limit::new(name, amount, period).burst(burst),
+            Kind::Daily(amount) => Limit::daily_quota(name, amount),
+            Kind::Monthly(amount) => Limit::monthly_quota(name, amount),
+        }
+    }
+
+    pub(super) fn amount(&self) -> u64 {
+        let (Kind::Rate(Rate { amount, .. }) | Kind::Daily(amount) | Kind::Monthly(amount)) = self.kind;
+        amount
+    }
+
+    /// Whether the two draw on one bucket, as a limit does before and after its amount changes.
+    pub(super) fn continues(&self, other: &Self) -> bool {
+        self.unit == other.unit
+            && match (self.kind, other.kind) {
+                (Kind::Rate(one), Kind::Rate(other)) => one.window() == other.window(),
+                (Kind::Daily(_), Kind::Daily(_)) | (Kind::Monthly(_), Kind::Monthly(_)) => true,
+                _ => false,
+            }
+    }
+}
+
+impl Request {
+    /// One that costs what it estimates, and settles at once.
+    pub(super) fn plain(node: usize, costs: Costs) -> Self {
+        Self {
+            node,
+            tenants: vec![0],
+            plan: 0,
+            estimates: costs,
+            true_costs: costs,
+            hangs_up: None,
+            work: Duration::ZERO,
+        }
+    }
+}
