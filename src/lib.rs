@@ -1,5 +1,6 @@
 //! Tower middleware that rate-limits a whole fleet with token buckets in one DynamoDB table.
 
+pub mod admin;
 #[cfg(feature = "blocking")]
 pub mod blocking;
 mod bucket;

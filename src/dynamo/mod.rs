@@ -3,25 +3,32 @@
 //! Each call here is one attempt. Deadlines and retries belong to the caller, since only it knows what may be sent
 //! twice. `docs/table-format.md` describes the items.
 
+mod audit_item;
 mod bucket_item;
 mod bucket_writes;
 mod clock;
+mod entry_item;
 mod expression;
 mod failure;
 mod keys;
 mod limit_text;
+mod listing;
 #[cfg(feature = "local")]
 mod local;
 mod policy_item;
 mod record;
 mod store;
 mod table;
+mod transaction;
+mod values;
 
 pub(crate) use aws_sdk_dynamodb::Client;
 pub(crate) use clock::Clock;
 pub(crate) use failure::{Class, Failure};
 pub(crate) use keys::{Key, Keys, Scope};
+pub(crate) use listing::{Found, Listing};
 #[cfg(feature = "local")]
 pub(crate) use local::local_client;
 pub(crate) use record::Record;
 pub(crate) use store::{MOST_KEYS, Store, client_from_env};
+pub(crate) use transaction::{Committed, Write};

@@ -18,7 +18,7 @@ use crate::model::Observer;
 /// The most keys that one read takes.
 pub(crate) const MOST_KEYS: usize = 100;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Store {
     pub(super) client: Client,
     pub(crate) table: String,
@@ -99,7 +99,7 @@ impl Store {
         Ok(result.await?.map(drop))
     }
 
-    fn empty_reply(&self) -> Failure {
+    pub(super) fn empty_reply(&self) -> Failure {
         Failure::new(Class::Outage, format!("table {:?}: a reply did not hold what was asked for", self.table))
             .unclear()
     }

@@ -80,15 +80,22 @@ impl Cache {
         Some(slot)
     }
 
+    /// The slots whose buckets are `wanted`. It looks at every one.
+    pub(super) fn slots(&self, wanted: impl Fn(&BucketId) -> bool) -> Vec<Arc<Slot>> {
+        self.pick(|entry| wanted(&entry.slot.id))
+    }
+
     /// The slots that are not idle.
     pub(super) fn busy_slots(&self) -> Vec<Arc<Slot>> {
-        let mut busy = Vec::new();
+        self.pick(|entry| !entry.is_idle())
+    }
+
+    fn pick(&self, wanted: impl Fn(&Entry) -> bool) -> Vec<Arc<Slot>> {
+        let mut picked = Vec::new();
         for stripe in &self.stripes {
-            busy.extend(
-                stripe.0.lock().entries.iter().filter(|entry| !entry.is_idle()).map(|entry| entry.slot.clone()),
-            );
+            picked.extend(stripe.0.lock().entries.iter().filter(|entry| wanted(entry)).map(|entry| entry.slot.clone()));
         }
-        busy
+        picked
     }
 }
 

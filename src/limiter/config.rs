@@ -79,17 +79,17 @@ impl Config {
         if let Some((_, plans)) = self.merged.iter().find(|(known, _)| known.as_deref() == limits) {
             return Ok(plans.clone());
         }
-        let mut levels = Vec::new();
+        let mut levels = Vec::from(self.common.levels());
         if let Some(limits) = limits {
             validate_limits(limits)?;
-            levels.extend(self.common.levels());
             levels.push((limits, LimitSource::Charge));
         }
         if let Some(own) = &self.own {
             levels.push((&own.entity.limits, LimitSource::Entity));
             levels.push((&own.entity_resource.limits, LimitSource::EntityResource));
         }
-        let plans = merge(&levels)?;
+        let is_own = |source| matches!(source, LimitSource::Entity | LimitSource::EntityResource);
+        let plans = merge(&levels, |source| limits.is_some() || is_own(source))?;
         self.merged.truncate(MOST_ROLES - 1);
         self.merged.reserve_exact(1);
         self.merged.insert(0, (limits.map(Arc::from), plans.clone()));
@@ -98,9 +98,9 @@ impl Config {
 }
 
 impl Common {
-    fn new(defaults: Arc<[Limit]>, system: Arc<Policy>, resource: Policy) -> Arc<Self> {
+    pub(super) fn new(defaults: Arc<[Limit]>, system: Arc<Policy>, resource: Policy) -> Arc<Self> {
         let mut common = Self { defaults, system, resource, plans: Ok(Plans::default()) };
-        common.plans = merge(&common.levels());
+        common.plans = merge(&common.levels(), |_| true);
         Arc::new(common)
     }
 
@@ -113,18 +113,22 @@ impl Common {
     }
 }
 
-/// Merges by name, and a later level wins.
-fn merge(levels: &[(&[Limit], LimitSource)]) -> Result<Plans, Error> {
-    let mut merged: Vec<(&Limit, LimitSource)> = Vec::new();
+/// Merges by name, and a later level wins. Of the winners it keeps those whose level `applies`.
+fn merge(levels: &[(&[Limit], LimitSource)], applies: impl Fn(LimitSource) -> bool) -> Result<Plans, Error> {
+    let mut merged: Vec<(Limit, LimitSource)> = Vec::new();
     for (limit, source) in levels.iter().flat_map(|(limits, source)| limits.iter().map(|limit| (limit, *source))) {
         match merged.iter_mut().find(|(earlier, _)| earlier.name() == limit.name()) {
-            Some(entry) => *entry = (limit, source),
-            None => merged.push((limit, source)),
+            // An operator who raises `tpm` and names no unit still means tokens.
+            Some(entry) if !source.is_code() && limit.unit_name() == limit.name() => {
+                *entry = (limit.clone().unit(entry.0.unit_name()), source);
+            }
+            Some(entry) => *entry = (limit.clone(), source),
+            None => merged.push((limit.clone(), source)),
         }
     }
     let plan = |shadow: bool| {
-        let chosen = merged.iter().filter(|(limit, _)| limit.is_shadow() == shadow);
-        let rules: Vec<_> = chosen.filter_map(|(limit, source)| Rule::new((*limit).clone(), *source)).collect();
+        let chosen = merged.iter().filter(|(limit, source)| limit.is_shadow() == shadow && applies(*source));
+        let rules: Vec<_> = chosen.filter_map(|(limit, source)| Rule::new(limit.clone(), *source)).collect();
         if rules.len() > MOST_LIMITS {
             return Err(Error::invalid(format!("{} limits apply to a bucket, which takes at most 32", rules.len())));
         }
@@ -165,6 +169,12 @@ impl Commons {
     pub(super) fn young_system(&self, now: Nanos) -> Option<Dated<Arc<Policy>>> {
         let (plain, at) = &self.state.lock().plain;
         within(*at, self.life, now).then(|| (plain.system.clone(), *at))
+    }
+
+    /// Stops sharing what is known, which an outage can still fall back on.
+    pub(super) fn expire(&self) {
+        let CommonsState { plain, resources } = &mut *self.state.lock();
+        resources.values_mut().chain([plain]).for_each(|(_, at)| *at = Nanos::MIN);
     }
 
     /// The best that is known, however old.

@@ -26,7 +26,7 @@ const SET_UP_FAILURES: u32 = 8;
 /// Make one for each process and clone it, which is cheap: clones share the memory that lets a busy bucket be answered
 /// with no call. It needs a tokio runtime with its timer on.
 #[derive(Clone)]
-pub struct RateLimiter(Arc<Inner>);
+pub struct RateLimiter(pub(super) Arc<Inner>);
 
 pub(super) struct Inner {
     pub(super) node: Arc<Node>,

@@ -27,6 +27,11 @@ impl Loaded {
         within(self.since, self.life, now)
     }
 
+    /// Has it read again before its next use. An outage can still fall back on it.
+    pub(super) fn expire(&mut self) {
+        self.life = 0;
+    }
+
     /// Says, once, that it is time to read the next.
     pub(super) fn starts_refresh(&mut self, now: Nanos) -> bool {
         let starts = !self.is_refreshing && self.is_ageing(now);

@@ -15,6 +15,7 @@ mod lease;
 mod line;
 mod load;
 mod node;
+mod operator;
 mod reshard;
 mod resolve;
 mod settings;
@@ -24,7 +25,10 @@ mod status;
 mod wait;
 
 pub use builder::RateLimiterBuilder;
+pub(crate) use calls::Operation;
 pub use handle::RateLimiter;
 pub use lease::Lease;
 pub(crate) use lease::Settlement;
+pub(crate) use node::Node;
+pub(crate) use operator::{InCode, InForce};
 pub use settings::FailureMode;

@@ -28,6 +28,13 @@ impl Id {
         Self(short)
     }
 
+    /// An id that an operator gave, who may have copied a shortened one from a listing.
+    pub(crate) fn listed(text: &str) -> Self {
+        let is_hash = |hash: &str| hash.len() == 64 && hash.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let is_shortened = Self::is_storable(text) && text.rsplit_once('~').is_some_and(|(_, hash)| is_hash(hash));
+        if is_shortened { Self::stored(text) } else { Self::new(text) }
+    }
+
     /// An id read back from the table, which was shortened when it was stored.
     pub(crate) fn stored(text: &str) -> Self {
         Self(text.into())

@@ -1,16 +1,23 @@
 //! The words of the domain: limits, charges, and the answers to them. Nothing here does any work.
 
+mod audit;
 mod charge;
+mod entity;
 mod error;
 mod event;
 mod id;
 mod limit;
 mod policy;
 mod rejection;
+mod scope;
 mod status;
 
+pub(crate) use audit::Operation;
+pub use audit::{Action, AuditRecord};
 pub use charge::Charge;
 pub(crate) use charge::Item;
+pub use entity::Entity;
+pub(crate) use entity::Entry;
 pub use error::{Error, ErrorKind};
 pub(crate) use event::Observer;
 pub use event::{CallOutcome, Event};
@@ -20,5 +27,6 @@ pub(crate) use limit::{MOST_LIMITS, validate_limits};
 pub use policy::Access;
 pub(crate) use policy::{Ancestry, MOST_LEVELS, Policy};
 pub use rejection::{Rejection, RejectionKind};
+pub use scope::{Scope, StoredPolicy};
 pub(crate) use status::{Balance, Reading};
 pub use status::{LimitSource, LimitStatus};

@@ -1,5 +1,7 @@
 //! What an operator stores for a level: the system, a resource, an entity, or an entity's use of a resource.
 
+use std::fmt;
+
 use super::{Id, Limit};
 
 /// The most entities that one cascade charges: the entity and three ancestors.
@@ -22,6 +24,16 @@ impl Access {
     /// The access of a request that two levels bear on.
     pub(crate) fn and(self, other: Self) -> Self {
         if self == Self::Disabled || other == Self::Limited { self } else { other }
+    }
+}
+
+impl fmt::Display for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Limited => "limited",
+            Self::Disabled => "disabled",
+            Self::Exempt => "exempt",
+        })
     }
 }
 

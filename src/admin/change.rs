@@ -1,0 +1,104 @@
+//! Making a change: read, plan, and write on the condition that what was read still holds.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::Admin;
+use crate::dynamo::{Committed, Write};
+use crate::limiter::Operation;
+use crate::model::{Access, Action, AuditRecord, Entry, Error, ErrorKind, Scope};
+
+/// How many times a change is planned before other changes are taken to be in the way for good.
+pub(super) const MOST_ROUNDS: u32 = 32;
+
+/// A planned change to one entry.
+#[derive(Debug)]
+pub(super) struct Draft {
+    pub(super) action: Action,
+    pub(super) before: Entry,
+    pub(super) after: Entry,
+    /// What must be written with it.
+    pub(super) others: Vec<Write>,
+}
+
+impl Draft {
+    pub(super) fn new(action: Action, entry: Entry) -> Self {
+        Self { action, before: entry.clone(), after: entry, others: Vec::new() }
+    }
+}
+
+impl Admin {
+    /// Writes what `plan` makes of the entry at `scope`, unless that changes nothing. Gives the entry before and after.
+    pub(super) async fn change<F>(&self, scope: &Scope, plan: impl Fn(Entry) -> F) -> Result<(Entry, Entry), Error>
+    where
+        F: Future<Output = Result<Draft, Error>>,
+    {
+        for round in 0..MOST_ROUNDS {
+            self.give_way(round).await;
+            let Draft { action, before, after, others: mut writes } = plan(self.entry(scope).await?).await?;
+            let (mut old, mut new) = (fields(&before), fields(&after));
+            if old != new {
+                let kept: Vec<_> = old.extract_if(.., |name, value| new.get(name) == Some(value)).collect();
+                kept.iter().for_each(|(name, _)| drop(new.remove(name)));
+                writes.push(Write::Entry(after.clone()));
+                let record = AuditRecord { before: old, after: new, ..self.record(action, scope) };
+                if self.commit(&record, &writes).await? == Committed::Stale {
+                    continue;
+                }
+            }
+            self.limiter.forget_config(scope).await;
+            return Ok((before, after));
+        }
+        Err(contended(scope))
+    }
+
+    pub(super) fn record(&self, action: Action, scope: &Scope) -> AuditRecord {
+        AuditRecord {
+            id: self.node.random(),
+            at: self.now(),
+            actor: self.actor.as_str().into(),
+            action,
+            scope: scope.clone(),
+            before: BTreeMap::new(),
+            after: BTreeMap::new(),
+            operation: None,
+        }
+    }
+
+    pub(super) async fn commit(&self, record: &AuditRecord, writes: &[Write]) -> Result<Committed, Error> {
+        let operation = Operation { name: "TransactWriteItems", write_units: 2 * (writes.len() as u64 + 1) };
+        Ok(self.call(operation, || self.node.store.transact(record, writes)).await?)
+    }
+
+    /// Pauses for a random time that grows with `round`, so that changes which collided do not do so again.
+    pub(super) async fn give_way(&self, round: u32) {
+        if round > 0 {
+            sleep(Duration::from_millis(self.node.random() % (10 << round.min(6)))).await;
+        }
+    }
+}
+
+pub(super) fn contended(scope: &Scope) -> Error {
+    Error::new(ErrorKind::Conflict, format!("other changes to {scope} kept getting in first"))
+}
+
+/// An entry under the names that [`AuditRecord`] lists.
+fn fields(Entry { stored, entity, .. }: &Entry) -> BTreeMap<String, String> {
+    let mut fields = BTreeMap::new();
+    let mut set = |name: &str, value: Option<String>| fields.extend(value.map(|value| (name.to_owned(), value)));
+    for limit in stored.limits() {
+        set(&format!("limit.{}", limit.name()), Some(limit.to_string()));
+        set(&format!("manifest.{}", limit.name()), stored.managed_by(limit.name()).map(String::from));
+    }
+    set("access", (stored.access() != Access::Limited).then(|| stored.access().to_string()));
+    set("manifest", stored.access_manager.clone());
+    if let Some(entity) = entity {
+        set("name", entity.name.clone());
+        set("parent", entity.parent().map(String::from));
+        set("cascade", Some(entity.cascade.to_string()));
+        entity.metadata.iter().for_each(|(key, value)| set(&format!("metadata.{key}"), Some(value.clone())));
+    }
+    fields
+}

@@ -1,0 +1,86 @@
+//! What to set on an entity.
+
+use std::collections::BTreeMap;
+
+use crate::model::{Entity, Error, Id};
+
+const LONGEST_NAME: usize = 256;
+/// Nodes read an entity's whole item, so it is kept small.
+const MOST_METADATA: usize = 8192;
+
+/// The fields to set when an entity is created or updated. Those that are not set keep their values.
+///
+/// ```
+/// use tower_dynamo_limit::admin::EntityFields;
+///
+/// let fields = EntityFields::new().name("Acme's CI key").parent("acme").metadata("plan", "pro");
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct EntityFields {
+    name: Option<String>,
+    pub(super) parent: Option<Option<Id>>,
+    cascade: Option<bool>,
+    metadata: BTreeMap<String, Option<String>>,
+}
+
+impl EntityFields {
+    /// Sets nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the name for people to read, of at most 256 bytes. An empty one removes it.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// Puts the entity below `parent`, which must be registered.
+    pub fn parent(mut self, parent: impl AsRef<str>) -> Self {
+        self.parent = Some(Some(Id::listed(parent.as_ref())));
+        self
+    }
+
+    /// Sets whether what charges the entity also charges its parent. For a new entity the default is that it does.
+    pub fn cascade(mut self, cascade: bool) -> Self {
+        self.cascade = Some(cascade);
+        self
+    }
+
+    /// Sets one key of the metadata. Keys and values may take 8 KB in all.
+    pub fn metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.metadata.insert(key.into(), Some(value.into()));
+        self
+    }
+
+    /// Removes one key of the metadata.
+    pub fn remove_metadata(mut self, key: impl Into<String>) -> Self {
+        self.metadata.insert(key.into(), None);
+        self
+    }
+
+    pub(super) fn set_on(&self, entity: &mut Entity) -> Result<(), Error> {
+        if let Some(name) = &self.name {
+            entity.name = (!name.is_empty()).then(|| name.clone());
+        }
+        if let Some(parent) = &self.parent {
+            entity.parent.clone_from(parent);
+        }
+        entity.cascade = self.cascade.unwrap_or(entity.cascade);
+        for (key, value) in &self.metadata {
+            match value {
+                Some(value) => entity.metadata.insert(key.clone(), value.clone()),
+                None => entity.metadata.remove(key),
+            };
+        }
+        let metadata_bytes: usize = entity.metadata.iter().map(|(key, value)| key.len() + value.len()).sum();
+        let fault = match () {
+            () if entity.name().is_some_and(|name| name.len() > LONGEST_NAME) => "its name is over 256 bytes",
+            () if entity.metadata.contains_key("") => "a key of its metadata is empty",
+            () if metadata_bytes > MOST_METADATA => "its metadata is over 8 KB",
+            () => return Ok(()),
+        };
+        Err(Error::invalid(format!("entity {:?} is invalid: {fault}", entity.id)))
+    }
+}

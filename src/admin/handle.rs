@@ -1,0 +1,126 @@
+//! The operator's handle, and how it reads the table.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use tokio::time::Instant;
+
+use crate::RateLimiter;
+use crate::bucket::duration;
+use crate::dynamo::{Failure, Found, Key, Listing, Record};
+use crate::limiter::{Node, Operation};
+use crate::model::{Entry, Error, Id, Scope};
+
+/// How long one step is retried. Nobody's request waits for it, so it is far above a limiter's deadline.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Reads and changes what a limiter's table holds, in its namespace. Made by [`RateLimiter::admin`].
+///
+/// Each change is written together with its [audit record](Self::audit). It applies to the limiter that made this handle
+/// at once, and to other nodes within their [`config_cache_time`](crate::RateLimiterBuilder::config_cache_time).
+///
+/// An id over 128 bytes may also be given as listings show it: its start and a hash.
+///
+/// # Errors
+///
+/// Any method fails with [`Unavailable`](crate::ErrorKind::Unavailable) if the table keeps failing or throttles it for
+/// 30 s, in which case a change may or may not have been made; with [`Misconfigured`](crate::ErrorKind::Misconfigured)
+/// if the table is missing, access is denied or an item is unreadable; and with
+/// [`Conflict`](crate::ErrorKind::Conflict) if other changes keep getting in first. Each method lists its other errors.
+#[derive(Clone)]
+pub struct Admin {
+    pub(super) limiter: RateLimiter,
+    pub(super) node: Arc<Node>,
+    pub(super) actor: Id,
+    progress: Option<Arc<dyn Fn(u64) + Send + Sync>>,
+}
+
+impl RateLimiter {
+    /// A handle for operating on this limiter's entities, stored limits and buckets.
+    pub fn admin(&self) -> Admin {
+        Admin { limiter: self.clone(), node: self.operator_node().into(), actor: Id::new("unknown"), progress: None }
+    }
+}
+
+impl Admin {
+    /// Sets who the audit records say made the changes. The default is `unknown`.
+    #[must_use]
+    pub fn actor(mut self, actor: impl AsRef<str>) -> Self {
+        self.actor = Id::new(actor.as_ref());
+        self
+    }
+
+    /// Sets a hook that is told how many items the table read for each page of a listing.
+    #[must_use]
+    pub fn on_progress(mut self, hook: impl Fn(u64) + Send + Sync + 'static) -> Self {
+        self.progress = Some(Arc::new(hook));
+        self
+    }
+
+    pub(super) fn until(&self) -> Instant {
+        Instant::now() + PATIENCE
+    }
+
+    pub(super) fn now(&self) -> SystemTime {
+        UNIX_EPOCH + duration(self.node.store.clock.now())
+    }
+
+    /// Makes a call that is safe to repeat.
+    pub(super) async fn call<T, F>(&self, operation: Operation, call: impl Fn() -> F) -> Result<T, Failure>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
+        let until = self.until();
+        self.node.persist(until, || self.node.call(operation, until, call(), |_| true)).await
+    }
+
+    pub(super) async fn read(&self, keys: &[Key]) -> Result<Vec<Record>, Failure> {
+        let until = self.until();
+        self.node.persist(until, || self.node.read(keys, true, until)).await
+    }
+
+    pub(super) async fn entries(&self, scopes: &[Scope]) -> Result<Vec<Entry>, Error> {
+        let keys: Vec<_> = scopes.iter().map(|scope| self.node.store.keys.entry(scope)).collect();
+        let records = self.read(&keys).await?;
+        Ok(records.iter().zip(scopes).map(|(record, scope)| record.entry(scope.clone())).collect::<Result<_, _>>()?)
+    }
+
+    pub(super) async fn entry(&self, scope: &Scope) -> Result<Entry, Error> {
+        let mut entries = self.entries(std::slice::from_ref(scope)).await?;
+        Ok(entries.pop().unwrap_or_else(|| Entry::empty(scope.clone())))
+    }
+
+    /// Follows every page of `listing`, and keeps what `pick` makes of each item.
+    pub(super) async fn list<T>(
+        &self,
+        listing: Listing,
+        mut pick: impl FnMut(Found) -> Option<T>,
+    ) -> Result<Vec<T>, Error> {
+        let name = if matches!(listing, Listing::Scan(_)) { "Scan" } else { "Query" };
+        let (mut picked, mut from) = (Vec::new(), None);
+        loop {
+            let next_page = || self.node.store.page(&listing, from.as_ref());
+            let page = self.call(Operation { name, write_units: 0 }, next_page).await?;
+            picked.extend(page.found.into_iter().filter_map(&mut pick));
+            self.progress.iter().for_each(|hook| hook(page.examined));
+            from = page.next;
+            if from.is_none() {
+                return Ok(picked);
+            }
+        }
+    }
+
+    pub(super) async fn list_entries(&self, listing: Listing) -> Result<Vec<Entry>, Error> {
+        let pick = |found| if let Found::Entry(entry) = found { Some(*entry) } else { None };
+        let mut entries = self.list(listing, pick).await?;
+        entries.sort_by(|a, b| a.stored.scope.cmp(&b.stored.scope));
+        Ok(entries)
+    }
+}
+
+impl fmt::Debug for Admin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Admin").field("limiter", &self.limiter).field("actor", &self.actor).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,85 @@
+//! The whole of a policy's item, as an operator reads and writes it. Requests read only what `policy_item` does.
+
+use std::time::Duration;
+
+use aws_sdk_dynamodb::types::AttributeValue;
+
+use super::keys::{Scope as Level, join};
+use super::policy_item::{ACCESS, CASCADE, ELDERS, PARENT};
+use super::record::{as_text, number, text};
+use super::values::{since_epoch, text_map};
+use super::{Failure, Key, Keys, Record};
+use crate::model::{Access, Entity, Entry, Id, Scope, StoredPolicy};
+
+pub(super) const REVISION: &str = "rev";
+/// Only a registered entity has it.
+pub(super) const CREATED: &str = "created";
+const NAME: &str = "name";
+const METADATA: &str = "metadata";
+const MANAGERS: &str = "managers";
+const ACCESS_MANAGER: &str = "access_manager";
+pub(super) const CHILD: &str = "child";
+
+impl Keys {
+    pub(crate) fn entry(&self, scope: &Scope) -> Key {
+        self.policy(match (&scope.entity, &scope.resource) {
+            (None, None) => Level::System,
+            (None, Some(resource)) => Level::Resource(resource),
+            (Some(entity), None) => Level::Entity(entity),
+            (Some(entity), Some(resource)) => Level::EntityResource(entity, resource),
+        })
+    }
+
+    /// An empty item in the parent's partition, so that its children are found with no scan.
+    pub(super) fn link(&self, parent: &Id, child: &Id) -> Key {
+        Key { sk: join([CHILD, child.as_str()]), ..self.policy(Level::Entity(parent)) }
+    }
+}
+
+impl Record {
+    /// An absent item is an empty entry.
+    pub(crate) fn entry(&self, scope: Scope) -> Result<Entry, Failure> {
+        let policy = self.policy()?;
+        let entity = match (&scope.entity, &scope.resource) {
+            (Some(id), None) => self.entity(id)?,
+            _ => None,
+        };
+        let access_manager = self.text(ACCESS_MANAGER)?.map(String::from);
+        let stored = StoredPolicy { scope, policy, managers: self.text_map(MANAGERS)?, access_manager };
+        Ok(Entry { stored, entity, revision: self.number(REVISION)? })
+    }
+
+    fn entity(&self, id: &Id) -> Result<Option<Entity>, Failure> {
+        let Some(created_at) = self.moment(CREATED, Duration::from_secs)? else { return Ok(None) };
+        let elders =
+            self.get(ELDERS, |list| list.as_l().ok()?.iter().map(|id| as_text(id).map(Id::stored)).collect())?;
+        Ok(Some(Entity {
+            id: id.clone(),
+            name: self.text(NAME)?.map(String::from),
+            parent: self.text(PARENT)?.map(Id::stored),
+            cascade: self.get(CASCADE, |value| value.as_bool().ok().copied())?.unwrap_or(false),
+            elders: elders.unwrap_or_default(),
+            metadata: self.text_map(METADATA)?,
+            created_at,
+        }))
+    }
+
+    pub(super) fn of_entry(key: &Key, Entry { stored, entity, .. }: &Entry, revision: u64) -> Self {
+        let mut record = Self::new(key);
+        record.set(REVISION, number(revision));
+        record.set_limits(stored.limits());
+        record.set_some(ACCESS, (stored.access() != Access::Limited).then(|| text(stored.access().to_string())));
+        record.set_some(MANAGERS, text_map(&stored.managers));
+        record.set_some(ACCESS_MANAGER, stored.access_manager.as_ref().map(text));
+        if let Some(entity) = entity {
+            let elders: Vec<_> = entity.elders.iter().map(|elder| text(elder.as_str())).collect();
+            record.set(CREATED, number(since_epoch(entity.created_at).as_secs()));
+            record.set(CASCADE, AttributeValue::Bool(entity.cascade));
+            record.set_some(NAME, entity.name().map(text));
+            record.set_some(PARENT, entity.parent().map(text));
+            record.set_some(ELDERS, (!elders.is_empty()).then_some(AttributeValue::L(elders)));
+            record.set_some(METADATA, text_map(&entity.metadata));
+        }
+        record
+    }
+}

@@ -1,0 +1,176 @@
+//! Queries and scans, one page at a time. Only operators make them.
+
+use std::convert::Infallible;
+
+use super::audit_item::AUDIT;
+use super::entry_item::CHILD;
+use super::expression::Expression;
+use super::failure::attempt;
+use super::keys::join;
+use super::record::{Attributes, PK, SK, text};
+use super::{Failure, Key, Keys, Record, Store};
+use crate::bucket::Image;
+use crate::model::{AuditRecord, BucketId, Entry, Id, Scope};
+
+/// The items to list.
+#[derive(Debug)]
+pub(crate) enum Listing {
+    /// Those of one partition whose sort keys are from the first of these to the second.
+    Query(String, Option<(String, String)>),
+    /// Those whose partition key starts with any of these. It reads the whole table.
+    Scan(Vec<String>),
+}
+
+/// Where the next page starts.
+#[derive(Clone, Debug)]
+pub(crate) struct Cursor(Attributes);
+
+#[derive(Debug)]
+pub(crate) struct Page {
+    pub(crate) found: Vec<Found>,
+    /// The items that the table read for this page, wanted or not.
+    pub(crate) examined: u64,
+    /// An empty page may have one.
+    pub(crate) next: Option<Cursor>,
+}
+
+/// A listed item.
+#[derive(Debug)]
+pub(crate) enum Found {
+    Entry(Box<Entry>),
+    Child(Id),
+    Audit(Box<AuditRecord>),
+    /// With the epoch and the index, unless it is shard 0.
+    Shard(BucketId, Option<(u64, u16)>, Box<Image>),
+}
+
+impl Keys {
+    /// Every policy and entity.
+    pub(crate) fn all_entries(&self) -> Listing {
+        Listing::Scan(self.entry_prefixes())
+    }
+
+    /// The policies of one entity for single resources.
+    pub(crate) fn entries_of(&self, entity: &Id) -> Listing {
+        self.in_entity(entity, "resource")
+    }
+
+    pub(crate) fn children_of(&self, entity: &Id) -> Listing {
+        self.in_entity(entity, CHILD)
+    }
+
+    /// At least the audit records that `scope` covers.
+    pub(crate) fn audit_of(&self, scope: &Scope) -> Listing {
+        match scope.entity {
+            Some(_) => Listing::Query(self.audit_partition(scope), None),
+            None => Listing::Scan(vec![self.prefix(&[AUDIT])]),
+        }
+    }
+
+    /// The shards of one entity's buckets, shadows included.
+    pub(crate) fn shards_of(&self, entity: &Id) -> Listing {
+        Listing::Scan(["b", "h"].map(|kind| self.prefix(&[kind, entity.as_str()])).into())
+    }
+
+    /// Every policy, entity and shard of an enforced bucket.
+    pub(crate) fn entries_and_shards(&self) -> Listing {
+        Listing::Scan([self.entry_prefixes(), vec![self.prefix(&["b"])]].concat())
+    }
+
+    fn entry_prefixes(&self) -> Vec<String> {
+        vec![self.entry(&Scope::system()).pk, self.prefix(&["r"]), self.prefix(&["e"])]
+    }
+
+    fn in_entity(&self, entity: &Id, kind: &str) -> Listing {
+        // `$` is the character after `#`.
+        let range = (join([kind, ""]), format!("{kind}$"));
+        Listing::Query(self.entry(&Scope::of_entity(entity)).pk, Some(range))
+    }
+
+    pub(super) fn prefix(&self, parts: &[&str]) -> String {
+        self.partition(parts) + "#"
+    }
+}
+
+impl Store {
+    pub(crate) async fn page(&self, listing: &Listing, from: Option<&Cursor>) -> Result<Page, Failure> {
+        let (mut wanted, from) = (Expression::default(), from.map(|cursor| cursor.0.clone()));
+        let (items, examined, last) = match listing {
+            Listing::Query(partition, range) => {
+                wanted.require_equal(PK, text(partition));
+                if let Some((first, last)) = range {
+                    let (sk, first, last) = (wanted.name(SK), wanted.value(text(first)), wanted.value(text(last)));
+                    wanted.require(format!("{sk} BETWEEN {first} AND {last}"));
+                }
+                let call = self.client.query().table_name(&self.table).consistent_read(true);
+                let call = call.set_key_condition_expression(wanted.condition()).set_exclusive_start_key(from);
+                let (names, values) = wanted.into_placeholders();
+                let call = call.set_expression_attribute_names(names).set_expression_attribute_values(values);
+                let Ok(output) = attempt(&self.table, call.send(), |_| None::<Infallible>).await?;
+                (output.items, output.scanned_count, output.last_evaluated_key)
+            }
+            Listing::Scan(prefixes) => {
+                let pk = wanted.name(PK);
+                let tests = prefixes.iter().map(|prefix| format!("begins_with({pk}, {})", wanted.value(text(prefix))));
+                let call = self.client.scan().table_name(&self.table).consistent_read(true);
+                let call = call.filter_expression(tests.collect::<Vec<_>>().join(" OR ")).set_exclusive_start_key(from);
+                let (names, values) = wanted.into_placeholders();
+                let call = call.set_expression_attribute_names(names).set_expression_attribute_values(values);
+                let Ok(output) = attempt(&self.table, call.send(), |_| None::<Infallible>).await?;
+                (output.items, output.scanned_count, output.last_evaluated_key)
+            }
+        };
+        let records = items.ok_or_else(|| self.empty_reply())?.into_iter().map(Record);
+        Ok(Page {
+            found: records.filter_map(|record| record.identify().transpose()).collect::<Result<_, _>>()?,
+            examined: examined.unsigned_abs().into(),
+            next: last.filter(|key| !key.is_empty()).map(Cursor),
+        })
+    }
+}
+
+impl Record {
+    /// Reads the item as what its key says it is. `None` for a kind that this release does not know.
+    fn identify(&self) -> Result<Option<Found>, Failure> {
+        let Some(Key { pk, sk }) = self.key() else { return Ok(None) };
+        let (pk, sk) = (split(&pk), split(&sk));
+        let (pk, sk): (Vec<_>, Vec<_>) =
+            (pk.iter().map(String::as_str).collect(), sk.iter().map(String::as_str).collect());
+        let entry = |entity: Option<&str>, resource: Option<&str>| {
+            let scope = Scope { entity: entity.map(Id::stored), resource: resource.map(Id::stored) };
+            self.entry(scope).map(|entry| Found::Entry(entry.into()))
+        };
+        Ok(Some(match (&pk[1..], &sk[..]) {
+            (["s"], ["system"]) => entry(None, None)?,
+            (["r", resource], ["resource"]) => entry(None, Some(resource))?,
+            (["e", entity], ["entity"]) => entry(Some(entity), None)?,
+            (["e", entity], ["resource", resource]) => entry(Some(entity), Some(resource))?,
+            (["e", _], [CHILD, child]) => Found::Child(Id::stored(child)),
+            ([AUDIT, ..], _) => return Ok(self.audit()?.map(|record| Found::Audit(record.into()))),
+            ([kind @ ("b" | "h"), entity, resource, place @ ..], ["bucket"]) => {
+                let place = match place {
+                    [] => None,
+                    [epoch, index] => Some(epoch.parse().ok().zip(index.parse().ok()).ok_or_else(|| self.corrupt(PK))?),
+                    _ => return Err(self.corrupt(PK)),
+                };
+                let id = BucketId { entity: Id::stored(entity), resource: Id::stored(resource), shadow: *kind == "h" };
+                Found::Shard(id, place, self.image()?.into())
+            }
+            _ => return Ok(None),
+        }))
+    }
+}
+
+/// Undoes [`join`]. There is always at least one part.
+fn split(key: &str) -> Vec<String> {
+    let (mut parts, mut part, mut characters) = (Vec::new(), String::new(), key.chars());
+    while let Some(character) = characters.next() {
+        match character {
+            '#' => parts.push(std::mem::take(&mut part)),
+            '\\' => part.extend(characters.next()),
+            _ => part.push(character),
+        }
+    }
+    parts.push(part);
+    parts
+}

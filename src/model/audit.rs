@@ -1,0 +1,127 @@
+//! The record of one administrative change.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::SystemTime;
+
+use super::Scope;
+
+/// Who changed what, and when. It is written in the same transaction as its change.
+///
+/// [`before`](Self::before) and [`after`](Self::after) hold the fields that changed, under these names:
+///
+/// | Field | Value |
+/// |---|---|
+/// | `limit.<name>` | the limit, as [`Limit`](crate::Limit) prints it |
+/// | `access` | `disabled` or `exempt` |
+/// | `manifest.<name>`, `manifest` | the manifest that manages that limit, or the access |
+/// | `name`, `parent`, `cascade`, `metadata.<key>` | an entity's own |
+/// | `remaining.<name>` | the units left just before a reset or a top-up, and what it made of them |
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AuditRecord {
+    /// Random, and the same in each attempt to make the change.
+    pub(crate) id: u64,
+    pub(crate) at: SystemTime,
+    pub(crate) actor: String,
+    pub(crate) action: Action,
+    pub(crate) scope: Scope,
+    pub(crate) before: BTreeMap<String, String>,
+    pub(crate) after: BTreeMap<String, String>,
+    pub(crate) operation: Option<Operation>,
+}
+
+/// What makes a reset or a top-up safe to ask for twice.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Operation {
+    pub(crate) id: String,
+    /// What was asked for, to tell a retry from a second use of the id.
+    pub(crate) request: String,
+}
+
+/// The kind of an administrative change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Action {
+    /// An entity was registered.
+    CreateEntity,
+    /// An entity's name, metadata or cascade changed.
+    UpdateEntity,
+    /// An entity's parent changed.
+    MoveEntity,
+    /// An entity was deleted, with its stored limits.
+    DeleteEntity,
+    /// Limits were stored.
+    SetLimits,
+    /// Stored limits were deleted.
+    DeleteLimits,
+    /// A scope was disabled, made exempt, or limited again.
+    SetAccess,
+    /// A manifest was applied to a scope.
+    Apply,
+    /// A bucket was refilled.
+    Reset,
+    /// A bucket was given more units.
+    TopUp,
+}
+
+const NAMES: [(Action, &str); 10] = [
+    (Action::CreateEntity, "create-entity"),
+    (Action::UpdateEntity, "update-entity"),
+    (Action::MoveEntity, "move-entity"),
+    (Action::DeleteEntity, "delete-entity"),
+    (Action::SetLimits, "set-limits"),
+    (Action::DeleteLimits, "delete-limits"),
+    (Action::SetAccess, "set-access"),
+    (Action::Apply, "apply"),
+    (Action::Reset, "reset"),
+    (Action::TopUp, "top-up"),
+];
+
+impl Action {
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        NAMES.into_iter().find(|(_, known)| *known == name).map(|(action, _)| action)
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        NAMES.into_iter().filter(|(action, _)| action == self).try_for_each(|(_, name)| f.write_str(name))
+    }
+}
+
+impl AuditRecord {
+    /// When the change was asked for.
+    pub fn at(&self) -> SystemTime {
+        self.at
+    }
+
+    /// Who asked for it, by their own account.
+    pub fn actor(&self) -> &str {
+        &self.actor
+    }
+
+    /// The kind of change.
+    pub fn action(&self) -> Action {
+        self.action
+    }
+
+    /// What it changed.
+    pub fn scope(&self) -> &Scope {
+        &self.scope
+    }
+
+    /// The old values of the fields that were changed or removed.
+    pub fn before(&self) -> &BTreeMap<String, String> {
+        &self.before
+    }
+
+    /// The new values of the fields that were changed or added.
+    pub fn after(&self) -> &BTreeMap<String, String> {
+        &self.after
+    }
+
+    /// The operation id of a reset or a top-up.
+    pub fn operation_id(&self) -> Option<&str> {
+        self.operation.as_ref().map(|operation| operation.id.as_str())
+    }
+}
