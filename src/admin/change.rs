@@ -37,7 +37,15 @@ impl Admin {
     {
         for round in 0..MOST_ROUNDS {
             self.give_way(round).await;
-            let Draft { action, before, after, others: mut writes } = plan(self.entry(scope).await?).await?;
+            let entry = self.entry(scope).await?;
+            let revision = entry.revision;
+            let Draft { action, before, after, others: mut writes } = match plan(entry).await {
+                Ok(draft) => draft,
+                Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
+                // The plan's reads may have seen only half of another change.
+                Err(_) if self.entry(scope).await?.revision != revision => continue,
+                Err(error) => return Err(error),
+            };
             let (mut old, mut new) = (fields(&before), fields(&after));
             if old != new {
                 let kept: Vec<_> = old.extract_if(.., |name, value| new.get(name) == Some(value)).collect();

@@ -7,7 +7,7 @@ use super::Admin;
 use crate::bucket::{Nanos, Plan, Snapshot};
 use crate::dynamo::Found;
 use crate::limiter::{InCode, InForce};
-use crate::model::{Access, BucketId, Entry, Error, Id, LimitStatus, MOST_LEVELS, Policy, Scope};
+use crate::model::{Access, BucketId, Entry, Error, Id, LimitSource, LimitStatus, MOST_LEVELS, Policy, Scope};
 
 /// Where an entity stands for one resource. Made by [`Admin::status`].
 #[derive(Clone, Debug)]
@@ -124,8 +124,8 @@ impl Admin {
         is_named: bool,
     ) -> Result<InForce, Error> {
         let mut code = InCode { defaults: self.node.settings.default_limits.clone(), charge: Vec::new() };
-        for limit in snapshots.iter().flat_map(|snapshot| snapshot.described()) {
-            let level = &mut code.defaults;
+        for (limit, source) in snapshots.iter().flat_map(|snapshot| snapshot.described()) {
+            let level = if source == LimitSource::Charge { &mut code.charge } else { &mut code.defaults };
             if level.iter().all(|known| known.name() != limit.name()) {
                 level.push(limit);
             }

@@ -106,7 +106,7 @@ impl<T> Bucket<T> {
     }
 
     fn outlook_on(&self, ask: &Ask, indices: &[usize], cx: &Context) -> Outlook {
-        let is_fresh = self.map.is_fresh(cx.now);
+        let is_fresh = self.map.is_fresh(cx.now) && !self.awaits_edit();
         if !ask.rules().all(|(rule, cost)| rule.can_fit(cost)) {
             return Outlook::Refused;
         }
@@ -164,7 +164,7 @@ impl<T> Bucket<T> {
             waiter.began = waiter.began.clamp(cx.now - cx.deadline, cx.now);
             let (ask, indices) = (&waiter.ask, self.indices(&waiter.ask.plan, cx.now));
             let has_heard = self.map.round > waiter.round;
-            let is_fresh = has_heard || self.map.is_fresh(cx.now);
+            let is_fresh = (has_heard || self.map.is_fresh(cx.now)) && !self.awaits_edit();
             // Those ahead may yet be refused, so they count against a waiter only once it has had a reply of its own.
             let place = Place::Behind(if has_heard { &ahead } else { &[] });
             let answer = match self.judge(ask, &indices, waiter.began, place, is_fresh, cx.now) {
@@ -183,6 +183,12 @@ impl<T> Bucket<T> {
             kept.push_back(waiter);
         }
         self.queue = kept;
+    }
+
+    /// Whether a reset or a top-up is under way, so that the levels seen are no ground to refuse. A node that refused on
+    /// them would never finish the reshard of an operator who died.
+    fn awaits_edit(&self) -> bool {
+        self.sealed.as_ref().and_then(|sealed| sealed.image.seal.as_ref()).is_some_and(|seal| seal.edit.is_some())
     }
 
     fn judge(&self, ask: &Ask, indices: &[usize], began: Nanos, place: Place, is_fresh: bool, now: Nanos) -> Verdict {

@@ -239,7 +239,7 @@ impl<T> Bucket<T> {
             Guess::Predict { padding } | Guess::Trust { padding } => (Form::Idle, padding),
         };
         let floor = if padding > 0 { floor.max(attos(start + padding).min(ceiling - length)) } else { floor };
-        let describe = track.is_in_code.then(|| track.limit.clone());
+        let describe = track.source.is_code().then(|| (track.limit.clone(), track.source));
         Part { attr: attr.clone(), form, length, floor, ceiling, describe }
     }
 

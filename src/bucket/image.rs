@@ -3,7 +3,7 @@
 use super::attr::{Attr, Level, Levels, Weight};
 use super::heat::Heat;
 use super::time::Nanos;
-use crate::model::Limit;
+use crate::model::{Limit, LimitSource};
 
 /// A bucket has `2^shift` shards, and so at most 1,024.
 pub(crate) const MOST_SHIFT: u8 = 10;
@@ -83,5 +83,5 @@ pub(crate) struct Image {
     /// In seconds, and zero for none.
     pub(crate) expiry: u64,
     /// The limits that were set in code when it was last claimed, so that an operator can see them.
-    pub(crate) described: Vec<Limit>,
+    pub(crate) described: Vec<(Limit, LimitSource)>,
 }

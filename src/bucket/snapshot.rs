@@ -4,7 +4,7 @@ use super::attr::{Attr, Level, Levels, Weight};
 use super::image::{Edit, Image, Layout, MOST_SHIFT, Seal};
 use super::plan::Rule;
 use super::time::{Nanos, attos, expiry_seconds};
-use crate::model::{Balance, Limit};
+use crate::model::{Balance, Limit, LimitSource};
 
 /// The lowest that top-ups take a quota's level, which keeps every sum far inside `i128`.
 const LOWEST: Level = -(10_i128.pow(30));
@@ -25,10 +25,10 @@ impl Snapshot {
     }
 
     /// The limits that apps have set in code, each name once.
-    pub(crate) fn described(&self) -> Vec<Limit> {
+    pub(crate) fn described(&self) -> Vec<(Limit, LimitSource)> {
         let mut limits: Vec<_> = self.images.iter().flat_map(|image| &image.described).cloned().collect();
-        limits.sort_by(|a, b| a.name().cmp(b.name()));
-        limits.dedup_by(|a, b| a.name() == b.name());
+        limits.sort_by(|(a, _), (b, _)| a.name().cmp(b.name()));
+        limits.dedup_by(|(a, _), (b, _)| a.name() == b.name());
         limits
     }
 
@@ -41,7 +41,7 @@ impl Snapshot {
         let levels: Levels = attrs.iter().map(|(attr, _)| (attr.clone(), self.level(attr, now))).collect();
 
         let mut described = self.described();
-        described.retain(|limit| levels.iter().any(|(attr, _)| attr.name() == limit.name()));
+        described.retain(|(limit, _)| levels.iter().any(|(attr, _)| attr.name() == limit.name()));
         let layout = Layout { epoch: seal.next_epoch, shift: seal.next_shift, since: now, seeds: Levels::default() };
         if layout.shift > 0 {
             return Image { layout: Layout { seeds: levels, ..layout }, described, ..Image::default() };

@@ -197,7 +197,7 @@ impl<T> Bucket<T> {
             // What was refused under the old amount says nothing about the new one.
             track.strain.iter_mut().for_each(|strain| strain.pause.length = 0);
         }
-        (track.is_in_code, track.used_at) = (rule.source.is_code(), now);
+        (track.source, track.used_at) = (rule.source, now);
         index
     }
 

@@ -5,7 +5,7 @@ use super::heat::Checkpoint;
 use super::image::{Image, Layout, Shard};
 use super::purse::Slice;
 use super::time::Nanos;
-use crate::model::Limit;
+use crate::model::{Limit, LimitSource};
 
 /// The moment at which a bucket is asked, and the node's settings.
 #[derive(Clone, Copy, Debug)]
@@ -76,7 +76,7 @@ pub(crate) struct Part {
     /// `floor + length` is never above it.
     pub(crate) ceiling: Level,
     /// The limit, if it is set in code.
-    pub(crate) describe: Option<Limit>,
+    pub(crate) describe: Option<(Limit, LimitSource)>,
 }
 
 /// DynamoDB has no `max`, so a claim on a rate says which side of the floor it expects the level to be on.

@@ -6,7 +6,7 @@ use super::image::MOST_SHIFT;
 use super::plan::Rule;
 use super::purse::Purse;
 use super::time::{Nanos, SECOND, attos, within};
-use crate::model::Limit;
+use crate::model::{Limit, LimitSource};
 
 /// Each shard holds at least this many units of a burst.
 const FEWEST_UNITS_A_SHARD: u64 = 20;
@@ -16,7 +16,7 @@ pub(super) struct Track {
     pub(super) attr: Attr,
     /// As the latest request had it.
     pub(super) limit: Limit,
-    pub(super) is_in_code: bool,
+    pub(super) source: LimitSource,
     pub(super) capacity: Level,
     pub(super) used_at: Nanos,
     pub(super) purse: Purse,
@@ -64,7 +64,7 @@ impl Track {
         Self {
             attr: rule.attr(now),
             limit: rule.limit.clone(),
-            is_in_code: rule.source.is_code(),
+            source: rule.source,
             capacity: rule.capacity,
             used_at: now,
             purse: Purse::default(),

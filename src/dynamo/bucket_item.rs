@@ -43,7 +43,7 @@ impl Record {
             seal: self.number(NEXT)?.map(|next_epoch| self.seal(next_epoch)).transpose()?,
             heat,
             expiry: self.number(TTL)?.unwrap_or(0),
-            described: self.limits()?,
+            described: self.described()?,
         })
     }
 
@@ -51,7 +51,7 @@ impl Record {
     pub(super) fn first_of_epoch(key: &Key, image: &Image) -> Self {
         let (mut record, layout) = (Self::new(key), &image.layout);
         record.0.extend(level_attributes(&image.levels));
-        record.set_limits(&image.described);
+        image.described.iter().for_each(|(limit, source)| record.set_limit(limit, *source));
         record.set(EPOCH, number(layout.epoch));
         record.set(SINCE, number(layout.since));
         if layout.shift > 0 {

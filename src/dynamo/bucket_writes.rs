@@ -24,8 +24,8 @@ impl Store {
             raise(&mut write, part);
             // One path may be set only once, and two windows can share a name.
             let is_first = claim.parts[..index].iter().all(|earlier| earlier.attr.name() != part.attr.name());
-            if let Some(limit) = part.describe.as_ref().filter(|_| is_first) {
-                write.set(&limit_attribute(limit.name()), limit_value(limit));
+            if let Some((limit, source)) = part.describe.as_ref().filter(|_| is_first) {
+                write.set(&limit_attribute(limit.name()), limit_value(limit, *source));
             }
         }
         for (attr, level) in &claim.spent {

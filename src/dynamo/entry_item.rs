@@ -9,7 +9,7 @@ use super::policy_item::{ACCESS, CASCADE, ELDERS, PARENT};
 use super::record::{as_text, number, text};
 use super::values::{since_epoch, text_map};
 use super::{Failure, Key, Keys, Record};
-use crate::model::{Access, Entity, Entry, Id, Scope, StoredPolicy};
+use crate::model::{Access, Entity, Entry, Id, LimitSource, Scope, StoredPolicy};
 
 pub(super) const REVISION: &str = "rev";
 /// Only a registered entity has it.
@@ -67,7 +67,7 @@ impl Record {
     pub(super) fn of_entry(key: &Key, Entry { stored, entity, .. }: &Entry, revision: u64) -> Self {
         let mut record = Self::new(key);
         record.set(REVISION, number(revision));
-        record.set_limits(stored.limits());
+        stored.limits().iter().for_each(|limit| record.set_limit(limit, LimitSource::Default));
         record.set_some(ACCESS, (stored.access() != Access::Limited).then(|| text(stored.access().to_string())));
         record.set_some(MANAGERS, text_map(&stored.managers));
         record.set_some(ACCESS_MANAGER, stored.access_manager.as_ref().map(text));

@@ -36,6 +36,7 @@ pub(crate) struct Page {
 
 /// A listed item.
 #[derive(Debug)]
+#[expect(dead_code)]
 pub(crate) enum Found {
     Entry(Box<Entry>),
     Child(Id),
@@ -73,6 +74,7 @@ impl Keys {
     }
 
     /// Every policy, entity and shard of an enforced bucket.
+    #[expect(dead_code)]
     pub(crate) fn entries_and_shards(&self) -> Listing {
         Listing::Scan([self.entry_prefixes(), vec![self.prefix(&["b"])]].concat())
     }
