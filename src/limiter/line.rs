@@ -33,7 +33,7 @@ struct Queue {
 #[derive(Debug)]
 struct Waiter {
     ask: Ask,
-    is_first: Arc<Notify>,
+    nudge: Arc<Notify>,
 }
 
 /// One charge's place in a line, which it leaves when this is dropped.
@@ -41,7 +41,7 @@ struct Waiter {
 pub(super) struct Place {
     line: Arc<Line>,
     arrival: u64,
-    is_first: Arc<Notify>,
+    nudge: Arc<Notify>,
 }
 
 impl Slot {
@@ -76,13 +76,13 @@ impl Line {
     }
 
     pub(super) fn join(self: Arc<Self>, arrival: u64, ask: Ask) -> Place {
-        let (mut queue, is_first) = (self.queue.lock(), Arc::new(Notify::new()));
+        let (mut queue, nudge) = (self.queue.lock(), Arc::new(Notify::new()));
         for (rule, cost) in ask.rules() {
             *queue.demand.entry(rule.limit.clone()).or_default() += u128::from(cost);
         }
-        queue.waiters.insert(arrival, Waiter { ask, is_first: is_first.clone() });
+        queue.waiters.insert(arrival, Waiter { ask, nudge: nudge.clone() });
         drop(queue);
-        Place { line: self, arrival, is_first }
+        Place { line: self, arrival, nudge }
     }
 }
 
@@ -91,16 +91,15 @@ impl Place {
         &self.line
     }
 
-    /// Waits until nobody in the line arrived earlier.
+    /// Waits until it is first, or there is room for it and for all before it, which lets them share one claim.
     pub(super) async fn turn(&self) {
-        while self.line.queue.lock().waiters.keys().next() != Some(&self.arrival) {
-            self.is_first.notified().await;
+        while !self.line.queue.lock().takes_turn(self.arrival) {
+            self.nudge.notified().await;
         }
     }
 
     pub(super) fn forecast(&self) -> Option<Rejection> {
-        let queue = self.line.queue.lock();
-        queue.forecast(self.arrival, &queue.waiters.get(&self.arrival)?.ask)
+        self.line.queue.lock().forecast_of(self.arrival)
     }
 }
 
@@ -112,12 +111,25 @@ impl Drop for Place {
             queue.demand.get_mut(&rule.limit).into_iter().for_each(|demand| *demand -= u128::from(cost));
         }
         if let Some((_, first)) = queue.waiters.first_key_value().filter(|(first, _)| **first > self.arrival) {
-            first.is_first.notify_one();
+            first.nudge.notify_one();
         }
     }
 }
 
 impl Queue {
+    /// If so, the next in line is told to look too.
+    fn takes_turn(&self, arrival: u64) -> bool {
+        let is_turn = self.waiters.keys().next() == Some(&arrival) || self.forecast_of(arrival).is_none();
+        if is_turn && let Some((_, next)) = self.waiters.range(arrival..).nth(1) {
+            next.nudge.notify_one();
+        }
+        is_turn
+    }
+
+    fn forecast_of(&self, arrival: u64) -> Option<Rejection> {
+        self.forecast(arrival, &self.waiters.get(&arrival)?.ask)
+    }
+
     fn forecast(&self, arrival: u64, ask: &Ask) -> Option<Rejection> {
         let statuses = ask.rules().filter_map(|(rule, cost)| {
             let (status, heard_at) = self.news.get(&rule.limit)?;
@@ -134,11 +146,17 @@ impl Queue {
         Some(Rejection::by_limits(statuses)).filter(|refusal| refusal.violated().next().is_some())
     }
 
-    /// Counted from the back, where newcomers stand.
+    /// Counted from the nearer end, since nearly all who ask are at one of them.
     fn demand_ahead(&self, arrival: u64, limit: &Limit) -> u128 {
-        let later = self.waiters.range(arrival..).flat_map(|(_, waiter)| waiter.ask.rules());
-        let later: u128 = later.filter(|(rule, _)| rule.limit == *limit).map(|(_, cost)| u128::from(cost)).sum();
-        self.demand.get(limit).map_or(0, |demand| demand - later)
+        let demand = |(_, waiter): (_, &Waiter)| -> u128 {
+            waiter.ask.rules().filter(|(rule, _)| rule.limit == *limit).map(|(_, cost)| u128::from(cost)).sum()
+        };
+        let (earlier, later) = (self.waiters.range(..arrival), self.waiters.range(arrival..));
+        let shorter = earlier.clone().zip(later.clone()).count();
+        match earlier.clone().nth(shorter) {
+            None => earlier.map(demand).sum(),
+            Some(_) => self.demand.get(limit).map_or(0, |all| all - later.map(demand).sum::<u128>()),
+        }
     }
 }
 

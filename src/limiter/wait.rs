@@ -1,4 +1,4 @@
-//! Waiting for room. A charge stands in the line of the bucket that holds it up, and only the first in a line asks.
+//! Waiting for room. A charge stands in the line of the bucket that holds it up, and asks only in its turn.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;

@@ -239,3 +239,21 @@ async fn an_outbound_client_waits_for_its_turn_or_sends_nothing() {
     assert_eq!(times.len(), 6);
     assert!(times.iter().zip(0..).all(|(time, turn)| *time + ms(5) >= ms(100) * turn), "{times:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_line_keeps_up_with_a_rate_of_many_to_a_round_trip() {
+    let mut seen = Vec::new();
+    for (serverless, burst) in [(false, 1_000), (false, 50), (true, 1_000), (true, 50)] {
+        let fleet = Fleet::new([Limit::per_second("rps", 1_000).burst(burst)]).await;
+        let node = fleet.builder().serverless(serverless).build().unwrap();
+        drop(node.acquire(tenant().cost("rps", burst)).await.unwrap());
+        let began = Instant::now();
+        let waiters = (0..2_000).map(|_| {
+            let node = node.clone();
+            tokio::spawn(async move { node.acquire(tenant().max_wait(secs(60))).await.map(|_| began.elapsed()) })
+        });
+        let times: Vec<_> = join_all(waiters).await.into_iter().map(|time| time.unwrap().unwrap()).collect();
+        seen.push((times.is_sorted(), *times.iter().max().unwrap(), fleet.table.bill().write_units));
+    }
+    assert!(seen.iter().all(|(in_order, last, writes)| *in_order && *last < ms(2_100) && *writes < 500), "{seen:?}");
+}
