@@ -112,8 +112,9 @@ impl<T> Bucket<T> {
         }
         let is_roomy = |(rule, cost, index): (&Rule, u64, usize)| {
             let track = &self.tracks[index];
-            let left = track.estimated_room(cx.now) + track.held(cx.now) - rule.weight(cost);
             // With others in the queue the room may be gone by its turn.
+            let wanted = rule.weight(cost).saturating_mul(self.queue.len() as Weight + 1);
+            let left = (track.estimated_room(cx.now) + track.held(cx.now)).saturating_sub(wanted);
             left >= if self.queue.is_empty() { 0 } else { (track.capacity << MOST_SHIFT) / 2 }
         };
         match self.judge(ask, indices, cx.now, Place::Arriving, is_fresh, cx.now) {
@@ -145,7 +146,7 @@ impl<T> Bucket<T> {
         for (rule, cost, index) in ask.needs(&indices) {
             self.tracks[index].strain.iter_mut().for_each(|strain| strain.pause.room -= rule.weight(cost));
         }
-        self.queue.push_back(Waiter { token, ask, began, round: self.map.round, misses: 0 });
+        self.queue.push_back(Waiter { token, ask, began, round: self.map.round, misses: 0, gathers: 0 });
     }
 
     /// The figures of each rule, for a request that another bucket has refused.

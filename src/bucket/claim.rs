@@ -147,9 +147,15 @@ impl<T> Bucket<T> {
     }
 
     /// Claims in parts what no one shard holds. The lowest shard goes alone, so that of two nodes that gather at once
-    /// one loses there, and does not take half of the rest.
+    /// one loses there. It stands back and looks again, and does not take half of the rest.
     fn gather(&mut self, wants: &[Weight], began: Nanos, cx: &Context) -> Option<Step> {
-        let has_begun = self.queue.front().is_some_and(|first| self.claimed_round > first.round);
+        let first = self.queue.front_mut()?;
+        let has_begun = self.claimed_round > first.round;
+        first.gathers = first.gathers.saturating_add(1);
+        if first.gathers == 2 && !has_begun {
+            (first.round, first.misses) = (self.map.round, 0);
+            return Some(Step::Sleep(2 * cx.round_trip));
+        }
         let (mut left, mut claims) = (wants.to_vec(), Vec::new());
         for shard in self.map.layout.shards().collect::<Vec<_>>() {
             let room = |track| shard.weight(self.map.room(shard.index, track, cx.now).max(0));

@@ -80,6 +80,11 @@ impl<T> Bucket<T> {
         self.map.doubt();
     }
 
+    /// Makes the bucket ask the table before it refuses again.
+    pub(crate) fn doubt_levels(&mut self) {
+        self.map.is_outdated = true;
+    }
+
     /// Whether the next write would have to wait for a read of shard 0.
     pub(crate) fn needs_layout(&self, now: Nanos) -> bool {
         !self.map.is_trusted(now)

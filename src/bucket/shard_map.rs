@@ -26,6 +26,8 @@ pub(super) struct ShardMap {
     /// The shard last heard from.
     pub(super) latest: u16,
     is_confirmed: bool,
+    /// Whether there is reason to think that units have come back since the last image.
+    pub(super) is_outdated: bool,
 }
 
 #[derive(Debug, Default)]
@@ -56,6 +58,7 @@ impl ShardMap {
         }
         let Some(view) = self.views.get_mut(usize::from(shard.index)) else { return false };
         (self.round, self.heard_at, self.latest) = (self.round + 1, now, shard.index);
+        self.is_outdated = false;
         let Image { levels, heat, expiry, .. } = image;
         *view = View { round: self.round, seen_at: now, levels: levels.clone(), heat: *heat, expiry: *expiry };
         self.is_confirmed &= image.seal.is_none();
@@ -73,7 +76,7 @@ impl ShardMap {
     }
 
     pub(super) fn is_fresh(&self, now: Nanos) -> bool {
-        self.round > 0 && within(self.heard_at, IMAGE_LIFE, now)
+        self.round > 0 && !self.is_outdated && within(self.heard_at, IMAGE_LIFE, now)
     }
 
     pub(super) fn view(&self, index: u16) -> Option<&View> {

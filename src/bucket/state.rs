@@ -57,6 +57,8 @@ pub(super) struct Waiter<T> {
     pub(super) round: u64,
     /// The shards that turned out to have no room for it.
     pub(super) misses: u16,
+    /// The times that it has set out to gather its cost from several shards.
+    pub(super) gathers: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

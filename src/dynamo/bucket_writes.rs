@@ -47,7 +47,11 @@ impl Store {
                 }
             }
         }
-        self.write_shard(&self.keys.shard(bucket, claim.shard), write).await
+        let written = self.write_shard(&self.keys.shard(bucket, claim.shard), write).await?;
+        if written.applied && claim.parts.iter().any(|part| written.image.levels.get(&part.attr).is_none()) {
+            return Err(self.empty_reply());
+        }
+        Ok(written)
     }
 
     /// Must never be sent again after an unclear result.

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 
 use aws_sdk_dynamodb::error::{BuildError, ProvideErrorMetadata};
+use aws_sdk_dynamodb::operation::update_time_to_live::UpdateTimeToLiveError;
 use aws_sdk_dynamodb::types::{
     AttributeDefinition, BillingMode, KeySchemaElement, KeyType, ScalarAttributeType, TableDescription, TableStatus,
     TimeToLiveSpecification, TimeToLiveStatus,
@@ -10,7 +11,7 @@ use aws_sdk_dynamodb::types::{
 
 use super::failure::attempt;
 use super::record::{PK, SK, TTL};
-use super::{Failure, Store};
+use super::{Class, Failure, Store};
 
 const KEY_SCHEMA: [(&str, KeyType); 2] = [(PK, KeyType::Hash), (SK, KeyType::Range)];
 
@@ -23,7 +24,10 @@ impl Store {
         if !matches!(table.table_status, Some(TableStatus::Active | TableStatus::Updating)) {
             return Ok(false);
         }
-        Ok(self.has_ttl().await? || self.turn_ttl_on().await?)
+        if !self.has_ttl().await? {
+            self.turn_ttl_on().await?;
+        }
+        Ok(true)
     }
 
     pub(super) async fn describe(&self) -> Result<Option<TableDescription>, Failure> {
@@ -69,12 +73,16 @@ impl Store {
         attempt(&self.table, call.send(), |error| error.is_resource_in_use_exception().then_some(())).await.map(drop)
     }
 
-    async fn turn_ttl_on(&self) -> Result<bool, Failure> {
+    async fn turn_ttl_on(&self) -> Result<(), Failure> {
         let ttl = TimeToLiveSpecification::builder().attribute_name(TTL).enabled(true).build().map_err(unbuilt)?;
         let call = self.client.update_time_to_live().table_name(&self.table).time_to_live_specification(ttl).send();
-        // A second change within an hour is invalid, which is what the loser of a race is told.
-        let result = attempt(&self.table, call, |error| (error.code() == Some("ValidationException")).then_some(()));
-        Ok(result.await?.is_ok())
+        let invalid = |error: &UpdateTimeToLiveError| {
+            (error.code() == Some("ValidationException")).then(|| error.message().unwrap_or_default().to_owned())
+        };
+        // A second change within an hour is invalid. The loser of a race is told so, and finds TTL on when it next looks.
+        attempt(&self.table, call, invalid).await?.map(drop).map_err(|reason| {
+            Failure::new(Class::Busy, format!("table {:?}: its TTL cannot be turned on now: {reason:?}", self.table))
+        })
     }
 
     fn wrong_shape(&self, reason: &str) -> Failure {

@@ -1,9 +1,10 @@
 //! Taking a charge from all of its buckets, or from none.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::FailureMode;
 use super::handle::Inner;
@@ -11,7 +12,7 @@ use super::lease::{Lease, Settlement, Shares};
 use super::resolve::{Target, Targets, Trust};
 use super::share::Share;
 use super::slot::Verdict;
-use crate::bucket::{Context, Outlook};
+use crate::bucket::{Context, Outlook, duration};
 use crate::dynamo::{Class, Failure};
 use crate::model::{Charge, Error, Event, Rejection, RejectionKind};
 
@@ -105,27 +106,27 @@ impl Inner {
         until: Instant,
     ) -> Result<(Shares, bool), Rejection> {
         let (all, cx) = (&targets.enforced, self.node.context());
-        let (mut rounds, mut together) = (Vec::new(), Vec::new());
+        let (mut alone, mut together) = (Vec::new(), Vec::new());
         if let Some(rejection) = (all.len() > 1).then(|| refuse_from_memory(targets, &cx)).flatten() {
             return Err(rejection);
         }
         for (index, target) in all.iter().enumerate() {
             match all.len() > 1 && target.outlook(&cx) == Outlook::Doubtful {
-                true => rounds.push(vec![index]),
+                true => alone.push(vec![index]),
                 false => together.push(index),
             }
         }
-        rounds.push(together);
+        let mut rounds: VecDeque<_> = alone.into_iter().chain([together]).collect();
 
-        let (mut shares, mut is_degraded) = (Vec::new(), outage.is_some());
-        for round in rounds {
+        let (mut shares, mut is_degraded, mut may_retry) = (Vec::new(), outage.is_some(), true);
+        while let Some(mut round) = rounds.pop_front() {
             let ask = async |target: &Target| match outage {
                 Some(failure) => Err(failure.clone()),
                 None => target.slot.request(&target.ask, until).await,
             };
             let results = join_all(round.iter().map(|index| ask(&all[*index]))).await;
             let mut refusals = Vec::new();
-            for (index, result) in round.into_iter().zip(results) {
+            for (index, result) in round.iter().copied().zip(results) {
                 is_degraded |= result.is_err();
                 match result.map_or_else(|failure| self.degrade(&all[index], failure), Some) {
                     Some(Ok(share)) => shares.push((index, share)),
@@ -133,10 +134,21 @@ impl Inner {
                     None => {}
                 }
             }
-            if !refusals.is_empty() {
+            let Some(&(refuser, _)) = refusals.first() else { continue };
+            // A bucket that seemed to have room may have lent it to a rival that an earlier bucket has refused. The
+            // holder of the earlier bucket waits for it to come back, or both would be refused.
+            let pause = 3 * duration(self.node.health.round_trip());
+            let is_surprise = rounds.is_empty() && !is_degraded && std::mem::take(&mut may_retry);
+            let is_limited = refusals.iter().all(|(_, rejection)| rejection.kind() == RejectionKind::Limited);
+            if !(is_surprise && is_limited && refuser > 0 && Instant::now() + 3 * pause < until) {
                 drop(shares);
                 return Err(combine(refusals, all, &self.node.context()));
             }
+            round.retain(|index| *index >= refuser);
+            shares.retain(|(index, _)| !round.contains(index));
+            sleep(pause).await;
+            refusals.iter().for_each(|(index, _)| all[*index].slot.state.lock().bucket.doubt_levels());
+            rounds.push_back(round);
         }
         shares.sort_by_key(|(index, _)| *index);
         Ok((shares.into_iter().map(|(_, share)| share).collect(), is_degraded))

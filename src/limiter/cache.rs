@@ -110,6 +110,7 @@ impl Stripe {
                 self.index.find_entry(entry.hash, |position| *position == hand).ok()?.remove();
                 return Some(hand);
             }
+            entry.chase_debt();
         }
         None
     }
@@ -120,5 +121,12 @@ impl Entry {
     /// change, since nobody else can reach it.
     fn is_idle(&self) -> bool {
         Arc::strong_count(&self.slot) == 1 && !self.slot.state.lock().bucket.has_debt()
+    }
+
+    /// A serverless node stops trying to write a debt at its deadline, and such debts must not fill the cache for good.
+    fn chase_debt(&self) {
+        if Arc::strong_count(&self.slot) == 1 && !self.is_idle() {
+            self.slot.rouse(self.slot.state.lock(), None);
+        }
     }
 }

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::node::Node;
-use crate::bucket::{Image, Shard, Throttle, Written};
+use crate::bucket::{Image, Shard, Throttle, Written, duration};
 use crate::dynamo::{Class, Failure, Key, MOST_KEYS, Record};
 use crate::model::{BucketId, CallOutcome, Event};
 
@@ -37,9 +37,7 @@ impl Node {
         call: impl Future<Output = Result<T, Failure>>,
         is_applied: impl FnOnce(&T) -> bool,
     ) -> Result<T, Failure> {
-        let Ok(Ok(_permit)) = timeout_at(until, self.calls.acquire()).await else {
-            return Err(Failure::new(Class::Busy, "the node is at `max_calls`"));
-        };
+        let Ok(_permit) = timeout_at(until, self.calls.pass()).await else { return Err(self.late()) };
         let began = Instant::now();
         if began >= until {
             return Err(self.late());
@@ -152,6 +150,13 @@ impl Node {
     /// The failure of something that ran out of time, and met no other.
     pub(super) fn late(&self) -> Failure {
         let class = if self.health.is_failing(self.settings.deadline) { Class::Outage } else { Class::Busy };
-        Failure::new(class, format!("table {:?}: no answer within the deadline", self.store.table))
+        let hint = if self.calls.is_full() { ", and the node is at `max_calls`" } else { "" };
+        Failure::new(class, format!("table {:?}: no answer within the deadline{hint}", self.store.table))
+    }
+
+    /// Whether a new request's read and write would both queue for too long. Taking it on would only make all late.
+    pub(super) fn is_swamped(&self) -> bool {
+        let (turns, deadline) = (self.calls.turns_queued(), self.settings.deadline);
+        turns > 0 && duration(self.health.round_trip()) * 3 > deadline / turns && !self.health.is_failing(deadline)
     }
 }

@@ -28,6 +28,9 @@ struct State {
     failures: u32,
     /// Whether a call has timed out since the last answer.
     has_timed_out: bool,
+    /// When the latest call that followed a timeout must end. It may outlast those who wait for it, and replies to
+    /// other calls do not speak for it.
+    in_doubt_until: Option<Instant>,
     /// While the breaker is open, when it next lets one call through.
     probe_at: Option<Instant>,
     throttle_logged_at: Option<Instant>,
@@ -47,12 +50,20 @@ impl Health {
     /// table that is only slow gets the whole deadline.
     pub(super) fn patience(&self, deadline: Duration) -> Duration {
         let usual = duration(self.round_trip().saturating_mul(8)).clamp(deadline * 2 / 5, deadline);
-        if self.state.lock().has_timed_out { deadline } else { usual }
+        let mut state = self.state.lock();
+        if !state.has_timed_out {
+            return usual;
+        }
+        state.in_doubt_until = Some(Instant::now() + deadline);
+        deadline
     }
 
     /// Whether a request that ran out of time with no failure of its own has met an outage.
     pub(super) fn is_failing(&self, deadline: Duration) -> bool {
-        self.state.lock().failures > 0 || duration(self.round_trip().saturating_mul(3)) > deadline
+        let state = self.state.lock();
+        state.failures > 0
+            || state.in_doubt_until >= Some(Instant::now())
+            || duration(self.round_trip().saturating_mul(3)) > deadline
     }
 
     pub(super) fn is_open(&self) -> bool {

@@ -22,6 +22,7 @@ mod settings;
 mod share;
 mod slot;
 mod status;
+mod turnstile;
 mod wait;
 
 pub use builder::RateLimiterBuilder;

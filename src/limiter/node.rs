@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use fastrand::Rng;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::config::Commons;
 use super::health::Health;
 use super::settings::Settings;
+use super::turnstile::Turnstile;
 use crate::bucket::{Context, nanos};
 use crate::dynamo::Store;
 use crate::model::Observer;
@@ -23,7 +23,7 @@ pub(crate) struct Node {
     pub(super) observer: Observer,
     pub(super) health: Health,
     pub(super) commons: Commons,
-    pub(super) calls: Semaphore,
+    pub(super) calls: Turnstile,
     pub(super) waiters: AtomicUsize,
     /// The parts of a [`Context`] that never change.
     fixed: Context,
@@ -48,7 +48,7 @@ impl Node {
         Self {
             health: Health::new(observer.clone()),
             commons: Commons::new(&settings),
-            calls: Semaphore::new(settings.max_calls.min(Semaphore::MAX_PERMITS)),
+            calls: Turnstile::new(settings.max_calls),
             waiters: AtomicUsize::new(0),
             is_closing: AtomicBool::new(false),
             runtime: Mutex::new(None),

@@ -154,6 +154,9 @@ impl Slot {
         if on_node >= most || on_bucket >= most.div_ceil(4) {
             return Err(Rejection::unavailable("too many requests are waiting: see `max_waiters`"));
         }
+        if self.node.is_swamped() {
+            return Err(Rejection::unavailable("too many calls are waiting for the table: see `max_calls`"));
+        }
         Ok(seat)
     }
 }
