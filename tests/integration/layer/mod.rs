@@ -3,6 +3,7 @@
 #[cfg(all(feature = "blocking", feature = "local"))]
 mod blocking;
 mod fuzz;
+mod gateway;
 mod grpc;
 mod harness;
 mod headers;
@@ -17,5 +18,6 @@ mod observability;
 mod refusals;
 mod serverless;
 mod settlement;
+mod shadows;
 mod stacks;
 mod waiting;

@@ -1,8 +1,6 @@
 //! The layer among servers and other middleware.
 
 use std::convert::Infallible;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::Poll;
 
 use axum::Router;
@@ -14,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use tower::buffer::Buffer;
 use tower::limit::ConcurrencyLimit;
 use tower::{Layer, Service, ServiceBuilder, ServiceExt, service_fn};
-use tower_dynamo_limit::{Charge, Event, FailureMode, Limit, RateLimit, RateLimitLayer, ResponseBody, extract};
+use tower_dynamo_limit::{Charge, FailureMode, Limit, RateLimit, RateLimitLayer, ResponseBody, extract};
 use tower_http::cors::CorsLayer;
 
 use super::harness::{Fleet, app, fetch, get, header, obey, read, send, serve, tenant};
@@ -112,26 +110,6 @@ async fn a_handler_has_a_handle_when_exempt_or_failed_open() {
         let reply = send(&app(layer), get("/").header("x-actual", 3)).await;
         assert_eq!((reply.status().as_u16(), header(&reply, "ratelimit")), (200, None));
     }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_shadow_limit_reports_and_refuses_nothing() {
-    let fleet = Fleet::new([Limit::per_hour("trial", 5).shadow()]).await;
-    let would_refuse = Arc::new(AtomicUsize::new(0));
-    let counter = would_refuse.clone();
-    let limiter = fleet.builder().on_event(move |event| {
-        if let Event::WouldRefuse { status, .. } = event {
-            assert_eq!(status.limit().name(), "trial");
-            counter.fetch_add(1, Ordering::Relaxed);
-        }
-    });
-    let app = app(RateLimitLayer::new(limiter.build().unwrap(), |_| tenant()));
-    for _ in 0..20 {
-        let reply = send(&app, get("/")).await;
-        assert_eq!((reply.status().as_u16(), header(&reply, "ratelimit")), (200, None));
-    }
-    assert_eq!(fleet.spent("trial").await, 5);
-    assert_eq!(would_refuse.load(Ordering::Relaxed), 15);
 }
 
 #[tokio::test]
