@@ -7,4 +7,5 @@ mod directed;
 mod fleet;
 mod oracle;
 mod rig;
+mod scale;
 mod simulated_table;
