@@ -15,10 +15,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let app = gateway::app(RateLimiter::local()).await?;
     let listener = TcpListener::bind(env::var("ADDR").unwrap_or_else(|_| "127.0.0.1:3000".into())).await?;
     println!("The keys sk-alice and sk-bob belong to one organisation. Try:");
-    println!(
-        "  curl -iN http://{}/v1/chat/completions -H 'authorization: Bearer sk-alice' --json '{}'",
-        listener.local_addr()?,
-        r#"{"model": "echo-small", "stream": true, "messages": [{"role": "user", "content": "Hello there"}]}"#,
-    );
+    let url = format!("http://{}/v1/chat/completions", listener.local_addr()?);
+    let chat = r#"{"model": "echo-small", "stream": true, "messages": [{"role": "user", "content": "Hello there"}]}"#;
+    println!("  curl -iN {url} -H 'authorization: Bearer sk-alice' --json '{chat}'");
     Ok(axum::serve(listener, app).await?)
 }
