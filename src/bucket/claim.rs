@@ -37,7 +37,7 @@ impl<T> Bucket<T> {
         if wants.iter().all(|want| *want == 0) || (fitting.is_empty() && !is_fresh) {
             return Some(self.recheck(cx));
         }
-        self.rng.shuffle(&mut fitting);
+        self.rank(&mut fitting, cx);
         let news = joined.max(self.claimed_round);
         let surveyed = self.map.layout.shards().all(|shard| self.map.seen_since(shard.index, joined));
         let is_sharded = self.map.layout.shift > 0;
@@ -65,6 +65,23 @@ impl<T> Bucket<T> {
             self.refuse_first(cx, answers);
         }
         step
+    }
+
+    /// Puts shards in the order in which to try them. A full shard refills no further, so of those that the node has
+    /// seen, the roomiest comes first. The others keep random places, or every cold node would favour or shun shard 0.
+    pub(super) fn rank(&mut self, shards: &mut [Shard], cx: &Context) {
+        if shards.len() < 2 {
+            return;
+        }
+        self.rng.shuffle(shards);
+        let is_seen = |shard: &Shard| self.map.view(shard.index).is_some();
+        let share_left = |shard: Shard| {
+            let share = |track: &Track| self.map.room(shard.index, track, cx.now) as f64 / track.capacity as f64;
+            self.tracks.iter().map(share).fold(1.0, f64::min)
+        };
+        let mut seen: Vec<_> = shards.iter().copied().filter(is_seen).map(|shard| (share_left(shard), shard)).collect();
+        seen.sort_by(|(one, _), (other, _)| other.total_cmp(one));
+        shards.iter_mut().filter(|shard| is_seen(shard)).zip(seen).for_each(|(place, (_, shard))| *place = shard);
     }
 
     fn fits(&self, shard: Shard, wants: &[Weight], cx: &Context) -> bool {
@@ -157,7 +174,11 @@ impl<T> Bucket<T> {
             return Some(Step::Sleep(2 * cx.round_trip));
         }
         let (mut left, mut claims) = (wants.to_vec(), Vec::new());
-        for shard in self.map.layout.shards().collect::<Vec<_>>() {
+        let mut shards: Vec<_> = self.map.layout.shards().collect();
+        if has_begun {
+            self.rank(&mut shards, cx);
+        }
+        for shard in shards {
             let room = |track| shard.weight(self.map.room(shard.index, track, cx.now).max(0));
             let part: Wants = self.tracks.iter().zip(&left).map(|(track, left)| room(track).min(*left)).collect();
             left.iter_mut().zip(&part).for_each(|(left, part)| *left -= part);

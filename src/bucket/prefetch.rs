@@ -44,8 +44,10 @@ impl<T> Bucket<T> {
             return None;
         }
         let retried = self.first_try.filter(|tried| within(*tried, self.lead(cx) + self.hold(cx) / 2, cx.now));
-        let index = if retried.is_some() { self.map.latest } else { self.rng.u16(..self.map.layout.count()) };
-        let (shard, first_try) = (self.map.layout.shard(index), retried.unwrap_or(cx.now));
+        let mut shards: Vec<_> = self.map.layout.shards().collect();
+        self.rank(&mut shards, cx);
+        let shard = if retried.is_some() { self.map.layout.shard(self.map.latest) } else { *shards.first()? };
+        let first_try = retried.unwrap_or(cx.now);
         let Some((wants, start)) = self.with_prefetch(shard, &vec![0; self.tracks.len()], first_try, cx) else {
             (self.top_up, self.first_try) = (TopUp::Off, None);
             return None;
@@ -114,7 +116,9 @@ impl<T> Bucket<T> {
             // A purse that the limits kept small is still used for half of its time.
             self.tracks[index].strain().low_water = low_water.min(held / 2);
             let room = claim.shard.weight(self.map.room(claim.shard.index, &self.tracks[index], cx.now));
-            if self.is_flooded(cx.now) && room < low_water.min(attos(lead) << MOST_SHIFT) {
+            // One emptied shard is no reason to pause while the others have room.
+            let anywhere = room.max(self.tracks[index].estimated_room(cx.now));
+            if self.is_flooded(cx.now) && anywhere < low_water.min(attos(lead) << MOST_SHIFT) {
                 self.pause(index, room, cx);
             }
         }
