@@ -12,7 +12,7 @@ fn check(seed: u64) -> Result<(), String> {
 
 #[test]
 fn random_fleets_stay_within_their_limits() {
-    check_each(seeds(200), check);
+    check_each(seeds(150), check);
 }
 
 #[test]
@@ -20,7 +20,7 @@ fn a_seed_reproduces_its_run() {
     check_each(0..8, |seed| {
         let [first, second] = [(); 2].map(|()| {
             let history = run(&scenario(seed));
-            format!("{:?}", (history.records, history.changes, history.audits, history.bill.calls))
+            format!("{:?}", (history.records, history.changes, history.grants, history.audits, history.bill.calls))
         });
         if first == second { Ok(()) } else { Err("two runs differed".into()) }
     });

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tower_dynamo_limit::{Limit, LimitStatus, Rejection};
 
-use super::scenario::Request;
+use super::scenario::{Grant, Request};
 use crate::oracle::Span;
 use crate::support::Bill;
 
@@ -14,6 +14,12 @@ pub(super) struct History {
     pub(super) records: Vec<Record>,
     /// When, to which tenant's bucket, and what.
     pub(super) changes: Vec<(Duration, String, Change)>,
+    /// What the operator gave, when, and whether a call confirmed it.
+    pub(super) grants: Vec<(Grant, Span, bool)>,
+    /// When each tenant's last plan was stored.
+    pub(super) stores: Vec<(usize, Duration)>,
+    /// What each look found.
+    pub(super) looks: Vec<u64>,
     /// One for each tenant.
     pub(super) audits: Vec<Audit>,
     pub(super) bill: Bill,
@@ -38,7 +44,7 @@ pub(super) enum Answer {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Change {
-    Reshard { shards: u32 },
+    Reshard,
     Return,
 }
 
@@ -49,4 +55,10 @@ pub(super) struct Audit {
     pub(super) statuses: Vec<LimitStatus>,
     /// The refusal of one request for all that remained.
     pub(super) refusal: Option<Rejection>,
+}
+
+impl History {
+    pub(super) fn admitted(&self) -> impl Iterator<Item = &Record> {
+        self.records.iter().filter(|record| matches!(record.answer, Answer::Admitted { .. }))
+    }
 }

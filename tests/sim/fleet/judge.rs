@@ -4,9 +4,9 @@ use std::cmp::Ordering;
 use std::time::Duration;
 
 use super::history::{Answer, Audit, Change, History, Record};
-use super::run::DEADLINE;
+use super::run::{CACHE_TIME, DEADLINE};
 use super::scenario::{Action, Kind, Rule, Scenario};
-use crate::oracle::{Account, Calendar, Conditions, Fate, Use, check_books, check_quota, check_rate};
+use crate::oracle::{Account, Calendar, Conditions, Fate, Gift, Span, Use, check_books, check_quota, check_rate};
 use crate::support::{Fault, ms, secs};
 
 /// A node whose clock is further off than this corrects it from the table's replies.
@@ -22,7 +22,9 @@ pub(super) fn judge(scenario: &Scenario, history: &History) -> Result<(), String
         return Err(format!("an acquire outlasted its deadline: {late:?}"));
     }
     for (number, (tenant, audit)) in scenario.tenants.iter().zip(&history.audits).enumerate() {
-        let rules = tenant.plans.concat();
+        let mut rules = tenant.plans.concat();
+        // The least amount makes the most of a top-up.
+        rules.sort_by_key(Rule::amount);
         for (index, rule) in rules.iter().enumerate() {
             if !rules[..index].iter().any(|earlier| earlier.continues(rule)) {
                 judge_limit(scenario, history, number, rule)
@@ -37,7 +39,8 @@ pub(super) fn judge(scenario: &Scenario, history: &History) -> Result<(), String
 }
 
 fn judge_limit(scenario: &Scenario, history: &History, tenant: usize, rule: &Rule) -> Result<(), String> {
-    let (account, conditions) = (account(scenario, history, tenant, rule)?, conditions(scenario, history, rule));
+    let conditions = conditions(scenario, history, rule);
+    let account = account(scenario, history, tenant, rule, conditions)?;
     let Audit { at, statuses, .. } = &history.audits[tenant];
     let tenant = &scenario.tenants[tenant];
     let last = tenant.plan(usize::MAX).iter().find(|last| last.continues(rule)).map(Rule::limit);
@@ -60,22 +63,49 @@ fn judge_limit(scenario: &Scenario, history: &History, tenant: usize, rule: &Rul
     check_books(calendar, &account, conditions, (*at, counted))
 }
 
-fn account(scenario: &Scenario, history: &History, number: usize, rule: &Rule) -> Result<Account, String> {
+fn account(
+    scenario: &Scenario,
+    history: &History,
+    number: usize,
+    rule: &Rule,
+    conditions: Conditions,
+) -> Result<Account, String> {
     let (tenant, mut account) = (&scenario.tenants[number], Account::default());
     for (at, _, change) in history.changes.iter().filter(|(_, name, _)| *name == tenant.name) {
         match change {
-            Change::Reshard { .. } => account.reshards.push(*at),
+            Change::Reshard => account.reshards.push(*at),
             Change::Return => account.returns.push(*at),
         }
     }
-    for Record { request, acquire, answer, has_survived } in &history.records {
-        let known = tenant.plan(request.plan).iter().find(|known| known.continues(rule));
-        let Some(known) = known.filter(|_| request.tenants.contains(&number)) else { continue };
+    let grants = history.grants.iter().filter(|(grant, ..)| (grant.tenant, grant.unit) == (number, rule.unit));
+    for &(grant, asked, is_confirmed) in grants {
+        // If the operator's node fails half way, the next request finishes the job.
+        let finished =
+            account.reshards.iter().find(|at| conditions.is_troubled && **at > asked.ended + conditions.delay);
+        let during = Span { ended: finished.copied().unwrap_or(asked.ended + conditions.delay), ..asked };
+        account.gifts.push(Gift { during, units: grant.units, is_confirmed });
+    }
+
+    let stored_at = history.stores.iter().find(|(tenant, _)| *tenant == number).map(|(_, at)| *at);
+    let records = history.records.iter().filter(|record| scenario.falls_on(&record.request, number));
+    for Record { request, acquire, answer, has_survived } in records {
+        let is_news_old = stored_at.is_some_and(|at| acquire.began > at + CACHE_TIME + conditions.skew);
+        let mut plans = match tenant.is_stored {
+            false => vec![tenant.plan(request.plan)],
+            true if is_news_old && !conditions.is_troubled => vec![tenant.plan(usize::MAX)],
+            true => tenant.plans.iter().map(Vec::as_slice).collect(),
+        };
+        if let Answer::Admitted { limits, .. } = answer {
+            let own: Vec<_> = limits.iter().filter(|(name, _)| *name == tenant.name).map(|(_, limit)| limit).collect();
+            plans.retain(|plan| plan.len() == own.len() && plan.iter().all(|rule| own.contains(&&rule.limit())));
+            if plans.is_empty() {
+                return Err(format!("a request was admitted under the wrong limits: {own:?} at {acquire:?}"));
+            }
+        }
+        let known = plans.into_iter().flatten().filter(|known| known.continues(rule));
+        let Some(amount) = known.map(Rule::amount).min() else { continue };
         let (units, true_cost) = (request.estimates[rule.unit], request.true_costs[rule.unit]);
         let fate = match answer {
-            Answer::Admitted { limits, .. } if !limits.contains(&(tenant.name.clone(), known.limit())) => {
-                return Err(format!("a request was admitted without it: {request:?}"));
-            }
             &Answer::Admitted { settled: during, .. } => match true_cost.cmp(&units) {
                 Ordering::Less => Fate::Refunded { units: units - true_cost, during },
                 Ordering::Equal => Fate::Kept,
@@ -86,7 +116,7 @@ fn account(scenario: &Scenario, history: &History, number: usize, rule: &Rule) -
             Answer::Limited { by, .. } if by.contains(&tenant.name) && account.reshards.is_empty() => continue,
             Answer::Limited { .. } | Answer::Unavailable | Answer::HungUp => Fate::Abandoned,
         };
-        account.uses.push(Use { acquire: *acquire, units, amount: known.amount(), fate });
+        account.uses.push(Use { acquire: *acquire, units, amount, fate });
     }
     Ok(account)
 }
@@ -97,7 +127,7 @@ fn conditions(scenario: &Scenario, history: &History, rule: &Rule) -> Conditions
     let mut skews: Vec<_> = scenario.nodes.iter().map(|node| node.skew_ms).chain([0]).collect();
     for (_, action) in &scenario.actions {
         match action {
-            Action::Request(_) => continue,
+            Action::Request(_) | Action::Store { .. } | Action::Give(_) | Action::Look => continue,
             Action::SetFaults { faults, .. } if faults.late + faults.slow_reply > 0.0 => {
                 held_up = held_up.max(faults.longest_delay);
             }

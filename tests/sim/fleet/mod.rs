@@ -1,9 +1,12 @@
 //! Whole fleets of real limiters on one simulated table. A scenario is made, run, and judged by the oracle.
 
 mod exact;
+mod fair;
 mod history;
 mod judge;
+mod operator;
 mod random;
+mod resharding;
 mod run;
 mod scenario;
 mod seeds;

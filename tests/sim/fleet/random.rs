@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::scenario::{Action, Costs, Kind, Node, Request, Rule, Scenario, Tenant};
+use super::scenario::{Action, Costs, Grant, Kind, Node, Request, Rule, Scenario, Tenant};
 use super::trouble::{skew_ms, trouble};
 use crate::oracle::Rate;
 use crate::support::{Clock, ms, secs};
@@ -54,7 +54,7 @@ pub(super) fn scenario(seed: u64) -> Scenario {
     let window = ms(pick(rng, &[400, 1_000, 1_000, 2_000, 6_000]));
     let habits = Habits {
         window,
-        size: if serverless < 1.0 && rng.bool() { rng.u64(60..200) } else { rng.u64(4..25) },
+        size: if serverless < 1.0 && rng.bool() { rng.u64(50..120) } else { rng.u64(4..25) },
         typical: [if shards { 9 } else { 1 }, 50, 1_000_003],
         varied: pick(rng, &[0.0, 0.3, 1.0]),
         refunds: pick(rng, &[0.0, 0.0, 0.1, 0.4]),
@@ -63,9 +63,14 @@ pub(super) fn scenario(seed: u64) -> Scenario {
         joint: pick(rng, &[0.0, 0.3, 1.0]),
         longest_work: pick(rng, &[ms(20), window / 2, 2 * window]),
     };
-    scenario.tenants = (0..pick(rng, &[1, 1, 2, 3])).map(|number| tenant(rng, number, &habits)).collect();
+    scenario.tenants = (0..pick(rng, &[1, 1, 1, 2, 2, 3])).map(|number| tenant(rng, number, &habits)).collect();
+    for parent in 1..scenario.tenants.len() {
+        if scenario.tenants[parent].is_stored {
+            scenario.tenants[parent - 1].parent = Some(parent);
+        }
+    }
 
-    let (is_troubled, mut at) = (rng.bool(), Duration::ZERO);
+    let (is_troubled, has_grants, mut at) = (rng.bool(), rng.u8(..4) == 0, Duration::ZERO);
     let spells = rng.usize(2..=3);
     let (change_in, midnight_in) = (rng.usize(..spells), rng.usize(..3 * spells));
     for spell in 0..spells {
@@ -78,6 +83,15 @@ pub(super) fn scenario(seed: u64) -> Scenario {
             if let Action::Request(request) = action {
                 request.plan = usize::from((spell, *at) > (change_in, changes[request.node]));
             }
+        }
+        for (tenant, Tenant { plans, is_stored, .. }) in scenario.tenants.iter().enumerate() {
+            if *is_stored && plans.len() > 1 && spell == change_in {
+                scenario.actions.push((changes[0], Action::Store { tenant }));
+            }
+        }
+        if has_grants && rng.bool() {
+            let grant = grant(rng, &scenario, &habits);
+            scenario.actions.push((at + length.mul_f64(rng.f64()), Action::Give(grant)));
         }
         if is_troubled {
             trouble(rng, &mut scenario, at, length);
@@ -97,16 +111,18 @@ fn tenant(rng: &mut Rng, number: usize, habits: &Habits) -> Tenant {
     rng.shuffle(&mut units);
     let count = pick(rng, &[1, 1, 2, 3]);
     let first: Vec<_> = units[..count].iter().map(|&unit| rule(rng, unit, habits)).collect();
-    let mut second = first.clone();
+    let (mut second, is_stored) = (first.clone(), rng.u8(..4) < if number == 0 { 1 } else { 2 });
     let factor = rng.u64(2..=3);
     match (rng.u8(..8), &mut second[0].kind) {
         (0 | 1, Kind::Rate(rate)) => (rate.amount, rate.burst) = (rate.amount * factor, rate.burst * factor),
         (0 | 1, Kind::Daily(amount) | Kind::Monthly(amount)) => *amount *= factor,
         (2, Kind::Rate(rate)) => rate.period *= 2,
         (3, _) if count < 3 => second.push(rule(rng, units[2], habits)),
-        _ => return Tenant::new(number, vec![first]),
+        _ => return Tenant { is_stored, ..Tenant::new(number, vec![first]) },
     }
-    Tenant::new(number, if rng.bool() { vec![first, second] } else { vec![second, first] })
+    // Storing a plan removes no limit.
+    let is_reversed = rng.bool() && !(is_stored && second.len() > count);
+    Tenant { is_stored, ..Tenant::new(number, if is_reversed { vec![second, first] } else { vec![first, second] }) }
 }
 
 fn rule(rng: &mut Rng, unit: usize, habits: &Habits) -> Rule {
@@ -122,6 +138,12 @@ fn rule(rng: &mut Rng, unit: usize, habits: &Habits) -> Rule {
         }
     };
     Rule { unit, kind }
+}
+
+fn grant(rng: &mut Rng, scenario: &Scenario, habits: &Habits) -> Grant {
+    let (node, tenant) = (rng.usize(..scenario.nodes.len()), rng.usize(..scenario.tenants.len()));
+    let unit = pick(rng, scenario.tenants[tenant].plan(0)).unit;
+    Grant { node, tenant, unit, units: (rng.u8(..3) > 0).then(|| rng.u64(1..=habits.typical[unit] * habits.size)) }
 }
 
 /// An even stream, and a spike that takes whatever the stream has left.

@@ -4,16 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures_util::future::{FutureExt, try_join_all};
 use parking_lot::Mutex;
 use tokio::time::{Instant, advance, sleep, sleep_until, timeout};
 use tower_dynamo_limit::{Charge, LimitStatus, RateLimiter, RejectionKind};
 
-use super::history::{Answer, Audit, Change, History, Record};
+use super::history::{Answer, Change, History, Record};
+use super::operator;
 use super::scenario::{Action, Node, Request, Scenario, UNITS};
 use crate::oracle::Span;
-use crate::support::{Call, Clock, Faults, Link, Logged, Operation, Outcome, Table, run_paused, secs};
+use crate::support::{Call, Capacity, Clock, Faults, Link, Logged, Operation, Outcome, Table, run_paused, secs};
 
 pub(super) const DEADLINE: Duration = secs(1);
+pub(super) const CACHE_TIME: Duration = secs(4);
 /// Long enough for late calls to land, breakers to close and backoffs to end.
 const RECOVERY: Duration = secs(20);
 
@@ -32,41 +35,54 @@ struct Running {
 
 pub(super) fn run(scenario: &Scenario) -> History {
     run_paused(async {
-        let table = Table::starting_at(scenario.start, scenario.seed, scenario.capacity);
+        let table = Table::starting_at(scenario.start - RECOVERY, scenario.seed, Capacity::default());
+        let clock = table.clock();
         table.set_ttl_deletion(0.5);
         let changes = watch(&table);
         let mut fleet = Fleet { scenario, table, rng: Rng::with_seed(scenario.seed), nodes: Vec::new() };
         fleet.nodes = scenario.nodes.iter().map(|node| fleet.start(*node)).collect();
         let operator = fleet.start(Node { is_serverless: true, skew_ms: 0 }).limiter;
-        operator.create_table().await.unwrap();
+        operator::set_up(&operator, scenario).await;
         fleet.table.take_bill();
+        fleet.table.set_capacity(scenario.capacity);
+        // Setting up takes a varying time, and a scenario may aim at midnight.
+        sleep(scenario.start - clock.now()).await;
 
-        let (origin, mut requests) = (Instant::now(), Vec::new());
+        let origin = Instant::now();
+        let (mut requests, mut grants, mut stores, mut looks) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (at, action) in &scenario.actions {
             fleet.wait_until(origin + *at).await;
-            if let Action::Request(request) = action {
-                let charge = scenario.charge(&request.tenants, request.plan, request.estimates);
-                let node = fleet.nodes[request.node].clone();
-                requests.push(tokio::spawn(serve(node, fleet.table.clock(), charge, request.clone())));
-            } else {
-                fleet.disturb(action).await;
+            match action {
+                Action::Request(request) => {
+                    let charge = scenario.charge(&request.tenants, request.plan, request.estimates);
+                    let node = fleet.nodes[request.node].clone();
+                    requests.push(tokio::spawn(serve(node, clock, charge, request.clone())));
+                }
+                Action::Give(grant) => {
+                    let (admin, name) = (fleet.nodes[grant.node].limiter.admin(), &scenario.tenants[grant.tenant].name);
+                    grants.push(tokio::spawn(operator::give(admin, clock, name.clone(), *grant, grants.len())));
+                }
+                &Action::Store { tenant } => {
+                    let store = operator::store(operator.admin(), scenario.tenants[tenant].clone(), usize::MAX);
+                    stores.push(tokio::spawn(store.map(move |()| (tenant, clock.now()))));
+                }
+                Action::Look => {
+                    looks.push(operator.status(scenario.charge(&[0], 0, [0; 3])).await.unwrap()[0].remaining());
+                }
+                _ => fleet.disturb(action).await,
             }
         }
         fleet.heal().await;
-        let mut served = Vec::new();
-        for request in requests {
-            served.push(request.await.unwrap());
-        }
+        let (served, grants, stores) =
+            tokio::try_join!(try_join_all(requests), try_join_all(grants), try_join_all(stores)).unwrap();
         for node in &fleet.nodes {
             node.limiter.shutdown().await.expect("a healthy table takes what is pending");
         }
         let records = served.into_iter().map(|(record, link)| Record { has_survived: !link.is_dead(), ..record });
         let (bill, changes) = (fleet.table.bill(), changes.lock().clone());
-        let mut audits = Vec::new();
-        for tenant in 0..scenario.tenants.len() {
-            audits.push(fleet.audit(&operator, tenant).await);
-        }
-        History { records: records.collect(), changes, audits, bill }
+        fleet.table.set_capacity(Capacity::default());
+        let audits = operator::audit(&operator, clock, scenario).await;
+        History { records: records.collect(), changes, grants, stores, looks, audits, bill }
     })
 }
 
@@ -81,6 +97,7 @@ impl Fleet<'_> {
             .partition_wcu(self.scenario.partition_wcu)
             .max_shards(self.scenario.max_shards)
             .max_buckets(64)
+            .config_cache_time(CACHE_TIME)
             .random_seed(self.rng.u64(..));
         Running { link, limiter: builder.build().unwrap() }
     }
@@ -101,7 +118,7 @@ impl Fleet<'_> {
 
     async fn disturb(&mut self, action: &Action) {
         match action.clone() {
-            Action::Request(_) => {}
+            Action::Request(_) | Action::Give(_) | Action::Store { .. } | Action::Look => {}
             Action::SetFaults { node, faults } => self.nodes[node].link.set_faults(faults),
             Action::Freeze { node, time } => self.nodes[node].link.freeze(time),
             Action::Stall(time) => advance(time).await,
@@ -119,22 +136,6 @@ impl Fleet<'_> {
         self.table.clear_scripts();
         self.nodes.iter().for_each(|node| node.link.set_faults(Faults::latency_ms(self.scenario.latency_ms.clone())));
         self.wait_until(Instant::now() + RECOVERY).await;
-    }
-
-    /// Reads what remains after a rest, and then asks for all of it at once.
-    async fn audit(&self, operator: &RateLimiter, tenant: usize) -> Audit {
-        sleep(secs(300)).await;
-        let charge = |costs| self.scenario.charge(&[tenant], usize::MAX, costs);
-        let (at, statuses) = (self.table.clock().now(), operator.status(charge([0; 3])).await.unwrap());
-        let least = |unit| {
-            let of_unit = statuses.iter().filter(|status| status.limit().name() == unit);
-            of_unit.map(|status| status.remaining().min(status.limit().capacity())).min().unwrap_or(0)
-        };
-        let mut refusal = None;
-        if statuses.iter().all(|status| status.debt() == 0) {
-            refusal = operator.acquire(charge(UNITS.map(least))).await.err();
-        }
-        Audit { at, statuses, refusal }
     }
 }
 
@@ -174,10 +175,7 @@ fn watch(table: &Table) -> Arc<Mutex<Vec<(Duration, String, Change)>>> {
     table.watch(move |Logged { at, call, outcome }| {
         let change = match call.operation {
             _ if *outcome != Outcome::Applied => return,
-            Operation::PutItem if is_reshard_step(call) => {
-                let shards = call.request["Item"]["shards"]["N"].as_str();
-                Change::Reshard { shards: shards.map_or(1, |shards| shards.parse().unwrap()) }
-            }
+            Operation::PutItem if is_reshard_step(call) => Change::Reshard,
             Operation::UpdateItem if is_credit(call) => Change::Return,
             _ => return,
         };

@@ -42,6 +42,10 @@ pub(super) struct Tenant {
     pub(super) name: String,
     /// Its limits at the start, and after each change.
     pub(super) plans: Vec<Vec<Rule>>,
+    /// Whether they are in the table, and not in each charge.
+    pub(super) is_stored: bool,
+    /// The tenant that its charges cascade to.
+    pub(super) parent: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +65,13 @@ pub(super) enum Kind {
 #[derive(Clone, Debug)]
 pub(super) enum Action {
     Request(Request),
+    /// An operator stores the tenant's last plan.
+    Store {
+        tenant: usize,
+    },
+    Give(Grant),
+    /// An operator reads what the first tenant has left of its first limit.
+    Look,
     SetFaults {
         node: usize,
         faults: Faults,
@@ -102,6 +113,15 @@ pub(super) struct Request {
     pub(super) work: Duration,
 }
 
+/// A top-up of some units, or with `None` a reset, which an operator makes through a node and then repeats.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Grant {
+    pub(super) node: usize,
+    pub(super) tenant: usize,
+    pub(super) unit: usize,
+    pub(super) units: Option<u64>,
+}
+
 impl Scenario {
     /// A healthy table of real size, with nobody on it.
     pub(super) fn empty(seed: u64) -> Self {
@@ -118,11 +138,17 @@ impl Scenario {
         }
     }
 
+    /// Whether `request` names `tenant` or cascades to it.
+    pub(super) fn falls_on(&self, request: &Request, tenant: usize) -> bool {
+        let lineage = |named: &usize| std::iter::successors(Some(*named), |child| self.tenants[*child].parent);
+        request.tenants.iter().flat_map(lineage).any(|charged| charged == tenant)
+    }
+
     pub(super) fn charge(&self, tenants: &[usize], plan: usize, costs: Costs) -> Charge {
-        let charges = tenants
-            .iter()
-            .map(|&tenant| &self.tenants[tenant])
-            .map(|tenant| Charge::new(&tenant.name, RESOURCE).limits(tenant.plan(plan).iter().map(Rule::limit)));
+        let charges = tenants.iter().map(|&tenant| &self.tenants[tenant]).map(|tenant| {
+            Charge::new(&tenant.name, RESOURCE)
+                .limits(tenant.plan(plan).iter().filter(|_| !tenant.is_stored).map(Rule::limit))
+        });
         let charge = charges.reduce(Charge::also).expect("a request names a tenant");
         UNITS.into_iter().zip(costs).fold(charge, |charge, (unit, cost)| charge.cost(unit, cost))
     }
@@ -130,7 +156,7 @@ impl Scenario {
 
 impl Tenant {
     pub(super) fn new(number: usize, plans: Vec<Vec<Rule>>) -> Self {
-        Self { name: format!("tenant-{number}"), plans }
+        Self { name: format!("tenant-{number}"), plans, is_stored: false, parent: None }
     }
 
     /// A tenant with fewer changes keeps its last plan.

@@ -1,11 +1,13 @@
 //! Judges a run from what callers saw. It imports nothing from the limiter and reads no item.
 
+mod perfect;
 mod quota;
 mod rate;
 mod windows;
 
 use std::time::Duration;
 
+pub(crate) use perfect::PerfectBucket;
 pub(crate) use quota::{Calendar, check_books, check_quota};
 pub(crate) use rate::{Rate, check_rate};
 
@@ -44,6 +46,8 @@ pub(crate) enum Fate {
 pub(crate) struct Gift {
     pub(crate) during: Span,
     pub(crate) units: Option<u64>,
+    /// If not, it may or may not have been made.
+    pub(crate) is_confirmed: bool,
 }
 
 /// Everything that happened to one limit of one bucket.

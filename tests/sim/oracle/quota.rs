@@ -41,7 +41,7 @@ pub(crate) fn check_quota(period_of: Calendar, account: &Account, conditions: Co
 
 /// Compares the true costs with what the limiter says is `counted` at `now`, once every node has shut down.
 ///
-/// It never counts less. It counts more only after trouble or a reshard, which can each lose a refund.
+/// It never counts less. It counts more only after trouble, or for refunds and purses that a reshard cut off.
 pub(crate) fn check_books(
     period_of: Calendar,
     account: &Account,
@@ -49,24 +49,28 @@ pub(crate) fn check_books(
     (now, counted): (Duration, i128),
 ) -> Result<(), String> {
     let is_current = |span: Span| periods_of(period_of, span, conditions) == [period_of(now); 2];
-    let mut costs = 0;
+    let (mut costs, mut may_be_lost) = (0, 0);
     for used in account.uses.iter().filter(|used| is_current(used.acquire)) {
-        costs += match used.fate {
-            Fate::Abandoned => 0,
-            Fate::Refunded { units, .. } => i128::from(used.units - units),
-            Fate::Owed { units, recorded: true, .. } => i128::from(used.units + units),
-            Fate::Owed { .. } | Fate::Kept => i128::from(used.units),
+        let (cost, given_back) = match used.fate {
+            Fate::Abandoned => (0, used.units),
+            Fate::Refunded { units, .. } => (used.units - units, units),
+            // A debt that is spread over shards is rounded up.
+            Fate::Owed { units, recorded: true, .. } => (used.units + units, 1),
+            Fate::Owed { .. } | Fate::Kept => (used.units, 0),
         };
+        costs += i128::from(cost);
+        may_be_lost += if account.reshards.is_empty() { 0 } else { i128::from(given_back) };
     }
     for gift in &account.gifts {
         // A reset forgives whatever there was.
-        let Some(units) = gift.units else { return Ok(()) };
-        costs -= i128::from(units);
+        let Some(units) = gift.units.map(i128::from) else { return Ok(()) };
+        costs -= units;
+        may_be_lost += if gift.is_confirmed && is_current(gift.during) { 0 } else { units };
     }
-    let is_exact = !conditions.is_troubled
-        && account.reshards.is_empty()
+    let is_bounded = !conditions.is_troubled
+        && (account.reshards.is_empty() || conditions.purses == 0)
         && account.uses.iter().all(|used| is_current(used.acquire));
-    if counted < costs || (is_exact && counted > costs) {
+    if counted < costs || (is_bounded && counted > costs + may_be_lost) {
         return Err(format!("{counted} units were counted for true costs of {costs}"));
     }
     Ok(())

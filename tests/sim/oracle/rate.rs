@@ -69,9 +69,8 @@ pub(crate) fn check_rate(rate: Rate, account: &Account, conditions: Conditions) 
         }
         entries.push(Entry { began, ended, weight });
     }
-    let least_amount = account.uses.iter().map(|used| used.amount).min().unwrap_or(rate.amount);
     for gift in &account.gifts {
-        entries.push(allowance(gift.during, gift.units.map_or(window, |units| rate.weigh(units, least_amount))));
+        entries.push(allowance(gift.during, gift.units.map_or(window, |units| rate.weigh(units, rate.amount))));
     }
 
     // A window that was open before a return or a reshard holds the claims that filled the purses, and gains nothing.
