@@ -1,17 +1,51 @@
-//! What an operator does: entities, stored limits, resets and top-ups, and the audit trail.
+//! What an operator does: entities, stored limits, resets and top-ups, usage, and the audit trail.
+//!
+//! All of it is on [`Admin`], which [`RateLimiter::admin`](crate::RateLimiter::admin) gives.
+//!
+//! ```
+//! # #[cfg(feature = "local")]
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! use tower_dynamo_limit::admin::{EntityFields, Scope};
+//! use tower_dynamo_limit::{Charge, Limit, RateLimiter};
+//!
+//! let limiter = RateLimiter::local().default_limits([Limit::per_minute("rpm", 100)]).build()?;
+//! let admin = limiter.admin().actor("billing");
+//! admin.create_entity("acme", EntityFields::new()).await?;
+//! admin.create_entity("key-1", EntityFields::new().parent("acme")).await?;
+//! admin.set_limits(Scope::entity("acme"), [Limit::monthly_quota("plan", 1000)]).await?;
+//!
+//! limiter.acquire(Charge::new("key-1", "api")).await?.commit().await?;
+//! let standing = admin.status("key-1", "api").await?;
+//! assert_eq!((standing.limits()[1].entity(), standing.limits()[1].remaining()), ("acme", 999));
+//! # Ok(())
+//! # }
+//! # #[cfg(not(feature = "local"))]
+//! # fn main() {}
+//! ```
 
 mod adjust;
 mod audit;
+mod capacity;
 mod change;
+mod check;
 mod entities;
 mod fields;
 mod handle;
 mod limits;
+mod manifest;
 mod standing;
 mod tree;
+mod usage;
 
+pub use capacity::{Capacity, CapacityTotal};
+pub use check::TableCheck;
 pub use fields::EntityFields;
 pub use handle::Admin;
+pub use manifest::{Difference, Manifest};
 pub use standing::Standing;
+pub use usage::UsageQuery;
 
-pub use crate::model::{Action, AuditRecord, Entity, Scope, StoredPolicy};
+#[cfg(feature = "local")]
+pub use crate::dynamo::LocalTable;
+pub use crate::model::{Action, AuditRecord, Entity, Scope, StoredPolicy, Usage};

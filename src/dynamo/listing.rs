@@ -8,9 +8,10 @@ use super::expression::Expression;
 use super::failure::attempt;
 use super::keys::join;
 use super::record::{Attributes, PK, SK, text};
+use super::usage_item::USAGE;
 use super::{Failure, Key, Keys, Record, Store};
 use crate::bucket::Image;
-use crate::model::{AuditRecord, BucketId, Entry, Id, Scope};
+use crate::model::{AuditRecord, BucketId, Counts, Entry, Id, Scope, UsageKey};
 
 /// The items to list.
 #[derive(Debug)]
@@ -36,13 +37,14 @@ pub(crate) struct Page {
 
 /// A listed item.
 #[derive(Debug)]
-#[expect(dead_code)]
 pub(crate) enum Found {
     Entry(Box<Entry>),
     Child(Id),
     Audit(Box<AuditRecord>),
     /// With the epoch and the index, unless it is shard 0.
     Shard(BucketId, Option<(u64, u16)>, Box<Image>),
+    /// With its TTL.
+    Usage(UsageKey, Counts, u64),
 }
 
 impl Keys {
@@ -74,7 +76,6 @@ impl Keys {
     }
 
     /// Every policy, entity and shard of an enforced bucket.
-    #[expect(dead_code)]
     pub(crate) fn entries_and_shards(&self) -> Listing {
         Listing::Scan([self.entry_prefixes(), vec![self.prefix(&["b"])]].concat())
     }
@@ -148,6 +149,10 @@ impl Record {
             (["e", entity], ["entity"]) => entry(Some(entity), None)?,
             (["e", entity], ["resource", resource]) => entry(Some(entity), Some(resource))?,
             (["e", _], [CHILD, child]) => Found::Child(Id::stored(child)),
+            ([USAGE, entity, _], sk) => {
+                let (key, counts, expiry) = self.usage(entity, sk)?;
+                Found::Usage(key, counts, expiry)
+            }
             ([AUDIT, ..], _) => return Ok(self.audit()?.map(|record| Found::Audit(record.into()))),
             ([kind @ ("b" | "h"), entity, resource, place @ ..], ["bucket"]) => {
                 let place = match place {

@@ -21,12 +21,12 @@ use crate::model::{Error, ErrorKind};
 
 /// Expired items are deleted once in this many calls.
 const CALLS_BETWEEN_SWEEPS: u32 = 50_000;
+/// The header that names a call's operation.
+const TARGET: &str = "x-amz-target";
 
 /// A client for a new database that holds `table`.
 pub(crate) fn local_client(table: &str) -> Result<Client, Error> {
-    let engine = Engine::with_table(table)
-        .map_err(|error| Error::new(ErrorKind::Misconfigured, format!("the embedded table did not start: {error}")))?;
-    let connector = SharedHttpConnector::new(engine);
+    let connector = SharedHttpConnector::new(Engine::start(table)?);
     let config = Config::builder()
         .behavior_version(BehaviorVersion::latest())
         .region(Region::from_static("local"))
@@ -52,12 +52,56 @@ impl TimeSource for TokioTime {
     }
 }
 
+/// An embedded table for a server to put behind DynamoDB's JSON protocol, so that several processes can share it.
+///
+/// It holds everything in memory and checks no credentials, so serve it on loopback only.
+#[derive(Debug)]
+pub struct LocalTable(Engine);
+
+impl LocalTable {
+    /// Starts an empty table called `name`, which needs no [`create_table`](crate::RateLimiter::create_table).
+    ///
+    /// # Errors
+    ///
+    /// If `name` is not one that a table can have.
+    pub fn new(name: &str) -> Result<Self, Error> {
+        Engine::start(name).map(Self)
+    }
+
+    /// Answers one call of those that a limiter or an operator makes.
+    pub fn answer(&self, headers: &http::HeaderMap, body: &[u8]) -> http::Response<String> {
+        let (status, body) = self.0.answer(headers.get(TARGET).and_then(|target| target.to_str().ok()), body);
+        let mut response = http::Response::new(body);
+        *response.status_mut() = status.try_into().unwrap_or(http::StatusCode::INTERNAL_SERVER_ERROR);
+        let json = http::HeaderValue::from_static("application/x-amz-json-1.0");
+        response.headers_mut().insert(http::header::CONTENT_TYPE, json);
+        response
+    }
+}
+
 struct Engine {
     database: Arc<Database>,
     calls: AtomicU32,
 }
 
 impl Engine {
+    fn start(table: &str) -> Result<Self, Error> {
+        Self::with_table(table)
+            .map_err(|error| Error::new(ErrorKind::Misconfigured, format!("the embedded table did not start: {error}")))
+    }
+
+    /// Gives the status and the body.
+    fn answer(&self, target: Option<&str>, request: &[u8]) -> (u16, String) {
+        if self.calls.fetch_add(1, Ordering::Relaxed).is_multiple_of(CALLS_BETWEEN_SWEEPS) {
+            // An item that is not deleted reads and updates as usual, so a failed sweep only costs memory.
+            let _ = self.database.sweep_ttl();
+        }
+        match self.run(target.and_then(|target| target.rsplit('.').next()).unwrap_or_default(), request) {
+            Ok(body) => (200, body),
+            Err(error) => (error.status_code(), error.to_json()),
+        }
+    }
+
     fn with_table(table: &str) -> Result<Self, DynoxideError> {
         let engine = Self { database: Arc::new(Database::memory()?), calls: AtomicU32::new(0) };
         let schema = json!({
@@ -99,15 +143,7 @@ impl Engine {
 
 impl HttpConnector for Engine {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
-        if self.calls.fetch_add(1, Ordering::Relaxed).is_multiple_of(CALLS_BETWEEN_SWEEPS) {
-            // An item that is not deleted reads and updates as usual, so a failed sweep only costs memory.
-            let _ = self.database.sweep_ttl();
-        }
-        let operation = request.headers().get("x-amz-target").and_then(|target| target.rsplit('.').next());
-        let (status, body) = match self.run(operation.unwrap_or_default(), request.body().bytes().unwrap_or_default()) {
-            Ok(body) => (200, body),
-            Err(error) => (error.status_code(), error.to_json()),
-        };
+        let (status, body) = self.answer(request.headers().get(TARGET), request.body().bytes().unwrap_or_default());
         let status = status.try_into().map_err(|error| ConnectorError::other(Box::new(error), None));
         HttpConnectorFuture::ready(status.map(|status| HttpResponse::new(status, SdkBody::from(body))))
     }

@@ -16,10 +16,12 @@ mod listing;
 #[cfg(feature = "local")]
 mod local;
 mod policy_item;
+mod probe;
 mod record;
 mod store;
 mod table;
 mod transaction;
+mod usage_item;
 mod values;
 
 pub(crate) use aws_sdk_dynamodb::Client;
@@ -28,7 +30,11 @@ pub(crate) use failure::{Class, Failure};
 pub(crate) use keys::{Key, Keys, Scope};
 pub(crate) use listing::{Found, Listing};
 #[cfg(feature = "local")]
+pub use local::LocalTable;
+#[cfg(feature = "local")]
 pub(crate) use local::local_client;
+pub(crate) use probe::Probe;
 pub(crate) use record::Record;
 pub(crate) use store::{MOST_KEYS, Store, client_from_env};
 pub(crate) use transaction::{Committed, Write};
+pub(crate) use usage_item::{LAST_HOUR, USAGE_PARTS};

@@ -108,6 +108,22 @@ impl RateLimiterBuilder {
         self
     }
 
+    /// Counts each entity's requests, refusals and committed units by resource and hour, for
+    /// [`Admin::usage`](crate::admin::Admin::usage), and keeps each hour for `retention`. The default is not to.
+    ///
+    /// A node writes its counts on a timer and at [`shutdown`](RateLimiter::shutdown), so a crash loses the rest. A
+    /// serverless one writes them as each lease is settled, which costs one more write a bucket. None is counted twice.
+    pub fn record_usage(mut self, retention: Duration) -> Self {
+        self.settings.usage_retention = Some(retention);
+        self
+    }
+
+    /// Sets how often usage is written, from a second to an hour. The default is a minute.
+    pub fn usage_flush_interval(mut self, interval: Duration) -> Self {
+        self.settings.usage_flush_interval = interval;
+        self
+    }
+
     /// Makes the limiter's choices of shards, jitter and epochs repeatable, for simulations. No two limiters on one
     /// table may have the same seed, so leave it unset in production.
     pub fn random_seed(mut self, seed: u64) -> Self {
@@ -140,6 +156,7 @@ impl RateLimiterBuilder {
         // The table may also be given by its ARN.
         let is_table = (3..=1024).contains(&self.table.len())
             && self.table.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-:/".contains(&byte));
+        let flush_seconds = settings.usage_flush_interval.as_secs();
         let rules = [
             (is_table, "the table's name must be at least 3 characters from A-Z a-z 0-9 _ . -, or an ARN"),
             (!settings.deadline.is_zero(), "`deadline` must be above zero"),
@@ -151,6 +168,8 @@ impl RateLimiterBuilder {
             (settings.max_waiters > 0, "`max_waiters` must be at least 1"),
             (settings.max_calls > 0, "`max_calls` must be at least 1"),
             (settings.config_cache_time <= LONGEST_CACHE_TIME, "`config_cache_time` must be at most a day"),
+            (settings.usage_retention != Some(Duration::ZERO), "`record_usage` needs a retention above zero"),
+            ((1..=3600).contains(&flush_seconds), "`usage_flush_interval` must be from a second to an hour"),
         ];
         rules.into_iter().find(|(holds, _)| !holds).map(|(_, fault)| fault)
     }

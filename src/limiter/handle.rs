@@ -112,7 +112,7 @@ impl RateLimiter {
         Err(late("it was not active with its TTL on after five minutes").into())
     }
 
-    /// Writes the debts and refunds that are pending, and gives back what was claimed ahead. Call it when the server has
+    /// Writes the debts, refunds and usage that are pending, and gives back what was claimed ahead. Call it when the server has
     /// stopped, before the process exits. The limiter still works afterwards, and claims nothing ahead.
     ///
     /// # Errors
@@ -120,7 +120,8 @@ impl RateLimiter {
     /// If the table did not confirm it all within the deadline.
     pub async fn shutdown(&self) -> Result<(), Error> {
         self.0.node.close();
-        Settlement(self.0.cache.busy_slots()).finish().await
+        let settled = Settlement(self.0.cache.busy_slots()).finish_by(self.0.node.deadline()).await;
+        settled.and(self.0.node.flush_usage(None).await.map_err(Error::from))
     }
 
     pub(crate) fn is_serverless(&self) -> bool {
@@ -129,11 +130,14 @@ impl RateLimiter {
 
     /// Answers if that needs no wait. Otherwise it takes nothing.
     pub(crate) fn acquire_from_memory(&self, charge: &Charge) -> Option<Result<Lease, Rejection>> {
-        let answer = if charge.patience().is_zero() {
+        let mut answer = if charge.patience().is_zero() {
             self.0.take_from_memory(charge)?
         } else {
             Ok(self.0.take_without_waiting(charge)?)
         };
+        if self.0.node.meter.is_some() {
+            self.0.tally_now(charge, &mut answer)?;
+        }
         self.report(charge, answer.as_ref().map(|_| false), None);
         Some(answer)
     }
@@ -152,7 +156,11 @@ impl RateLimiter {
         let span = tracing::debug_span!("acquire", entity = charge.entity(), resource = charge.resource());
         let answer = take.instrument(span).await;
         self.report(&charge, answer.as_ref().map(|admission| admission.is_degraded), Some(began.elapsed()));
-        answer.map(|Admission { lease, .. }| lease)
+        let mut answer = answer.map(|Admission { lease, .. }| lease);
+        if self.0.node.meter.is_some() {
+            Box::pin(self.0.tally_and_wait(&charge, &mut answer)).await;
+        }
+        answer
     }
 
     /// `waited` is `None` for an answer from memory.

@@ -4,12 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use compact_str::CompactString;
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join, join_all};
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::share::Share;
 use super::slot::Slot;
+use super::tally::Tally;
 use crate::model::{Error, LimitStatus, Reading};
 
 pub(super) type Shares = SmallVec<[Share; 1]>;
@@ -39,11 +40,13 @@ pub struct Lease {
     /// Empty when the charge was exempt, had no limits, or failed open.
     shares: Shares,
     true_costs: Vec<(CompactString, u64)>,
+    /// Only when usage is recorded.
+    pub(super) tally: Option<Box<Tally>>,
 }
 
 impl Lease {
     pub(super) fn new(shares: Shares) -> Self {
-        Self { shares, true_costs: Vec::new() }
+        Self { shares, true_costs: Vec::new(), tally: None }
     }
 
     /// Sets the true cost in `unit`, for every bucket of the lease. The last one set counts.
@@ -93,13 +96,17 @@ impl Lease {
 
     fn close(&mut self, mut is_refunded: impl FnMut(&str, bool) -> bool) -> Settlement {
         let mut settlement = Settlement::default();
+        let mut last = |unit: &str, estimate| {
+            let true_cost = self.true_costs.iter().find(|(name, _)| name == unit).map(|(_, cost)| *cost);
+            if is_refunded(unit, true_cost.is_some()) { 0 } else { true_cost.unwrap_or(estimate) }
+        };
         while let Some(share) = self.shares.last_mut() {
-            let needs_write = share.settle(|unit, estimate| {
-                let true_cost = self.true_costs.iter().find(|(name, _)| name == unit).map(|(_, cost)| *cost);
-                if is_refunded(unit, true_cost.is_some()) { 0 } else { true_cost.unwrap_or(estimate) }
-            });
+            let needs_write = share.settle(&mut last);
             settlement.0.extend(needs_write.then(|| share.slot.clone()));
             self.shares.truncate(self.shares.len() - 1);
+        }
+        if let Some(tally) = self.tally.take() {
+            settlement.0.extend(tally.close(&self.true_costs, last));
         }
         settlement
     }
@@ -132,7 +139,10 @@ impl Settlement {
 
     pub(crate) async fn finish(self) -> Result<(), Error> {
         let Some(slot) = self.0.first() else { return Ok(()) };
-        self.finish_by(slot.node.deadline()).await
+        let (until, has_usage) = (slot.node.deadline(), slot.node.meter.is_some() && !slot.node.is_lasting());
+        // Usage that is not written now is logged, and is no fault of the lease.
+        let usage = OptionFuture::from(has_usage.then(|| Box::pin(slot.node.flush_usage(Some(until)))));
+        join(self.finish_by(until), usage).await.0
     }
 
     pub(super) async fn finish_by(&self, until: Instant) -> Result<(), Error> {

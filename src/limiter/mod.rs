@@ -14,6 +14,7 @@ mod health;
 mod lease;
 mod line;
 mod load;
+mod meter;
 mod node;
 mod operator;
 mod reshard;
@@ -22,6 +23,7 @@ mod settings;
 mod share;
 mod slot;
 mod status;
+mod tally;
 mod turnstile;
 mod wait;
 

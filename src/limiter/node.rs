@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::config::Commons;
 use super::health::Health;
+use super::meter::Meter;
 use super::settings::Settings;
 use super::turnstile::Turnstile;
 use crate::bucket::{Context, nanos};
@@ -23,6 +24,7 @@ pub(crate) struct Node {
     pub(super) observer: Observer,
     pub(super) health: Health,
     pub(super) commons: Commons,
+    pub(super) meter: Option<Box<Meter>>,
     pub(super) calls: Turnstile,
     pub(super) waiters: AtomicUsize,
     /// The parts of a [`Context`] that never change.
@@ -48,6 +50,7 @@ impl Node {
         Self {
             health: Health::new(observer.clone()),
             commons: Commons::new(&settings),
+            meter: Meter::new(&settings),
             calls: Turnstile::new(settings.max_calls),
             waiters: AtomicUsize::new(0),
             is_closing: AtomicBool::new(false),
@@ -72,6 +75,7 @@ impl Node {
 
     pub(super) fn close(&self) {
         self.is_closing.store(true, Relaxed);
+        self.meter.iter().for_each(|meter| meter.wake.notify_one());
     }
 
     /// The deadline of something that starts now.

@@ -50,6 +50,7 @@ impl RateLimiter {
         let node = &self.0.node;
         let settings = Settings {
             deadline: node.settings.deadline.max(SHORTEST_DEADLINE),
+            usage_retention: None,
             random_seed: node.settings.random_seed.map(|_| node.random()),
             ..node.settings.clone()
         };

@@ -44,6 +44,9 @@ pub(crate) struct Settings {
     pub(crate) max_waiters: usize,
     pub(crate) max_calls: usize,
     pub(crate) config_cache_time: Duration,
+    /// `None` unless usage is recorded.
+    pub(crate) usage_retention: Option<Duration>,
+    pub(crate) usage_flush_interval: Duration,
     pub(crate) random_seed: Option<u64>,
 }
 
@@ -60,6 +63,8 @@ impl Default for Settings {
             max_waiters: 16_384,
             max_calls: 512,
             config_cache_time: Duration::from_secs(60),
+            usage_retention: None,
+            usage_flush_interval: Duration::from_secs(60),
             random_seed: None,
         }
     }

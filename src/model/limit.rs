@@ -17,7 +17,7 @@ const LONGEST_WINDOW: Duration = Duration::from_secs(100 * 365 * 86_400);
 ///
 /// Making one cannot fail. It is checked where it is used: by [`build`](crate::RateLimiterBuilder::build), when it is
 /// stored, or when a [`Charge`](crate::Charge) that carries it is acquired. A name and a unit are each 1 to 64
-/// characters from `A-Z a-z 0-9 _ . : / -`.
+/// characters from `A-Z a-z 0-9 _ . : / -`. It prints, and [parses](#impl-FromStr-for-Limit), as people say it.
 ///
 /// ```
 /// use tower_dynamo_limit::Limit;
@@ -109,7 +109,7 @@ impl Limit {
     }
 
     /// Sets what the limit counts, which is what [`Charge::cost`](crate::Charge::cost) names. The default is the
-    /// limit's name.
+    /// limit's name or, for a stored limit, the unit of the less specific one of that name.
     #[must_use]
     pub fn unit(mut self, unit: impl AsRef<str>) -> Self {
         Arc::make_mut(&mut self.0).unit = unit.as_ref().into();
@@ -227,6 +227,7 @@ impl fmt::Display for Limit {
                 (1, 0) => write!(f, "{amount}/second"),
                 (60, 0) => write!(f, "{amount}/minute"),
                 (3600, 0) => write!(f, "{amount}/hour"),
+                (seconds @ 1.., 0) if seconds % 3600 == 0 => write!(f, "{amount} per {}h", seconds / 3600),
                 _ => write!(f, "{amount} per {period:?}"),
             },
             Period::CalendarDay => write!(f, "{amount}/day"),

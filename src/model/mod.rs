@@ -7,10 +7,12 @@ mod error;
 mod event;
 mod id;
 mod limit;
+mod limit_parse;
 mod policy;
 mod rejection;
 mod scope;
 mod status;
+mod usage;
 
 pub(crate) use audit::Operation;
 pub use audit::{Action, AuditRecord};
@@ -30,3 +32,5 @@ pub use rejection::{Rejection, RejectionKind};
 pub use scope::{Scope, StoredPolicy};
 pub(crate) use status::{Balance, Reading};
 pub use status::{LimitSource, LimitStatus};
+pub use usage::Usage;
+pub(crate) use usage::{Counts, UsageKey};

@@ -106,6 +106,11 @@ impl StoredPolicy {
         self.managers.get(limit).map(String::as_str)
     }
 
+    /// The name of the manifest that manages the access, if one does.
+    pub fn access_managed_by(&self) -> Option<&str> {
+        self.access_manager.as_deref()
+    }
+
     /// Whether nothing is stored.
     pub fn is_empty(&self) -> bool {
         self.policy == Policy::default() && self.access_manager.is_none()

@@ -1,0 +1,160 @@
+//! Limits as people say them.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use super::{Error, Limit, Period};
+
+const SECOND: u128 = 1_000_000_000;
+const DAY: u128 = 86_400 * SECOND;
+const LONGEST_QUOTE: usize = 80;
+
+const PERIODS: [(&[&str], u128); 8] = [
+    (&["ns"], 1),
+    (&["us", "µs"], 1000),
+    (&["ms"], 1_000_000),
+    (&["s", "sec", "secs", "second", "seconds"], SECOND),
+    (&["m", "min", "mins", "minute", "minutes"], 60 * SECOND),
+    (&["h", "hr", "hrs", "hour", "hours"], 3600 * SECOND),
+    (&["d", "day", "days"], DAY),
+    (&["w", "week", "weeks"], 7 * DAY),
+];
+
+/// Reads what [`Display`](std::fmt::Display) prints, and the other ways in which people write it:
+/// `[NAME=]AMOUNT/PERIOD [burst AMOUNT] [unit UNIT] [shadow]`, or `NAME=unlimited`.
+///
+/// - An amount may have `k`, `M` or `B` after it, and `_` or `,` between its thousands.
+/// - `per` may stand for `/`. A period is a unit from `ms` to `week`, in any letter case, with or without a number.
+/// - **`day` and `month` are quotas**, which come back whole at midnight UTC. For a rate that refills all day long,
+///   write `24h`.
+/// - With no name, a limit is called after its period: `rps`, `rpm`, `rph`, `daily`, `monthly`, or such as `per-5s`.
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_dynamo_limit::Limit;
+///
+/// assert_eq!("tpm=10k/min unit tokens".parse::<Limit>()?, Limit::per_minute("tpm", 10_000).unit("tokens"));
+/// assert_eq!("100 per 5s burst 20".parse::<Limit>()?, Limit::new("per-5s", 100, Duration::from_secs(5)).burst(20));
+/// assert_eq!("1.5M/month".parse::<Limit>()?, Limit::monthly_quota("monthly", 1_500_000));
+/// assert_eq!("rpd=1,000/24h".parse::<Limit>()?, Limit::per_day("rpd", 1000));
+/// # Ok::<(), tower_dynamo_limit::Error>(())
+/// ```
+impl FromStr for Limit {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let limit =
+            parse(text).map_err(|fault| Error::invalid(format!("{:?} is not a limit: {fault}", quote(text))))?;
+        limit.validate().map(|()| limit)
+    }
+}
+
+impl Limit {
+    /// Reads an amount as a limit's is written: `500`, `10k`, `1.5M` or `1,000,000`.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Invalid`](crate::ErrorKind::Invalid) unless it is a whole number that fits.
+    pub fn parse_amount(text: &str) -> Result<u64, Error> {
+        amount(text.trim()).map_err(Error::invalid)
+    }
+}
+
+fn parse(text: &str) -> Result<Limit, String> {
+    let (name, rest) = match text.split_once('=') {
+        Some((name, rest)) if !name.trim().contains(char::is_whitespace) => (Some(name.trim()), rest),
+        _ => (None, text),
+    };
+    let words = rest.split(|c: char| c.is_whitespace() || c == '=').map(|word| word.trim_end_matches(','));
+    let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+    let is_option = |word: &&str| ["burst", "unit", "shadow"].iter().any(|option| word.eq_ignore_ascii_case(option));
+    let (rate, mut options) = words.split_at(words.iter().position(is_option).unwrap_or(words.len()));
+
+    let rate = rate.join(" ").to_lowercase();
+    let mut limit = match rate.split_once('/').or_else(|| rate.split_once(" per ")) {
+        Some((count, per)) => {
+            let (amount, period) = (amount(count.trim())?, period(per.trim())?);
+            Limit::over(&name.map_or_else(|| name_for(period), String::from), amount, period)
+        }
+        None if rate == "unlimited" => Limit::unlimited(name.ok_or("name the limit to lift, as in rpm=unlimited")?),
+        None => return Err("it needs an amount and a period, as in rpm=100/min".into()),
+    };
+    while let [option, rest @ ..] = options {
+        (limit, options) = match (option.to_lowercase().as_str(), rest) {
+            ("burst", [burst, rest @ ..]) => (limit.burst(amount(burst)?), rest),
+            ("unit", [unit, rest @ ..]) => (limit.unit(unit), rest),
+            ("shadow", _) => (limit.shadow(), rest),
+            ("burst" | "unit", []) => return Err(format!("`{option}` needs a value")),
+            _ => return Err(format!("{:?} is not `burst`, `unit` or `shadow`", quote(option))),
+        };
+    }
+    Ok(limit)
+}
+
+fn amount(text: &str) -> Result<u64, String> {
+    let (number, suffix) = split_number(text);
+    let scale = match suffix.to_lowercase().as_str() {
+        // In much of the world 1.000 is a thousand.
+        "" if number.contains('.') => None,
+        "" => Some(1),
+        "k" => Some(1000),
+        "m" => Some(1_000_000),
+        "b" | "g" => Some(1_000_000_000),
+        _ => None,
+    };
+    let amount = scale.and_then(|scale| scaled(number, scale)?.try_into().ok());
+    amount.ok_or_else(|| format!("{:?} is not a whole amount below 2^64, such as 100, 1,000 or 1.5k", quote(text)))
+}
+
+fn period(text: &str) -> Result<Period, String> {
+    let (number, unit) = split_number(text);
+    let unknown = || format!("{:?} is not a period, such as second, 5s, min, hour, day or month", quote(text));
+    let is_one = matches!(number, "" | "1");
+    if ["mo", "month", "months"].contains(&unit) {
+        return is_one.then_some(Period::CalendarMonth).ok_or_else(|| "a quota is for one day or one month".into());
+    }
+    let (_, scale) = PERIODS.into_iter().find(|(names, _)| names.contains(&unit)).ok_or_else(unknown)?;
+    if is_one && scale == DAY {
+        return Ok(Period::CalendarDay);
+    }
+    let nanos = if is_one { Some(scale) } else { scaled(number, scale) };
+    Ok(Period::Every(Duration::from_nanos(nanos.and_then(|nanos| nanos.try_into().ok()).ok_or_else(unknown)?)))
+}
+
+fn name_for(period: Period) -> String {
+    match period {
+        Period::Every(period) => match period.as_nanos() {
+            nanos if nanos % SECOND != 0 => format!("per-{}ms", period.as_millis()),
+            _ if period.as_secs() == 1 => "rps".into(),
+            _ if period.as_secs() == 60 => "rpm".into(),
+            _ if period.as_secs() == 3600 => "rph".into(),
+            _ => format!("per-{}s", period.as_secs()),
+        },
+        Period::CalendarDay => "daily".into(),
+        Period::CalendarMonth | Period::Unlimited => "monthly".into(),
+    }
+}
+
+fn split_number(text: &str) -> (&str, &str) {
+    let (number, rest) = text.split_at(text.find(|c| !matches!(c, '0'..='9' | '.' | ',' | '_')).unwrap_or(text.len()));
+    (number, rest.trim_start())
+}
+
+/// `number` times `scale`, if that is a whole number.
+fn scaled(number: &str, scale: u128) -> Option<u128> {
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let groups: Vec<_> = whole.split([',', '_']).collect();
+    let (first, others) = groups.split_first()?;
+    // A comma elsewhere is a decimal comma or a slip.
+    if first.is_empty() || (!others.is_empty() && first.starts_with('0')) || others.iter().any(|group| group.len() != 3)
+    {
+        return None;
+    }
+    let digits: u128 = (groups.concat() + fraction).parse().ok()?;
+    let (product, divisor) = (digits.checked_mul(scale)?, 10_u128.checked_pow(fraction.len().try_into().ok()?)?);
+    (product % divisor == 0).then_some(product / divisor)
+}
+
+fn quote(text: &str) -> &str {
+    &text[..text.floor_char_boundary(LONGEST_QUOTE)]
+}
