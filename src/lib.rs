@@ -1,4 +1,69 @@
 //! Tower middleware that rate-limits a whole fleet with token buckets in one DynamoDB table.
+//!
+//! A limit holds across every server and Lambda function that shares the table. A quiet tenant costs about one write a
+//! request. A busy one is answered from memory, out of units that the node claimed ahead, so it neither runs up the bill
+//! nor throttles its neighbours.
+//!
+//! ```no_run
+//! use axum::{Router, routing::get};
+//! use tower_dynamo_limit::{Limit, RateLimitLayer, RateLimiter, extract};
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let builder = RateLimiter::from_env("rate-limits").await;
+//!     let limiter = builder.default_limits([Limit::per_minute("rpm", 100)]).build()?;
+//!     limiter.create_table().await?;
+//!
+//!     let app = Router::new()
+//!         .route("/", get(async || "Hello!"))
+//!         .layer(RateLimitLayer::new(limiter.clone(), extract::api_key("x-api-key")));
+//!     axum::serve(tokio::net::TcpListener::bind("127.0.0.1:3000").await?, app).await?;
+//!     Ok(limiter.shutdown().await?)
+//! }
+//! ```
+//!
+//! To try it with no AWS account, turn on the feature `local` and start from `RateLimiter::local()`.
+//!
+//! # The way of a request
+//!
+//! 1. An [extractor](extract) makes a [`Charge`] of it: who pays (the *entity*), for what (the *resource*), and how
+//!    much. Each entity and resource has a *bucket*.
+//! 2. The [`RateLimiter`] takes the cost from every [`Limit`] of the bucket, or from none. It gives a [`Lease`] or a
+//!    [`Rejection`].
+//! 3. The [`RateLimitLayer`] answers a rejection itself, with 429 and `Retry-After` if a limit had no room. Otherwise it
+//!    calls your service, which can report the true cost through a [`LeaseHandle`].
+//! 4. When the response has ended, the lease is committed, or given back if the server was at fault.
+//!
+//! # Where to look
+//!
+//! | To | See |
+//! |---|---|
+//! | limit tokens or bytes, or charge a user and a team together | [`Charge::cost`], [`Charge::also`] |
+//! | limit work that is not HTTP | [`RateLimiter::acquire`] |
+//! | wait for room instead of being refused | [`Charge::max_wait`] |
+//! | choose what happens when DynamoDB is down | [`FailureMode`] |
+//! | change one customer's limits with no deploy | [`admin`] |
+//! | change what is refunded, or how a refusal reads | [`RateLimitLayer::refund_if`], [`RateLimitLayer::on_reject`] |
+//! | try a limit without enforcing it | [`Limit::shadow`] |
+//!
+//! The package's `docs` folder has a longer guide, recipes, the guarantees, and how to size and run a table.
+//!
+//! # Features
+//!
+//! None is on by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `local` | `RateLimiter::local()`, on a table embedded in the process, for examples and tests |
+//! | `axum` | axum's matched route as the resource, and its peer address |
+//! | `tonic` | the peer address of a tonic server |
+//! | `lambda` | the source address of a `lambda_http` event |
+//! | `blocking` | a limiter for programs with no async runtime |
+//! | `metrics` | counters and histograms, through the `metrics` crate |
+//! | `cli` | the operator's `dynamo-limit` binary |
+//!
+//! The layer itself works with axum, hyper, tonic and `lambda_http` with no feature on. The minimum Rust version is
+//! 1.94.1, which is the AWS SDK's.
 
 pub mod admin;
 #[cfg(feature = "blocking")]
@@ -24,3 +89,11 @@ pub use model::{
 #[cfg(all(doctest, feature = "local", feature = "axum", feature = "blocking", feature = "metrics"))]
 #[doc = include_str!("../docs/recipes.md")]
 struct Recipes;
+
+#[cfg(all(doctest, feature = "local"))]
+#[doc = include_str!("../docs/guide.md")]
+struct Guide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
