@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::faults::ServiceError;
+use super::faults::{Fault, ServiceError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Operation {
@@ -70,10 +70,12 @@ pub(crate) struct Call {
     /// The items that it names. A query or a scan names none.
     pub(crate) keys: Vec<ItemKey>,
     pub(crate) request: Value,
+    /// The true time at which the node made it.
+    pub(crate) sent: Duration,
 }
 
 impl Call {
-    pub(super) fn parse(node: usize, name: &str, body: &str) -> Self {
+    pub(super) fn parse(node: usize, name: &str, body: &str, sent: Duration) -> Self {
         let request: Value = body.parse().unwrap_or_default();
         let operation = Operation::named(name);
         let key_in = |action: &Value| ItemKey::of(action.get("Key").or_else(|| action.get("Item"))?);
@@ -87,7 +89,7 @@ impl Call {
             Operation::TransactWriteItems => list(&request["TransactItems"]).filter_map(key_in_entry).collect(),
             _ => key_in(&request).into_iter().collect(),
         };
-        Self { node, name: name.to_owned(), operation, keys, request }
+        Self { node, name: name.to_owned(), operation, keys, request, sent }
     }
 
     pub(crate) fn is_write(&self) -> bool {
@@ -99,13 +101,13 @@ impl Call {
         self.keys.iter().any(|key| key.pk.contains(text))
     }
 
-    /// The update expression, with attribute names in place of their aliases.
+    /// The update expression, with attribute names and numbers in place of their aliases.
     pub(crate) fn update(&self) -> String {
-        let names = &self.request["ExpressionAttributeNames"];
+        let (names, values) = (&self.request["ExpressionAttributeNames"], &self.request["ExpressionAttributeValues"]);
         let expression = self.request["UpdateExpression"].as_str().unwrap_or_default();
         let pieces = expression.split_inclusive([' ', ',', '(', ')', '.']).map(|piece| {
             let word = piece.trim_end_matches([' ', ',', '(', ')', '.']);
-            format!("{}{}", names[word].as_str().unwrap_or(word), &piece[word.len()..])
+            format!("{}{}", names[word].as_str().or(values[word]["N"].as_str()).unwrap_or(word), &piece[word.len()..])
         });
         pieces.collect()
     }
@@ -128,6 +130,7 @@ pub(crate) struct Logged {
     pub(crate) at: Duration,
     pub(crate) call: Call,
     pub(crate) outcome: Outcome,
+    pub(crate) fault: Option<Fault>,
 }
 
 pub(super) fn list(value: &Value) -> impl Iterator<Item = &Value> {

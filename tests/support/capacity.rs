@@ -34,6 +34,11 @@ pub(crate) struct Bill {
     pub(crate) throttled: u64,
     /// Calls that the engine rejected as malformed.
     pub(crate) invalid: u64,
+    /// Items that a read showed as they no longer were.
+    pub(crate) stale_items: u64,
+    pub(crate) unprocessed_keys: u64,
+    /// Expired items that a call found deleted.
+    pub(crate) ttl_deletions: u64,
     /// Write units by partition key.
     pub(crate) write_units_by_key: HashMap<String, u64>,
 }

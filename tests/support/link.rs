@@ -182,7 +182,8 @@ impl HttpConnector for Link {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
         let target = request.headers().get("x-amz-target").unwrap_or_default();
         let body = str::from_utf8(request.body().bytes().unwrap_or_default()).unwrap();
-        let call = Call::parse(self.node, target.rsplit('.').next().unwrap_or_default(), body);
+        let call =
+            Call::parse(self.node, target.rsplit('.').next().unwrap_or_default(), body, self.table.clock().now());
         HttpConnectorFuture::new(self.clone().exchange(call))
     }
 }

@@ -164,7 +164,7 @@ impl Table {
             Err(reply) => reply,
         };
         state.meter.bill.count(call.operation, reply.outcome);
-        let logged = Logged { at: now, call, outcome: reply.outcome };
+        let logged = Logged { at: now, call, outcome: reply.outcome, fault: fault.cloned() };
         state.watchers.iter_mut().for_each(|watcher| watcher(&logged));
         if let Some(log) = &mut state.log {
             log.push(logged);
@@ -181,6 +181,7 @@ impl State {
         for key in call.keys.iter().filter(|_| self.ttl_deletion > 0.0) {
             if self.engine.has_expired(key, now) && self.rng.f64() < self.ttl_deletion {
                 self.engine.delete(key, now);
+                self.meter.bill.ttl_deletions += 1;
             }
         }
         match call.operation {
@@ -263,6 +264,7 @@ impl State {
         self.meter.bill.throttled += u64::from(throttled);
         self.rng.shuffle(found);
         if !unprocessed.is_empty() {
+            self.meter.bill.unprocessed_keys += unprocessed.len() as u64;
             let mut rest = batch.clone();
             rest["Keys"] = unprocessed.into();
             output["UnprocessedKeys"] = json!({name: rest});
@@ -280,7 +282,9 @@ impl State {
     }
 
     fn stale_item(&mut self, key: &ItemKey, now: Duration) -> Option<Value> {
-        self.engine.item_at(key, now - LONGEST_LAG.mul_f64(self.rng.f64())).cloned()
+        let item = self.engine.item_at(key, now - LONGEST_LAG.mul_f64(self.rng.f64()));
+        self.meter.bill.stale_items += u64::from(item != self.engine.item_at(key, now));
+        item.cloned()
     }
 }
 

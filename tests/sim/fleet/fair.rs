@@ -76,10 +76,7 @@ fn inside(seed: u64) -> Result<(), String> {
     let (bursts, length) = pick(&mut trial.rng, &[(2.0, 0.1), (3.0, 2.0), (3.0, 3.0)]);
     let offered = trial.arrivals(bursts, trial.rate.window().mul_f64(length));
     let arrivals = trial.admitted_by_perfect(trial.rate.burst * 3 / 4, &offered);
-    match arrivals.len() - trial.run(&arrivals)?.admitted().count() {
-        0 => Ok(()),
-        refused => Err(format!("{refused} of {} were refused", arrivals.len())),
-    }
+    none_refused(&trial.run(&arrivals)?)
 }
 
 fn above(seed: u64) -> Result<(), String> {
@@ -102,6 +99,52 @@ fn whole(seed: u64) -> Result<(), String> {
     let due = trial.admitted_by_perfect(trial.rate.burst, &arrivals).len();
     let admitted = trial.run(&arrivals)?.admitted().count();
     if admitted == due { Ok(()) } else { Err(format!("{admitted} were admitted of {due} due")) }
+}
+
+/// Two tenants with three limits each, and requests that vary in cost, name one tenant or both, and misjudge their cost.
+fn mixed(seed: u64) -> Result<(), String> {
+    let Trial { mut rng, mut scenario, rate, cost } = Trial::new(seed, fast_window(seed), true);
+    let (size, typical) = (rate.burst / cost, [cost, 50, 1_000]);
+    let rates = [rate, Rate { amount: 100 * size, period: 3 * rate.period, burst: 100 * size }];
+    let quota = Rate { amount: 0, period: secs(86_400), burst: 4_000 * size };
+    let kinds = [Kind::Rate(rates[0]), Kind::Rate(rates[1]), Kind::Daily(quota.burst)];
+    let plan: Vec<_> = kinds.into_iter().enumerate().map(|(unit, kind)| Rule { unit, kind }).collect();
+    scenario.tenants = (0..2).map(|number| Tenant::new(number, vec![plan.clone()])).collect();
+
+    let buckets =
+        || [rates[0], rates[1], quota].map(|rate| PerfectBucket::full(Rate { burst: rate.burst * 3 / 4, ..rate }));
+    let (mut perfect, mut at) = ([buckets(), buckets()], Duration::ZERO);
+    for _ in 0..3 * size {
+        at += rate.period.mul_f64(1.5 * rng.f64() / size as f64);
+        let [estimates, others] = [(); 2].map(|()| typical.map(|typical| rng.u64(..=2 * typical)));
+        let true_costs = if rng.u8(..4) == 0 { others } else { estimates };
+        let tenants = pick(&mut rng, &[vec![0], vec![1], vec![0, 1]]);
+        let needs = || {
+            tenants
+                .iter()
+                .flat_map(|&tenant| (0..3).map(move |unit| (tenant, unit, estimates[unit].max(true_costs[unit]))))
+        };
+        if needs().all(|(tenant, unit, units)| units <= perfect[tenant][unit].available(at)) {
+            needs().for_each(|(tenant, unit, units)| assert!(perfect[tenant][unit].take(at, units)));
+            let plain = Request::plain(rng.usize(..scenario.nodes.len()), estimates);
+            scenario.actions.push((at, Action::Request(Request { tenants, true_costs, ..plain })));
+        }
+    }
+    let history = run(&scenario);
+    judge(&scenario, &history)?;
+    none_refused(&history)
+}
+
+fn none_refused(history: &History) -> Result<(), String> {
+    match history.records.len() - history.admitted().count() {
+        0 => Ok(()),
+        refused => Err(format!("{refused} of {} were refused", history.records.len())),
+    }
+}
+
+#[test]
+fn tenants_inside_several_limits_are_never_refused() {
+    check_each(seeds(30), mixed);
 }
 
 #[test]

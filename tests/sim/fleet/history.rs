@@ -5,6 +5,7 @@ use std::time::Duration;
 use tower_dynamo_limit::{Limit, LimitStatus, Rejection};
 
 use super::scenario::{Grant, Request};
+use super::wire::Sightings;
 use crate::oracle::Span;
 use crate::support::Bill;
 
@@ -12,8 +13,7 @@ use crate::support::Bill;
 pub(super) struct History {
     /// One for each request, in order.
     pub(super) records: Vec<Record>,
-    /// When, to which tenant's bucket, and what.
-    pub(super) changes: Vec<(Duration, String, Change)>,
+    pub(super) sightings: Sightings,
     /// What the operator gave, when, and whether a call confirmed it.
     pub(super) grants: Vec<(Grant, Span, bool)>,
     /// When each tenant's last plan was stored.
@@ -40,12 +40,6 @@ pub(super) enum Answer {
     Limited { by: Vec<String>, is_from_memory: bool },
     Unavailable,
     HungUp,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Change {
-    Reshard,
-    Return,
 }
 
 /// A tenant's standing some minutes after the fleet has shut down.

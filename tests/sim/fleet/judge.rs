@@ -3,9 +3,10 @@
 use std::cmp::Ordering;
 use std::time::Duration;
 
-use super::history::{Answer, Audit, Change, History, Record};
+use super::history::{Answer, Audit, History, Record};
 use super::run::{CACHE_TIME, DEADLINE};
 use super::scenario::{Action, Kind, Rule, Scenario};
+use super::wire::Change;
 use crate::oracle::{Account, Calendar, Conditions, Fate, Gift, Span, Use, check_books, check_quota, check_rate};
 use crate::support::{Fault, ms, secs};
 
@@ -71,7 +72,7 @@ fn account(
     conditions: Conditions,
 ) -> Result<Account, String> {
     let (tenant, mut account) = (&scenario.tenants[number], Account::default());
-    for (at, _, change) in history.changes.iter().filter(|(_, name, _)| *name == tenant.name) {
+    for (at, _, change) in history.sightings.changes.iter().filter(|(_, name, _)| *name == tenant.name) {
         match change {
             Change::Reshard => account.reshards.push(*at),
             Change::Return => account.returns.push(*at),
@@ -128,6 +129,9 @@ fn conditions(scenario: &Scenario, history: &History, rule: &Rule) -> Conditions
     for (_, action) in &scenario.actions {
         match action {
             Action::Request(_) | Action::Store { .. } | Action::Give(_) | Action::Look => continue,
+            Action::FailReshard { step, .. } if history.sightings.ambushes.iter().all(|(met, _)| met != step) => {
+                continue;
+            }
             Action::SetFaults { faults, .. } if faults.late + faults.slow_reply > 0.0 => {
                 held_up = held_up.max(faults.longest_delay);
             }

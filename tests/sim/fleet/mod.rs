@@ -1,5 +1,6 @@
 //! Whole fleets of real limiters on one simulated table. A scenario is made, run, and judged by the oracle.
 
+mod census;
 mod exact;
 mod fair;
 mod history;
@@ -11,3 +12,4 @@ mod run;
 mod scenario;
 mod seeds;
 mod trouble;
+mod wire;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::scenario::{Action, Costs, Grant, Kind, Node, Request, Rule, Scenario, Tenant};
-use super::trouble::{skew_ms, trouble};
+use super::trouble::{ambush_reshards, skew_ms, trouble};
 use crate::oracle::Rate;
 use crate::support::{Clock, ms, secs};
 
@@ -71,6 +71,9 @@ pub(super) fn scenario(seed: u64) -> Scenario {
     }
 
     let (is_troubled, has_grants, mut at) = (rng.bool(), rng.u8(..4) == 0, Duration::ZERO);
+    if (shards || has_grants) && rng.u8(..5) < 2 {
+        ambush_reshards(rng, &mut scenario);
+    }
     let spells = rng.usize(2..=3);
     let (change_in, midnight_in) = (rng.usize(..spells), rng.usize(..3 * spells));
     for spell in 0..spells {

@@ -3,7 +3,7 @@
 use tokio::time::sleep;
 use tower_dynamo_limit::{Limit, RateLimiter};
 
-use super::run::is_reshard_step;
+use super::wire::is_reshard_step;
 use crate::rig::{DAY, Rig, admitted, tenant, tokens};
 use crate::support::{Fault, ms, run_paused, secs};
 

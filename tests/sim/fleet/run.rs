@@ -1,19 +1,18 @@
 //! Plays a scenario on real limiters, and records what their callers saw.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::future::{FutureExt, try_join_all};
-use parking_lot::Mutex;
 use tokio::time::{Instant, advance, sleep, sleep_until, timeout};
 use tower_dynamo_limit::{Charge, LimitStatus, RateLimiter, RejectionKind};
 
-use super::history::{Answer, Change, History, Record};
+use super::history::{Answer, History, Record};
 use super::operator;
 use super::scenario::{Action, Node, Request, Scenario, UNITS};
+use super::wire::Wire;
 use crate::oracle::Span;
-use crate::support::{Call, Capacity, Clock, Faults, Link, Logged, Operation, Outcome, Table, run_paused, secs};
+use crate::support::{Capacity, Clock, Faults, Link, Table, run_paused, secs};
 
 pub(super) const DEADLINE: Duration = secs(1);
 pub(super) const CACHE_TIME: Duration = secs(4);
@@ -23,6 +22,7 @@ const RECOVERY: Duration = secs(20);
 struct Fleet<'a> {
     scenario: &'a Scenario,
     table: Table,
+    wire: Wire,
     rng: Rng,
     nodes: Vec<Running>,
 }
@@ -38,8 +38,8 @@ pub(super) fn run(scenario: &Scenario) -> History {
         let table = Table::starting_at(scenario.start - RECOVERY, scenario.seed, Capacity::default());
         let clock = table.clock();
         table.set_ttl_deletion(0.5);
-        let changes = watch(&table);
-        let mut fleet = Fleet { scenario, table, rng: Rng::with_seed(scenario.seed), nodes: Vec::new() };
+        let wire = Wire::tap(&table);
+        let mut fleet = Fleet { scenario, table, wire, rng: Rng::with_seed(scenario.seed), nodes: Vec::new() };
         fleet.nodes = scenario.nodes.iter().map(|node| fleet.start(*node)).collect();
         let operator = fleet.start(Node { is_serverless: true, skew_ms: 0 }).limiter;
         operator::set_up(&operator, scenario).await;
@@ -79,10 +79,10 @@ pub(super) fn run(scenario: &Scenario) -> History {
             node.limiter.shutdown().await.expect("a healthy table takes what is pending");
         }
         let records = served.into_iter().map(|(record, link)| Record { has_survived: !link.is_dead(), ..record });
-        let (bill, changes) = (fleet.table.bill(), changes.lock().clone());
+        let (bill, sightings) = (fleet.table.bill(), fleet.wire.sightings());
         fleet.table.set_capacity(Capacity::default());
         let audits = operator::audit(&operator, clock, scenario).await;
-        History { records: records.collect(), changes, grants, stores, looks, audits, bill }
+        History { records: records.collect(), sightings, grants, stores, looks, audits, bill }
     })
 }
 
@@ -124,10 +124,7 @@ impl Fleet<'_> {
             Action::Stall(time) => advance(time).await,
             Action::Kill { node } => self.nodes[node].link.kill(),
             Action::SetClock { node, skew_ms } => self.nodes[node].link.set_skew_ms(skew_ms),
-            Action::FailReshard { skip, fault } => {
-                let mut steps = 0..;
-                self.table.fail_once(fault, move |call| is_reshard_step(call) && steps.next() == Some(skip));
-            }
+            Action::FailReshard { step, fault } => self.wire.fail_once(&self.table, step, fault),
         }
     }
 
@@ -166,30 +163,4 @@ async fn serve(Running { link, limiter }: Running, clock: Clock, charge: Charge,
         Err(_) => Answer::HungUp,
     };
     (Record { request, acquire, answer, has_survived: true }, link)
-}
-
-/// Notes when a bucket gets a new layout or is given units back.
-fn watch(table: &Table) -> Arc<Mutex<Vec<(Duration, String, Change)>>> {
-    let changes = Arc::<Mutex<Vec<_>>>::default();
-    let seen = changes.clone();
-    table.watch(move |Logged { at, call, outcome }| {
-        let change = match call.operation {
-            _ if *outcome != Outcome::Applied => return,
-            Operation::PutItem if is_reshard_step(call) => Change::Reshard,
-            Operation::UpdateItem if is_credit(call) => Change::Return,
-            _ => return,
-        };
-        seen.lock().push((*at, call.keys[0].pk.split('#').nth(2).unwrap().to_owned(), change));
-    });
-    changes
-}
-
-pub(super) fn is_credit(call: &Call) -> bool {
-    call.request["UpdateExpression"].as_str().is_some_and(|update| update.contains(" - "))
-}
-
-/// A seal, or the write of the next layout.
-pub(super) fn is_reshard_step(call: &Call) -> bool {
-    let is_on_bucket = call.keys.iter().any(|key| key.sk == "bucket");
-    is_on_bucket && (call.operation == Operation::PutItem || call.update().contains("next_shards"))
 }

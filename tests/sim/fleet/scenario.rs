@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tower_dynamo_limit::{Charge, Limit};
 
+use super::wire::ReshardStep;
 use crate::oracle::Rate;
 use crate::support::{Capacity, Clock, Fault, Faults};
 
@@ -87,9 +88,9 @@ pub(super) enum Action {
     Kill {
         node: usize,
     },
-    /// The write of a reshard that comes after `skip` others meets this fault.
+    /// The next such write of a reshard meets this fault.
     FailReshard {
-        skip: usize,
+        step: ReshardStep,
         fault: Fault,
     },
     SetClock {

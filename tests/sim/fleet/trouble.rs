@@ -6,6 +6,7 @@ use fastrand::Rng;
 
 use super::random::pick;
 use super::scenario::{Action, Scenario};
+use super::wire::ReshardStep;
 use crate::support::{Fault, Faults, ms};
 
 /// Mostly too little for a node to notice, and sometimes an hour.
@@ -28,7 +29,7 @@ pub(super) fn trouble(rng: &mut Rng, scenario: &mut Scenario, start: Duration, l
                 scenario.actions.push((until, Action::SetFaults { node, faults: healthy.clone() }));
             }
         };
-        let action = match rng.u8(..16) {
+        let action = match rng.u8(..13) {
             0..7 => {
                 set_faults(flaky(rng, healthy.clone()), start, start + length + time);
                 continue;
@@ -41,15 +42,23 @@ pub(super) fn trouble(rng: &mut Rng, scenario: &mut Scenario, start: Duration, l
             8 => Action::Freeze { node, time },
             9 | 10 => Action::Stall(time),
             11 => Action::Kill { node },
-            12 => Action::SetClock { node, skew_ms: skew_ms(rng) },
-            _ => {
-                let faults = [Fault::KillBefore, Fault::KillAfter, Fault::LoseReply, Fault::Late(time)];
-                let action = Action::FailReshard { skip: rng.usize(..6), fault: pick(rng, &faults) };
-                scenario.actions.push((start, action));
-                continue;
-            }
+            _ => Action::SetClock { node, skew_ms: skew_ms(rng) },
         };
         scenario.actions.push((at, action));
+    }
+}
+
+/// Lies in wait for some steps of the reshards that the run may make.
+pub(super) fn ambush_reshards(rng: &mut Rng, scenario: &mut Scenario) {
+    for step in ReshardStep::all() {
+        let fault = match rng.u8(..8) {
+            0 | 1 => Fault::KillBefore,
+            2 | 3 => Fault::KillAfter,
+            4 => Fault::LoseReply,
+            5 => Fault::Late(ms(rng.u64(50..2_500))),
+            _ => continue,
+        };
+        scenario.actions.push((Duration::ZERO, Action::FailReshard { step, fault }));
     }
 }
 
