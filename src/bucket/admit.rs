@@ -127,6 +127,7 @@ impl<T> Bucket<T> {
 
     /// Answers a request if that needs no call.
     pub(crate) fn answer(&mut self, ask: &Ask, cx: &Context) -> Option<Answer> {
+        self.cap_tracks(cx);
         let indices = self.indices(&ask.plan, cx.now);
         let answer = match self.outlook_on(ask, &indices, cx) {
             Outlook::Covered => Answer::Admitted(self.take(ask, &indices, cx.now, cx)),

@@ -54,9 +54,14 @@ impl Backoff {
         self.failures = 0;
     }
 
+    /// Whether a call has failed since the last answer.
+    pub(super) fn is_failing(&self) -> bool {
+        self.failures > 0
+    }
+
     /// The time left. A request does not sit out the long waits between retries of a settlement.
     pub(super) fn remaining(&self, has_waiters: bool, now: Nanos) -> Option<Nanos> {
-        let length = if has_waiters && self.failures > 0 { self.length.min(100 * MILLI) } else { self.length };
+        let length = if has_waiters && self.is_failing() { self.length.min(100 * MILLI) } else { self.length };
         super::within(self.since, length, now).then(|| self.since + length - now)
     }
 

@@ -206,9 +206,11 @@ impl<T> Bucket<T> {
             let guess = if is_just_seen { Guess::Trust { padding } } else { Guess::Predict { padding } };
             let mut part = bucket.part(shard, track, length, start, guess, cx);
             if purpose == Purpose::Debt {
-                // A debt has no limit. This bound only keeps the level inside the TTL that the write sets.
+                // A debt has no limit, and the slack only keeps the level inside the TTL that the write sets. After a
+                // failure there is none, or a table that applies writes and loses its replies would charge every retry.
+                let slack = if bucket.backoff.is_failing() { 0 } else { track.capacity.max(attos(super::DAY)) };
                 let level = bucket.map.level(shard.index, &track.attr).unwrap_or(part.floor);
-                part.ceiling = level.max(part.floor) + length + track.capacity.max(attos(super::DAY));
+                part.ceiling = level.max(part.floor) + length + slack;
             }
             part
         })

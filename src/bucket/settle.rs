@@ -135,7 +135,7 @@ impl<T> Bucket<T> {
             track.owed = 0;
         }
         // The last failed write showed a shard's level, so a debt that one shard takes goes there.
-        let is_retry = self.failed_writes > 0;
+        let is_retry = self.failed_writes > 0 || self.backoff.is_failing();
         let first = if is_retry { self.map.latest } else { self.rng.u16(..count) };
         let start =
             *self.first_try.insert(self.first_try.filter(|at| within(*at, cx.deadline, cx.now)).unwrap_or(cx.now));

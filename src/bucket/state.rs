@@ -106,7 +106,8 @@ impl<T> Bucket<T> {
         if let Some(step) = (!cx.is_lasting).then(|| self.reshard_step(cx)).flatten() {
             return step;
         }
-        self.tidy(cx);
+        self.drop_worthless_slices(cx);
+        self.forget_tracks(cx);
         loop {
             self.serve(cx, answers);
             let is_wanted = !self.queue.is_empty() || self.top_up == TopUp::Wanted || self.has_settlement_due(cx);
@@ -155,14 +156,20 @@ impl<T> Bucket<T> {
         self.next_due().map_or(Step::Rest, |due| Step::Sleep(due - cx.now))
     }
 
-    /// Drops what has run out.
-    fn tidy(&mut self, cx: &Context) {
-        self.drop_worthless_slices(cx);
-        let latest = self.tracks.iter().map(|track| track.used_at).max().unwrap_or_default();
+    /// Requests that are refused from memory start tracks too, and take no step that would forget them.
+    pub(super) fn cap_tracks(&mut self, cx: &Context) {
+        if self.tracks.len() > MOST_TRACKS && self.queue.is_empty() {
+            self.forget_tracks(cx);
+        }
+    }
+
+    /// A clock that has jumped must not end a quota's period, nor leave a use so late that all others look old.
+    fn forget_tracks(&mut self, cx: &Context) {
+        let latest = self.tracks.iter().map(|track| track.used_at).max().unwrap_or_default().min(cx.now);
         let life = if self.tracks.len() > MOST_TRACKS { 1 } else { TRACK_LIFE };
         self.tracks.retain(|track| {
             let is_needed = within(track.used_at, life, latest) || track.owed > 0 || !track.purse.slices().is_empty();
-            track.paying > 0 || (is_needed && !track.has_ended(cx.now))
+            track.paying > 0 || (is_needed && !(cx.is_clock_checked && track.has_ended(cx.now)))
         });
         self.window = self.tracks.iter().map(Track::window).min().unwrap_or(Nanos::MAX);
     }
@@ -195,11 +202,12 @@ impl<T> Bucket<T> {
         };
         let track = &mut self.tracks[index];
         if track.limit != rule.limit {
-            (track.limit, track.capacity) = (rule.limit.clone(), rule.capacity);
+            track.limit = rule.limit.clone();
             // What was refused under the old amount says nothing about the new one.
             track.strain.iter_mut().for_each(|strain| strain.pause.length = 0);
         }
-        (track.source, track.used_at) = (rule.source, now);
+        // A claim for requests with different amounts leaves the track with one's limit and another's capacity.
+        (track.source, track.capacity, track.used_at) = (rule.source, rule.capacity, now);
         index
     }
 
@@ -232,5 +240,33 @@ impl<T> Bucket<T> {
     /// Empties the queue, for a failure that waiting will not cure.
     pub(crate) fn take_waiters(&mut self) -> impl Iterator<Item = T> + use<T> {
         std::mem::take(&mut self.queue).into_iter().map(|waiter| waiter.token)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::model::{Limit, LimitSource};
+
+    #[test]
+    fn endless_limits_that_never_fit_are_forgotten() {
+        let cx = Context {
+            now: 0,
+            round_trip: MILLI,
+            deadline: SECOND,
+            partition_wcu: 1_000.0,
+            most_shift: 0,
+            is_lasting: true,
+            is_clock_checked: true,
+        };
+        let mut bucket = Bucket::<()>::new(1);
+        for now in 0..1_000 {
+            let rule = Rule::new(Limit::per_hour(format!("limit-{now}"), 1), LimitSource::Charge).unwrap();
+            let ask = Ask { plan: Arc::new(Plan { rules: vec![rule] }), costs: [2][..].into(), is_patient: false };
+            assert!(matches!(bucket.answer(&ask, &Context { now, ..cx }), Some(Answer::Refused(_))));
+            assert!(bucket.tracks.len() <= MOST_TRACKS + 1);
+        }
     }
 }

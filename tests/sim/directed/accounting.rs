@@ -1,7 +1,7 @@
 //! Several limits, several buckets, changing config, and TTL.
 
 use futures_util::future::join_all;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tower_dynamo_limit::{Charge, Limit, RejectionKind};
 
 use crate::rig::{DAY, Rig, admitted, refusal, tenant, tokens};
@@ -82,6 +82,21 @@ async fn a_new_amount_keeps_the_share_used() {
     assert_eq!(admitted(&rig.node(), tenant(), 5).await, 5);
     let raised = tenant().limits([Limit::per_hour("requests", 40)]);
     assert_eq!(admitted(&rig.node(), raised, 40).await, 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_is_not_held_to_the_amount_of_one_that_hung_up_ahead_of_it() {
+    for (ahead, own, expected) in [(5, 1_000, 1), (1_000, 5, 0)] {
+        let charge = |amount, cost| tokens(cost).limits([Limit::daily_quota("tokens", amount)]);
+        let rig = Rig::new([]).await;
+        let node = rig.node();
+        assert_eq!(admitted(&node, charge(5, 4), 1).await, 1);
+        sleep(secs(2)).await;
+        let (hung_up, admitted) =
+            tokio::join!(timeout(ms(1), node.acquire(charge(ahead, 1))), admitted(&node, charge(own, 3), 1));
+        assert!(hung_up.is_err());
+        assert_eq!(admitted, expected, "3 more than 4 of {own}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -3,7 +3,7 @@
 use tokio::time::sleep;
 use tower_dynamo_limit::{Charge, Limit};
 
-use crate::rig::{Rig, admitted, tenant};
+use crate::rig::{Rig, admitted, tenant, tokens};
 use crate::support::{Call, Fault, Log, ms, secs};
 
 const HOUR_MS: i64 = 3_600_000;
@@ -57,6 +57,36 @@ async fn a_node_a_day_ahead_does_not_get_tomorrows_quota() {
     let link = rig.table.link();
     link.set_skew_ms(24 * HOUR_MS);
     assert_eq!(admitted(&rig.builder_on(&link).build().unwrap(), tenant(), 9).await, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clock_that_jumps_past_midnight_forgives_no_debt() {
+    let rig = Rig::new([Limit::daily_quota("tokens", 100)]).await;
+    let link = rig.table.link();
+    let node = rig.builder_on(&link).build().unwrap();
+    let mut lease = node.acquire(tokens(10)).await.unwrap();
+    lease.set_cost("tokens", 70);
+    drop(lease);
+    link.set_skew_ms(24 * HOUR_MS);
+    sleep(secs(2)).await;
+    assert_eq!(rig.remaining().await, [30]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_still_claims_ahead_after_it_settled_in_the_wrong_day() {
+    let rig = Rig::new([Limit::daily_quota("tokens", 10_000_000)]).await;
+    let link = rig.table.link();
+    let node = rig.builder_on(&link).build().unwrap();
+    let mut lease = node.acquire(tokens(1)).await.unwrap();
+    link.set_skew_ms(24 * HOUR_MS);
+    lease.set_cost("tokens", 2);
+    lease.commit().await.unwrap();
+    rig.table.take_bill();
+    for _ in 0..500 {
+        assert_eq!(admitted(&node, tokens(1), 1).await, 1);
+        sleep(ms(10)).await;
+    }
+    assert!(rig.table.bill().writes() < 100, "{:?}", rig.table.bill());
 }
 
 #[tokio::test(start_paused = true)]

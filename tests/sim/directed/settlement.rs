@@ -3,7 +3,7 @@
 use tokio::time::sleep;
 use tower_dynamo_limit::{ErrorKind, Limit, RejectionKind};
 
-use crate::rig::{Rig, admitted, refusal, tokens};
+use crate::rig::{DAY, Rig, admitted, refusal, tokens};
 use crate::support::{Call, Fault, ServiceError, ms, secs};
 
 #[tokio::test(start_paused = true)]
@@ -100,6 +100,26 @@ async fn a_debt_is_written_once_the_table_is_back() {
     rig.table.clear_scripts();
     sleep(secs(3)).await;
     assert_eq!(rig.remaining().await, [30]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_debt_does_not_grow_with_each_retry_whose_reply_is_lost() {
+    for (shards, most_times) in [(1, 2), (8, 3)] {
+        let limits = [Limit::daily_quota("quota", 100_000), Limit::new("rate", 100_000, 365 * DAY)];
+        let rig = Rig::new(limits.map(|limit| limit.unit("tokens"))).await;
+        rig.reshard(shards).await;
+        let mut lease = rig.node().acquire(tokens(10)).await.unwrap();
+        rig.table.script(|_| Some(Fault::FailAfter));
+        lease.set_cost("tokens", 110);
+        assert_eq!(lease.commit().await.unwrap_err().kind(), ErrorKind::Unavailable);
+        sleep(secs(30)).await;
+        rig.table.clear_scripts();
+        sleep(secs(3)).await;
+        for remaining in rig.remaining().await {
+            let charged = 100_000 - 10 - remaining;
+            assert!((100..=100 * most_times).contains(&charged), "{charged} on {shards} shards");
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]
