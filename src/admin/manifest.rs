@@ -73,7 +73,12 @@ impl Manifest {
         self
     }
 
-    fn validate(&self) -> Result<(), Error> {
+    /// Checks the name and the limits, as [`Admin::plan`] does before it reads the table.
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid`](ErrorKind::Invalid), naming the scope, the limit and the reason.
+    pub fn validate(&self) -> Result<(), Error> {
         if !(1..=LONGEST_NAME).contains(&self.name.len()) {
             return Err(Error::invalid("a manifest's name must be 1 to 64 bytes"));
         }

@@ -1,0 +1,68 @@
+//! `audit`: who changed what.
+
+use std::collections::BTreeSet;
+use std::ops::Bound::{Excluded, Included, Unbounded};
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::{Value, json};
+use tower_dynamo_limit::admin::{Admin, AuditRecord};
+
+use crate::output::Report;
+use crate::output::grid::Grid;
+use crate::target::Filter;
+use crate::times::{Range, stamp};
+
+#[derive(Debug, Args)]
+#[command(after_help = "The oldest change comes first. With no entity it scans the table.")]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    filter: Filter,
+    #[command(flatten)]
+    range: Range,
+}
+
+pub(super) async fn run(Arguments { filter, range }: Arguments, admin: &Admin) -> Result<Report> {
+    let (since, until) = range.bounds()?;
+    let records =
+        admin.audit(filter.scope()?, (since.map_or(Unbounded, Included), until.map_or(Unbounded, Excluded))).await?;
+    let mut grid = Grid::new(["TIME", "ACTOR", "ACTION", "ENTITY", "RESOURCE", "CHANGE"]);
+    for record in &records {
+        let [entity, resource] = [record.scope().entity_id(), record.scope().resource_id()].map(|id| id.unwrap_or("-"));
+        let mut changes = changes(record).into_iter();
+        let (time, action) = (stamp(record.at()), record.action().to_string());
+        grid.row([&time, record.actor(), &action, entity, resource, &changes.next().unwrap_or_default()]);
+        changes.for_each(|change| grid.row(["", "", "", "", "", &change]));
+    }
+    Ok(Report::new(Value::from_iter(records.iter().map(record_json)), grid.lines_or("No change is on record.")))
+}
+
+fn changes(record: &AuditRecord) -> Vec<String> {
+    let (before, after) = (record.before(), record.after());
+    let change = |field: &String| {
+        // A limit's text starts with its name, which the field has too.
+        let name = field.strip_prefix("limit.").map(|name| format!("{name}=")).unwrap_or_default();
+        let [old, new] =
+            [before, after].map(|side| side.get(field).map(|text| text.strip_prefix(&name).unwrap_or(text)));
+        match (old, new) {
+            (Some(old), Some(new)) => format!("~ {field}: {old} -> {new}"),
+            (Some(old), None) => format!("- {field}: {old}"),
+            (None, new) => format!("+ {field}: {}", new.unwrap_or_default()),
+        }
+    };
+    let fields: BTreeSet<_> = before.keys().chain(after.keys()).collect();
+    fields.into_iter().map(change).chain(record.operation_id().map(|id| format!("  operation: {id}"))).collect()
+}
+
+fn record_json(record: &AuditRecord) -> Value {
+    json!({
+        "at": stamp(record.at()),
+        "actor": record.actor(),
+        "action": record.action().to_string(),
+        "entity": record.scope().entity_id(),
+        "resource": record.scope().resource_id(),
+        "before": record.before(),
+        "after": record.after(),
+        "operation_id": record.operation_id(),
+    })
+}

@@ -1,0 +1,61 @@
+//! `capacity`: who is using a resource now.
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::{Value, json};
+use tower_dynamo_limit::LimitStatus;
+use tower_dynamo_limit::admin::Admin;
+use tower_dynamo_limit::extract::DEFAULT_RESOURCE;
+
+use super::status;
+use crate::output::grid::Grid;
+use crate::output::text::count;
+use crate::output::{Report, chart, json};
+
+#[derive(Debug, Args)]
+pub(crate) struct Arguments {
+    /// The resource
+    #[arg(long, short, default_value = DEFAULT_RESOURCE)]
+    resource: String,
+    /// Leave out the entities that have a parent
+    #[arg(long)]
+    parents_only: bool,
+}
+
+pub(super) async fn run(Arguments { resource, parents_only }: Arguments, admin: &Admin) -> Result<Report> {
+    let capacity = admin.capacity(&resource).await?;
+    let capacity = if parents_only { capacity.parents_only() } else { capacity };
+
+    let (mut grid, mut totals) = (Grid::new(["LIMIT", ">ENTITIES", "USED", ">LEFT", ">CAPACITY"]), Vec::new());
+    for total in capacity.totals() {
+        let bar = chart::bar(total.used(), total.capacity());
+        grid.row([
+            total.name().into(),
+            count(total.entities()),
+            bar,
+            count(total.remaining()),
+            count(total.capacity()),
+        ]);
+        totals.push(json!({
+            "name": total.name(),
+            "entities": total.entities(),
+            "capacity": total.capacity(),
+            "used": total.used(),
+            "remaining": total.remaining(),
+        }));
+    }
+    let mut lines = grid.lines_or(format!("No entity has lately used resource {resource:?}."));
+
+    let mut statuses: Vec<_> = capacity.statuses().iter().collect();
+    statuses.sort_by(|a, b| share_used(b).total_cmp(&share_used(a)));
+    if !statuses.is_empty() {
+        lines.push(String::new());
+        lines.extend(status::grid(statuses.iter().copied()).lines());
+    }
+    let limits = Value::from_iter(statuses.into_iter().map(json::status));
+    Ok(Report::new(json!({"resource": resource, "totals": totals, "limits": limits}), lines))
+}
+
+fn share_used(status: &LimitStatus) -> f64 {
+    status::used(status) as f64 / status.limit().capacity().max(1) as f64
+}

@@ -1,0 +1,77 @@
+//! Times as an operator types and reads them. All are in UTC.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::Result;
+use clap::Args;
+use time::format_description::well_known::Rfc3339;
+use time::{OffsetDateTime, UtcDateTime};
+
+use crate::exit::Exit;
+
+pub(crate) const HOUR: u64 = 3600;
+pub(crate) const DAY: u64 = 24 * HOUR;
+const UNITS: [(char, u64); 4] = [('d', DAY), ('h', HOUR), ('m', 60), ('s', 1)];
+
+#[derive(Debug, Args)]
+pub(crate) struct Range {
+    /// From this time: an age such as 90m, 12h or 7d, a UTC date such as 2030-01-31, or an RFC 3339 time
+    #[arg(long, value_name = "TIME", value_parser = parse)]
+    since: Option<SystemTime>,
+    /// Up to this time, and not including it
+    #[arg(long, value_name = "TIME", value_parser = parse)]
+    until: Option<SystemTime>,
+}
+
+impl Range {
+    pub(crate) fn bounds(self) -> Result<(Option<SystemTime>, Option<SystemTime>)> {
+        match self.since.zip(self.until) {
+            Some((since, until)) if since >= until => Err(Exit::BadInput.because("--since must be before --until")),
+            _ => Ok((self.since, self.until)),
+        }
+    }
+}
+
+fn parse(text: &str) -> Result<SystemTime, &'static str> {
+    // A capital M could be months.
+    let age = UNITS
+        .into_iter()
+        .find_map(|(unit, seconds)| text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(seconds));
+    if let Some(age) = age {
+        return Ok(from_seconds(seconds(SystemTime::now()).saturating_sub(age)));
+    }
+    let time = OffsetDateTime::parse(text, &Rfc3339)
+        .or_else(|_| OffsetDateTime::parse(&format!("{text}T00:00:00Z"), &Rfc3339));
+    let time = time.map_err(|_| "write an age (90m, 12h, 7d), a date (2030-01-31) or a time (2030-01-31T09:00:00Z)")?;
+    Ok(UNIX_EPOCH + (time - OffsetDateTime::UNIX_EPOCH).try_into().unwrap_or(Duration::ZERO))
+}
+
+pub(crate) fn seconds(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs())
+}
+
+pub(crate) fn from_seconds(seconds: u64) -> SystemTime {
+    UNIX_EPOCH + Duration::from_secs(seconds)
+}
+
+/// RFC 3339, to the second.
+pub(crate) fn stamp(time: SystemTime) -> String {
+    let utc = seconds(time).try_into().ok().and_then(|seconds| UtcDateTime::from_unix_timestamp(seconds).ok());
+    utc.and_then(|utc| utc.format(&Rfc3339).ok()).unwrap_or_else(|| seconds(time).to_string())
+}
+
+/// In its two largest units, such as `3h 20m`.
+pub(crate) fn span(duration: Duration) -> String {
+    let millis = duration.as_nanos().div_ceil(1_000_000);
+    if millis < 1000 {
+        return format!("{millis}ms");
+    }
+    let mut left = u64::try_from(millis.div_ceil(1000)).unwrap_or(u64::MAX);
+    let parts = UNITS.map(|(unit, seconds)| {
+        let count = left / seconds;
+        left %= seconds;
+        (count, unit)
+    });
+    let largest = parts.into_iter().skip_while(|(count, _)| *count == 0).take(2).filter(|(count, _)| *count > 0);
+    largest.map(|(count, unit)| format!("{count}{unit}")).collect::<Vec<_>>().join(" ")
+}
