@@ -94,6 +94,10 @@ struct Recipes;
 #[doc = include_str!("../docs/guide.md")]
 struct Guide;
 
+#[cfg(all(doctest, feature = "local"))]
+#[doc = include_str!("../docs/tenants.md")]
+struct Tenants;
+
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;

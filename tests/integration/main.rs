@@ -4,4 +4,6 @@
 mod support;
 
 mod admin;
+#[cfg(feature = "cli")]
+mod cli;
 mod layer;

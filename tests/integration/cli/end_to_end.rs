@@ -3,16 +3,18 @@
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::Body;
 use axum::routing::get;
 use http::Request;
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::TcpListener;
 use tokio::process::Child;
 use tokio::time::sleep;
 use tower_dynamo_limit::{RateLimitLayer, extract};
 
-use super::harness::{Shell, slow};
-use crate::layer::harness::{fetch, serve};
+use super::harness::{Shell, serve, slow};
 
 const KEY: &str = "sk-live-4f9a";
 
@@ -30,8 +32,12 @@ async fn raising_a_limit_stops_an_apps_429s() {
     let (_server, shell) = local().await;
     let limiter = shell.app().default_limits([slow("calls", 3)]).config_cache_time(Duration::from_millis(200));
     let layer = RateLimitLayer::new(limiter.build().unwrap(), extract::api_key("x-api-key"));
-    let address = serve(Router::new().route("/", get(async || "hello")).layer(layer)).await;
-    let request = async |key| fetch(address, Request::get("/").header("x-api-key", key)).await.status().as_u16();
+    let url = serve(Router::new().route("/", get(async || "hello")).layer(layer)).await;
+    let client = Client::builder(TokioExecutor::new()).build_http();
+    let request = async |key| {
+        let request = Request::get(&url).header("x-api-key", key).body(Body::empty()).unwrap();
+        client.request(request).await.unwrap().status().as_u16()
+    };
     let statuses = async |key, count| {
         let mut statuses = Vec::new();
         for _ in 0..count {

@@ -62,7 +62,10 @@ async fn a_top_up_that_met_an_outage_says_how_to_retry_it() {
 #[tokio::test]
 async fn flags_win_over_the_environment_and_a_profile_is_read() {
     let shell = Shell::new().await;
-    shell.file("config", "[profile ops]\nregion = eu-west-1\naws_access_key_id = OPS\naws_secret_access_key = x\n[profile bare]\n");
+    shell.file(
+        "config",
+        "[profile ops]\nregion = eu-west-1\naws_access_key_id = OPS\naws_secret_access_key = x\n[profile bare]\n",
+    );
     let signer = async |arguments: &str, variables: &[(&str, &str)]| {
         let mut command = shell.command(arguments);
         finish(command.env("AWS_CONFIG_FILE", "config").envs(variables.iter().copied()), "").await.ok();

@@ -72,7 +72,10 @@ async fn a_bad_file_is_named_with_its_line_and_field_and_no_call_is_made() {
         ("limits = ['1/s']", "19: entities.bad.limits: expected a table, found array"),
         ("rpm = '1/s'", "19: entities.bad.rpm: unknown field"),
         ("access = 'banned'", "19: entities.bad.access: \"banned\" is not"),
-        ("[resources.gpt-3.5]", "19: resources.gpt-3.5: unknown field: expected `limits` or `access` (a name with a dot"),
+        (
+            "[resources.gpt-3.5]",
+            "19: resources.gpt-3.5: unknown field: expected `limits` or `access` (a name with a dot",
+        ),
         ("[entity.x]", "19: entity: unknown field"),
         ("limits.rpm = '1/s'\nlimits.rpm = '2/s'", "20: `limits.rpm = '2/s'`: duplicate key"),
         ("limits.rpm = 100/min", "19: `limits.rpm = 100/min`: "),
@@ -99,7 +102,10 @@ async fn a_bad_file_is_named_with_its_line_and_field_and_no_call_is_made() {
 
 #[tokio::test]
 async fn every_fault_is_reported_in_the_order_of_the_file() {
-    let ran = Shell::new().await.run_with("limits plan -", "name = 'a'\n[system.limits]\nz = '1'\nok = '1/s'\na = '/s'").await;
+    let ran = Shell::new()
+        .await
+        .run_with("limits plan -", "name = 'a'\n[system.limits]\nz = '1'\nok = '1/s'\na = '/s'")
+        .await;
     let places: Vec<_> = ran.err.lines().map(|line| line.split(": ").skip(1).take(2).collect::<Vec<_>>()).collect();
     assert_eq!(places, [["standard input:3", "system.limits.z"], ["standard input:5", "system.limits.a"]]);
 }

@@ -55,12 +55,11 @@ impl Shell {
     }
 
     pub(super) async fn new() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let shell = Self::at(format!("http://{}", listener.local_addr().unwrap()));
-        let (table, wire) = (Arc::new(LocalTable::new(TABLE).unwrap()), shell.wire.clone());
-        let answer = move |headers: HeaderMap, body: String| async move { wire.lock().answer(&table, &headers, body) };
-        tokio::spawn(axum::serve(listener, Router::new().route("/", post(answer))).into_future());
-        shell
+        let (table, wire) = (Arc::new(LocalTable::new(TABLE).unwrap()), Arc::<Mutex<Wire>>::default());
+        let served = wire.clone();
+        let answer =
+            move |headers: HeaderMap, body: String| async move { served.lock().answer(&table, &headers, body) };
+        Self { wire, ..Self::at(serve(Router::new().route("/", post(answer))).await) }
     }
 
     /// A node of an app on the same table. A busy test machine must not look like an outage to it.
@@ -88,7 +87,8 @@ impl Shell {
 
     /// How many of the calls so far could have changed an item.
     pub(super) fn writes(&self) -> usize {
-        let is_write = |call: &&Seen| ["Put", "Update", "Delete", "Transact"].iter().any(|verb| call.operation.starts_with(verb));
+        let is_write =
+            |call: &&Seen| ["Put", "Update", "Delete", "Transact"].iter().any(|verb| call.operation.starts_with(verb));
         self.wire.lock().calls.iter().filter(is_write).count()
     }
 
@@ -119,6 +119,14 @@ impl Shell {
     }
 }
 
+/// Serves `app` until the test ends, and gives its URL.
+pub(super) async fn serve(app: Router) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, app).into_future());
+    url
+}
+
 pub(super) async fn finish(command: &mut Command, input: &str) -> Ran {
     let mut child = command.spawn().unwrap();
     // The command may have ended without reading.
@@ -137,7 +145,10 @@ impl Ran {
 
     #[track_caller]
     pub(super) fn fails(&self, code: i32, cause: &str) {
-        assert!(self.code == code && self.err.contains(cause) && self.out.is_empty(), "not {code}, {cause:?}: {self:?}");
+        assert!(
+            self.code == code && self.err.contains(cause) && self.out.is_empty(),
+            "not {code}, {cause:?}: {self:?}"
+        );
     }
 }
 

@@ -28,18 +28,28 @@ fn sum(rows: &Value, pointer: &str) -> u64 {
 async fn status_names_the_limit_that_refuses_and_where_each_was_set() {
     let shell = spent().await;
     let lines = squeezed(&shell.ok("status ci").await);
-    assert!(lines[0].starts_with(r#"Entity "ci" on resource "api" is refused (429): limit "calls" of "acme" has no room"#));
-    assert!(lines[3].starts_with("ci calls 10 per 1000h ████████░░ 80% 2 - ") && lines[3].ends_with("1 code (default)"));
-    assert!(lines[4].starts_with("acme calls 12 per 1000h ██████████ 100% 0 3d 11h ") && lines[4].ends_with("1 entity"));
+    assert!(
+        lines[0].starts_with(r#"Entity "ci" on resource "api" is refused (429): limit "calls" of "acme" has no room"#)
+    );
+    assert!(
+        lines[3].starts_with("ci calls 10 per 1000h ████████░░ 80% 2 - ") && lines[3].ends_with("1 code (default)")
+    );
+    assert!(
+        lines[4].starts_with("acme calls 12 per 1000h ██████████ 100% 0 3d 11h ") && lines[4].ends_with("1 entity")
+    );
 
     let status = &shell.json("status --entity ci --resource api").await[0];
-    assert_eq!((&status["refused"], column(&status["limits"], "/source")), (&json!(true), json!(["default", "entity"])));
+    assert_eq!(
+        (&status["refused"], column(&status["limits"], "/source")),
+        (&json!(true), json!(["default", "entity"]))
+    );
 }
 
 #[tokio::test]
 async fn status_explains_access_shadows_zero_limits_and_strangers() {
     let shell = spent().await;
-    let verdict = async |command| shell.ok(command).await.lines().next().unwrap().split_once("\" is ").unwrap().1.to_owned();
+    let verdict =
+        async |command| shell.ok(command).await.lines().next().unwrap().split_once("\" is ").unwrap().1.to_owned();
     shell.ok(["limits", "set", "-e", "new", "trial=0/min shadow"]).await;
     assert!(verdict("status new").await.starts_with("admitted"));
     shell.ok("limits set -e new trial=0/min").await;
@@ -58,7 +68,10 @@ async fn capacity_lists_the_fullest_first_and_counts_a_cascade_once() {
     let shell = spent().await;
     let capacity = shell.json("capacity -r api").await;
     assert_eq!(column(&capacity["limits"], "/entity"), json!(["acme", "ci", "web"]));
-    assert_eq!(capacity["totals"], json!([{"name": "calls", "entities": 1, "capacity": 12, "used": 12, "remaining": 0}]));
+    assert_eq!(
+        capacity["totals"],
+        json!([{"name": "calls", "entities": 1, "capacity": 12, "used": 12, "remaining": 0}])
+    );
     let parents = squeezed(&shell.ok("capacity -r api --parents-only").await);
     assert_eq!((&*parents[1], parents.len()), ("calls 1 ██████████ 100% 0 12", 5));
 }
@@ -93,8 +106,14 @@ async fn the_audit_trail_has_who_when_before_and_after() {
     shell.ok("limits set --system rpm=3/min").await;
     let lines = squeezed(&shell.ok("audit -e acme --since 1h").await);
     let changes: Vec<_> = lines[1..].iter().map(|line| line.split_once("Z ").unwrap().1).collect();
-    assert_eq!(changes, ["ada set-limits acme - + limit.rpm: 1/minute", "grace set-limits acme - ~ limit.rpm: 1/minute -> 2/minute"]);
-    assert_eq!(column(&shell.json("audit").await, "/after/limit.rpm"), json!(["rpm=1/minute", "rpm=2/minute", "rpm=3/minute"]));
+    assert_eq!(
+        changes,
+        ["ada set-limits acme - + limit.rpm: 1/minute", "grace set-limits acme - ~ limit.rpm: 1/minute -> 2/minute"]
+    );
+    assert_eq!(
+        column(&shell.json("audit").await, "/after/limit.rpm"),
+        json!(["rpm=1/minute", "rpm=2/minute", "rpm=3/minute"])
+    );
     assert_eq!(shell.json("audit --until 1h").await, json!([]));
 }
 

@@ -82,6 +82,6 @@ fn calls_of_a_busy_app() -> BTreeSet<String> {
         sleep(Duration::from_secs(1)).await;
         assert!(node.status(charge).await.unwrap()[0].shards() > 1);
         node.shutdown().await.unwrap();
-        table.take_log().iter().map(|logged| format!("dynamodb:{:?}", logged.call.operation)).collect()
+        table.take_log().iter().map(|logged| format!("dynamodb:{}", logged.call.name)).collect()
     })
 }

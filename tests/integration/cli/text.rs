@@ -11,7 +11,8 @@ const ESCAPED: &str = r"a\u{1b}[2J\r\nb\t\u{7}\u{7f}\u{9b}\u{202e}\u{2028}";
 
 #[track_caller]
 fn assert_inert(text: &str) {
-    let is_active = |character: char| character != '\n' && (character.is_control() || "\u{202e}\u{2028}".contains(character));
+    let is_active =
+        |character: char| character != '\n' && (character.is_control() || "\u{202e}\u{2028}".contains(character));
     assert!(!text.contains(is_active) && !text.contains("\nb"), "{text:?}");
 }
 
@@ -60,7 +61,8 @@ async fn no_csv_cell_is_a_formula() {
         send(&node, Charge::new(id, id).cost(id, 1), 1).await;
     }
     let text = shell.ok("usage --csv --daily").await;
-    let rows: Vec<_> = csv::ReaderBuilder::new().has_headers(false).from_reader(text.as_bytes()).records().flatten().collect();
+    let rows: Vec<_> =
+        csv::ReaderBuilder::new().has_headers(false).from_reader(text.as_bytes()).records().flatten().collect();
     let entities: Vec<_> = rows[1..].iter().map(|row| &row[1]).collect();
     assert_eq!(entities, [r"\t=1", "' =1", "'+1", "'-1", "'=SUM(1,\"2\")", "'@A1", "a=1"]);
     assert!(rows.iter().flatten().all(|cell| !cell.trim_start().starts_with(['=', '+', '-', '@'])), "{text}");
