@@ -1,15 +1,17 @@
 //! The top of the command line. Each command's own arguments are beside its code.
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{Args, Parser, Subcommand};
 use clap_complete::Shell;
 
 use crate::commands::{access, adjust, audit, capacity, entity, limits, local, status, table, usage};
+use crate::output::text::printable;
 
 const EXAMPLES: &str = "\
 Examples:
-  dynamo-limit status acme                            Why is acme getting 429s?
-  dynamo-limit limits set --entity acme rpm=5k/min    Raise its limit, with no deploy
-  dynamo-limit usage --entity acme --since 7d --daily What has it used?";
+  dynamo-limit status acme                             Why is acme getting 429s?
+  dynamo-limit limits set --entity acme rpm=5k/min     Raise its limit, with no deploy
+  dynamo-limit usage --entity acme --since 7d --daily  What has it used?";
 
 /// Inspect and change the rate limits that a fleet keeps in a DynamoDB table
 #[derive(Debug, Parser)]
@@ -19,6 +21,23 @@ pub(crate) struct Cli {
     pub(crate) command: Command,
     #[command(flatten)]
     pub(crate) options: Options,
+}
+
+impl Cli {
+    /// Exits on a mistake. clap quotes the argument as it is, and a script may have taken that from a tenant.
+    pub(crate) fn read() -> Self {
+        Self::try_parse().unwrap_or_else(|mut error| {
+            for kind in [ContextKind::InvalidValue, ContextKind::InvalidArg, ContextKind::InvalidSubcommand] {
+                if let Some(ContextValue::String(text)) = error.get(kind)
+                    && printable(text) != *text
+                {
+                    error.insert(kind, ContextValue::String(printable(text)));
+                    error.remove(ContextKind::Suggested);
+                }
+            }
+            error.exit()
+        })
+    }
 }
 
 #[derive(Debug, Args)]

@@ -6,6 +6,8 @@ use std::net::IpAddr;
 use anyhow::Result;
 use aws_config::environment::EnvironmentVariableRegionProvider;
 use aws_config::meta::region::RegionProviderChain;
+use aws_config::profile::ProfileFileCredentialsProvider;
+use aws_config::provider_config::ProviderConfig;
 use aws_config::{BehaviorVersion, Region};
 use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::config::{Builder, Credentials};
@@ -60,6 +62,12 @@ async fn client(options: &Options) -> Result<Client> {
     let mut config = Builder::from(&shared);
     if let Some(url) = &options.endpoint_url {
         config = config.endpoint_url(url);
+    }
+    // The standard chain would prefer keys in the environment, which may be for another account than the one named.
+    if let Some(profile) = &options.profile {
+        let context = ProviderConfig::without_region().with_region(shared.region().cloned());
+        let provider = ProfileFileCredentialsProvider::builder().configure(&context).profile_name(profile);
+        config = config.credentials_provider(provider.build());
     }
     Ok(Client::from_conf(config.build()))
 }

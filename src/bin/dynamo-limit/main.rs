@@ -15,14 +15,12 @@ mod times;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use crate::args::Cli;
 use crate::console::Console;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let Cli { command, options } = Cli::parse();
+    let Cli { command, options } = Cli::read();
     let console = Console::new(&options);
     let report = console.watch(commands::run(command, &options, &console)).await;
     let exit = report.and_then(|report| console.print(&report).map(|()| report.exit));

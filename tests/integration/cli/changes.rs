@@ -18,8 +18,8 @@ async fn limits_are_set_read_and_deleted_at_each_level() {
         [
             "ENTITY RESOURCE LIMIT RULE MANIFEST",
             "(all) (all) rpm 100/minute -",
-            "(all) gpt-4 tpm 10000/minute unit tokens -",
-            "acme (all) monthly 1000000/month -",
+            "(all) gpt-4 tpm 10,000/minute unit tokens -",
+            "acme (all) monthly 1,000,000/month -",
             "acme (all) per-5s 100 per 5s burst 20 -",
             "acme gpt-4 tpm unlimited -",
         ]
@@ -34,7 +34,7 @@ async fn limits_are_set_read_and_deleted_at_each_level() {
     );
 
     let raised = shell.ok("limits set -e acme 2M/month").await;
-    assert_eq!(squeezed(&raised)[..2], ["For entity \"acme\":", "~ monthly 1000000/month -> 2000000/month"]);
+    assert_eq!(squeezed(&raised)[..2], ["For entity \"acme\":", "~ monthly 1,000,000/month -> 2,000,000/month"]);
     assert!(shell.ok("limits set -e acme 2M/month").await.starts_with("Nothing changed"));
     let deleted = shell.json("limits delete -e acme monthly --yes").await;
     assert_eq!(column(&deleted["after"]["limits"], "/name"), json!(["per-5s"]));

@@ -32,6 +32,8 @@ async fn control_characters_are_escaped_in_every_output_and_survive_in_json() {
         "limits list",
         "limits set -e ? rpm=?",
         "limits plan ?",
+        "limits ?",
+        "status --?",
         "status ?",
         "reset ?",
         "top-up ? -l rpm -u 1 --operation-id ?",

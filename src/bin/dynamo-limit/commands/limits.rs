@@ -29,7 +29,7 @@ pub(crate) enum Command {
     Set {
         #[command(flatten)]
         level: Level,
-        /// Such as rpm=100/min
+        /// Such as rpm=100/min or '100 per 5s'
         #[arg(required = true, value_name = "LIMIT")]
         limits: Vec<Limit>,
     },

@@ -8,6 +8,7 @@ use tower_dynamo_limit::{Access, Limit};
 
 use super::grid::Grid;
 use super::json;
+use super::text::count;
 
 /// One thing that a scope holds: a limit, or its access.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,9 +27,12 @@ pub(crate) fn settings(policy: &StoredPolicy) -> BTreeMap<Option<&str>, Setting<
     limits.chain(access).collect()
 }
 
-/// The limit without its name.
+/// The limit without its name, and with commas between thousands. It parses back.
 pub(crate) fn rule(limit: &Limit) -> String {
-    let text = limit.to_string();
+    let grouped = |text: String, (before, figure): (&str, u64)| {
+        text.replacen(&format!("{before}{figure}"), &format!("{before}{}", count(figure)), 1)
+    };
+    let text = [("=", limit.amount()), (" burst ", limit.capacity())].into_iter().fold(limit.to_string(), grouped);
     text.split_once('=').map_or(&*text, |(_, rule)| rule).to_owned()
 }
 
