@@ -16,6 +16,8 @@ mod heat;
 mod image;
 mod plan;
 mod prefetch;
+#[cfg(test)]
+mod properties;
 mod purse;
 mod reply;
 mod settle;

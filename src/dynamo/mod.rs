@@ -17,6 +17,8 @@ mod listing;
 mod local;
 mod policy_item;
 mod probe;
+#[cfg(test)]
+mod properties;
 mod record;
 mod store;
 mod table;

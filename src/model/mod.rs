@@ -1,5 +1,7 @@
 //! The words of the domain: limits, charges, and the answers to them. Nothing here does any work.
 
+#[cfg(test)]
+pub(crate) mod arbitrary;
 mod audit;
 mod charge;
 mod entity;

@@ -6,4 +6,6 @@ mod support;
 mod admin;
 #[cfg(feature = "cli")]
 mod cli;
+mod endpoint;
 mod layer;
+mod memory;
