@@ -1,14 +1,15 @@
 //! The operator's handle, and how it reads the table.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use futures_util::TryFutureExt;
 use tokio::time::Instant;
 
 use crate::RateLimiter;
 use crate::bucket::duration;
-use crate::dynamo::{Failure, Found, Key, Listing, Record};
+use crate::dynamo::{Class, Failure, Found, Key, Listing, Record};
 use crate::limiter::{Node, Operation};
 use crate::model::{Entry, Error, Id, Scope};
 
@@ -72,12 +73,23 @@ impl Admin {
         F: Future<Output = Result<T, Failure>>,
     {
         let until = self.until();
-        self.node.persist(until, || self.node.call(operation, until, call(), |_| true)).await
+        self.persist(until, || self.node.call(operation, until, call(), |_| true)).await
     }
 
     pub(super) async fn read(&self, keys: &[Key]) -> Result<Vec<Record>, Failure> {
         let until = self.until();
-        self.node.persist(until, || self.node.read(keys, true, until)).await
+        self.persist(until, || self.node.read(keys, true, until)).await
+    }
+
+    /// An outage is reported by its first failure. The last may only say that calls made beside it opened the breaker.
+    async fn persist<T, F>(&self, until: Instant, attempt: impl Fn() -> F) -> Result<T, Failure>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
+        let (first, is_outage) = (OnceLock::new(), |failure: &Failure| failure.class == Class::Outage);
+        let note = |failure: &Failure| drop(is_outage(failure).then(|| first.set(failure.clone())));
+        let result = self.node.persist(until, || attempt().inspect_err(note)).await;
+        result.map_err(|last| first.into_inner().filter(|_| is_outage(&last)).unwrap_or(last))
     }
 
     pub(super) async fn entries(&self, scopes: &[Scope]) -> Result<Vec<Entry>, Error> {

@@ -60,6 +60,17 @@ async fn a_top_up_that_met_an_outage_says_how_to_retry_it() {
 }
 
 #[tokio::test]
+async fn an_outage_is_reported_by_its_cause_when_many_calls_meet_it() {
+    let shell = Shell::new().await;
+    let operations =
+        "DescribeTable DescribeTimeToLive BatchGetItem UpdateItem PutItem DeleteItem Query Scan".split(' ');
+    shell.wire.lock().failing.extend(operations.map(|operation| (operation, 500, "InternalServerError")));
+    for command in ["table check", "usage -e acme", "status acme -r api"] {
+        shell.run(command).await.fails(5, "InternalServerError");
+    }
+}
+
+#[tokio::test]
 async fn flags_win_over_the_environment_and_a_profile_is_read() {
     let shell = Shell::new().await;
     shell.file(

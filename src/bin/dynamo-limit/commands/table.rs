@@ -3,6 +3,7 @@
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::{Value, json};
+use tower_dynamo_limit::ErrorKind;
 use tower_dynamo_limit::admin::{Admin, TableCheck};
 
 use super::template::{self, Format};
@@ -38,14 +39,20 @@ pub(super) async fn run(command: Command, options: &Options, console: &Console) 
             connect::limiter(options, console).await?.create_table().await?;
             Ok(Report::new(json!({"table": table}), [format!("Table {table:?} is active, with its TTL on.")]))
         }
-        Command::Check { app } => Ok(check(&connect::admin(options, console).await?, app).await),
+        Command::Check { app } => check(&connect::admin(options, console).await?, app).await,
         Command::Template { format } => template::report(table, format),
     }
 }
 
-async fn check(admin: &Admin, is_for_app: bool) -> Report {
+async fn check(admin: &Admin, is_for_app: bool) -> Result<Report> {
     let checks: Vec<_> =
         admin.check_table().await.into_iter().filter(|check| check.is_for_app() || !is_for_app).collect();
+    // An outage says nothing about the table's shape or the permissions.
+    if let Some(outage) =
+        checks.iter().filter_map(TableCheck::error).find(|error| error.kind() == ErrorKind::Unavailable)
+    {
+        return Err(outage.clone().into());
+    }
     let mut grid = Grid::new(["CHECK", "NEEDED BY", "RESULT"]);
     for check in &checks {
         let result = check.error().map_or("ok".into(), |error| format!("FAILED: {error}"));
@@ -56,5 +63,5 @@ async fn check(admin: &Admin, is_for_app: bool) -> Report {
         json!({"name": check.name(), "for_app": check.is_for_app(), "ok": error.is_none(), "error": error})
     };
     let exit = if checks.iter().any(|check| check.error().is_some()) { Exit::Failed } else { Exit::Success };
-    Report { exit, ..Report::new(Value::from_iter(checks.iter().map(json)), grid.lines()) }
+    Ok(Report { exit, ..Report::new(Value::from_iter(checks.iter().map(json)), grid.lines()) })
 }
