@@ -58,23 +58,26 @@ pub(super) fn note_transmitted() {
 }
 
 /// Makes one SDK call. `expected` picks out the service errors that are answers, such as a failed condition.
-pub(super) async fn attempt<T, E, A>(
+pub(super) fn attempt<T, E, A>(
     table: &str,
     call: impl Future<Output = Result<T, SdkError<E, HttpResponse>>>,
     expected: impl FnOnce(&E) -> Option<A>,
-) -> Result<Result<T, A>, Failure>
+) -> impl Future<Output = Result<Result<T, A>, Failure>>
 where
     E: ProvideErrorMetadata + StdError + 'static,
 {
-    // Boxed, since an SDK call's future is several kilobytes and would swell each future that holds it.
+    // An SDK call's future is several kilobytes, and nests deeply enough to take a caller's crate past the compiler's
+    // recursion limit. It is boxed out here, since an `async fn` would keep room for its argument.
     let call = Box::pin(call);
-    let watched = async { (call.await, TRANSMITTED.with(Cell::get)) };
-    match TRANSMITTED.scope(Cell::new(false), watched).await {
-        (Ok(output), _) => Ok(Ok(output)),
-        (Err(error), transmitted) => match error.as_service_error().and_then(expected) {
-            Some(answer) => Ok(Err(answer)),
-            None => Err(classify(table, &error, transmitted)),
-        },
+    async move {
+        let watched = async { (call.await, TRANSMITTED.with(Cell::get)) };
+        match TRANSMITTED.scope(Cell::new(false), watched).await {
+            (Ok(output), _) => Ok(Ok(output)),
+            (Err(error), transmitted) => match error.as_service_error().and_then(expected) {
+                Some(answer) => Ok(Err(answer)),
+                None => Err(classify(table, &error, transmitted)),
+            },
+        }
     }
 }
 
