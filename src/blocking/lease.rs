@@ -1,5 +1,7 @@
 //! A lease whose settlement is waited for.
 
+use futures_util::{FutureExt, future};
+
 use super::RateLimiter;
 use crate::{Error, LimitStatus};
 
@@ -50,7 +52,11 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let _entered = self.limiter.worker().enter();
-        self.lease = None;
+        let (worker, lease) = (self.limiter.worker(), self.lease.take());
+        match worker.enter() {
+            Some(_entered) => drop(lease),
+            // Once a test has paused tokio's clock, reading it panics on a thread that is dropping its thread-locals.
+            None => drop(worker.run(future::ready(lease).map(drop).map(Ok::<(), Error>))),
+        }
     }
 }
