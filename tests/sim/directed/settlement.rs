@@ -1,6 +1,7 @@
 //! Refunds and debt.
 
-use tokio::time::sleep;
+use futures_util::FutureExt;
+use tokio::time::{advance, sleep};
 use tower_dynamo_limit::{ErrorKind, Limit, RejectionKind};
 
 use crate::rig::{DAY, Rig, admitted, refusal, tokens};
@@ -14,6 +15,31 @@ async fn a_refund_after_the_bucket_has_refilled_adds_nothing_to_the_burst() {
     sleep(secs(31)).await;
     lease.compensate().await.unwrap();
     assert_eq!(admitted(&node, tokens(1), 20).await, 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refund_that_has_refilled_serves_no_request_from_the_purse() {
+    let rig = Rig::new([Limit::per_minute("tokens", 10)]).await;
+    let node = rig.node();
+    let lease = node.acquire(tokens(5)).await.unwrap();
+    sleep(secs(31)).await;
+    assert_eq!(admitted(&rig.node(), tokens(10), 1).await, 1);
+    assert_eq!(tokio::join!(lease.compensate(), admitted(&node, tokens(1), 5)).1, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn units_claimed_ahead_expire_while_a_node_is_frozen() {
+    let rig = Rig::new([Limit::per_second("tokens", 1_000)]).await;
+    let node = rig.node();
+    for _ in 0..200 {
+        assert_eq!(admitted(&node, tokens(1), 1).await, 1);
+        sleep(ms(5)).await;
+    }
+    let is_in_purse = || node.acquire(tokens(1)).now_or_never().is_some();
+    assert!(is_in_purse());
+    // Time passes, and none of the node's tasks runs.
+    advance(ms(500)).now_or_never();
+    assert!(!is_in_purse());
 }
 
 #[tokio::test(start_paused = true)]

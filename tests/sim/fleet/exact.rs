@@ -6,7 +6,7 @@ use super::random::scenario;
 use super::run::run;
 use super::seeds::{check_each, seeds};
 
-const USUAL_SEEDS: u64 = 200;
+const USUAL_SEEDS: u64 = 300;
 
 fn check(seed: u64, census: &Census) -> Result<(), String> {
     let scenario = scenario(seed);

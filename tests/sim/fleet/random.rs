@@ -43,19 +43,24 @@ pub(super) fn scenario(seed: u64) -> Scenario {
     scenario.latency_ms = pick(rng, &[1..=2, 4..=6, 4..=6, 1..=25]);
     let shards = rng.bool();
     if shards {
-        (scenario.partition_wcu, scenario.max_shards) = (pick(rng, &[8, 16, 30]), pick(rng, &[2, 4, 8]));
+        (scenario.partition_wcu, scenario.max_shards) = (pick(rng, &[4, 8, 16]), pick(rng, &[2, 4, 4, 8]));
     }
     match rng.u8(..12) {
-        0 => (scenario.capacity.partition_wcu, scenario.capacity.partitions) = (30, Some(3)),
-        1 => scenario.capacity.table_wcu = Some(30),
+        0 => (scenario.capacity.partition_wcu, scenario.capacity.partitions) = (10, Some(3)),
+        1 => scenario.capacity.table_wcu = Some(10),
         _ => {}
     }
 
     let window = ms(pick(rng, &[400, 1_000, 1_000, 2_000, 6_000]));
     let habits = Habits {
         window,
-        size: if serverless < 1.0 && rng.bool() { rng.u64(50..120) } else { rng.u64(4..25) },
-        typical: [if shards { 9 } else { 1 }, 50, 1_000_003],
+        // A few requests fill a small burst, so most runs are short. Only a large one makes nodes claim ahead.
+        size: match rng.u8(..8) {
+            0 if serverless < 1.0 => rng.u64(50..100),
+            1 => rng.u64(8..20),
+            _ => rng.u64(2..7),
+        },
+        typical: [if shards { 67 } else { 1 }, 150, 1_000_003],
         varied: pick(rng, &[0.0, 0.3, 1.0]),
         refunds: pick(rng, &[0.0, 0.0, 0.1, 0.4]),
         debts: pick(rng, &[0.0, 0.0, 0.1]),
@@ -74,7 +79,7 @@ pub(super) fn scenario(seed: u64) -> Scenario {
     if (shards || has_grants) && rng.u8(..5) < 2 {
         ambush_reshards(rng, &mut scenario);
     }
-    let spells = rng.usize(2..=3);
+    let spells = if habits.size < 50 { rng.usize(2..=3) } else { 2 };
     let (change_in, midnight_in) = (rng.usize(..spells), rng.usize(..3 * spells));
     for spell in 0..spells {
         let length = window.mul_f64(0.3 + 1.5 * rng.f64());

@@ -69,7 +69,7 @@ pub(super) fn run(scenario: &Scenario) -> History {
                 Action::Look => {
                     looks.push(operator.status(scenario.charge(&[0], 0, [0; 3])).await.unwrap()[0].remaining());
                 }
-                _ => fleet.disturb(action).await,
+                _ => fleet.disturb(action),
             }
         }
         fleet.heal().await;
@@ -116,12 +116,13 @@ impl Fleet<'_> {
         }
     }
 
-    async fn disturb(&mut self, action: &Action) {
+    fn disturb(&mut self, action: &Action) {
         match action.clone() {
             Action::Request(_) | Action::Give(_) | Action::Store { .. } | Action::Look => {}
             Action::SetFaults { node, faults } => self.nodes[node].link.set_faults(faults),
             Action::Freeze { node, time } => self.nodes[node].link.freeze(time),
-            Action::Stall(time) => advance(time).await,
+            // With no yield, the requests that came meanwhile run before the nodes' timers do.
+            Action::Stall(time) => drop(advance(time).now_or_never()),
             Action::Kill { node } => self.nodes[node].link.kill(),
             Action::SetClock { node, skew_ms } => self.nodes[node].link.set_skew_ms(skew_ms),
             Action::FailReshard { step, fault } => self.wire.fail_once(&self.table, step, fault),
