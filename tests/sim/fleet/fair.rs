@@ -28,7 +28,7 @@ impl Trial {
         let (serverless, cost) = (pick(&mut rng, &[0.0, 0.0, 0.5, 1.0]), pick(&mut rng, &[1, 1, 7, 1_000]));
         let burst = cost * if serverless == 0.0 && rng.bool() { rng.u64(100..300) } else { rng.u64(10..45) };
         for _ in 0..rng.usize(1..=5) {
-            scenario.nodes.push(Node { is_serverless: rng.f64() < serverless, skew_ms: 0 });
+            scenario.nodes.push(Node::new(rng.f64() < serverless));
         }
         if may_shard && rng.bool() {
             scenario.partition_wcu = pick(&mut rng, &[10, 30]);

@@ -38,12 +38,17 @@ pub(super) fn scenario(seed: u64) -> Scenario {
     let (serverless, is_skewed) = (pick(rng, &[0.0, 0.5, 1.0]), rng.u8(..5) == 0);
     for _ in 0..rng.usize(2..=5) {
         let skew_ms = if is_skewed { skew_ms(rng) } else { 0 };
-        scenario.nodes.push(Node { is_serverless: rng.f64() < serverless, skew_ms });
+        scenario.nodes.push(Node { skew_ms, ..Node::new(rng.f64() < serverless) });
     }
     scenario.latency_ms = pick(rng, &[1..=2, 4..=6, 4..=6, 1..=25]);
     let shards = rng.bool();
     if shards {
-        (scenario.partition_wcu, scenario.max_shards) = (pick(rng, &[4, 8, 16]), pick(rng, &[2, 4, 4, 8]));
+        scenario.partition_wcu = pick(rng, &[4, 8, 16]);
+        let most = pick(rng, &[2, 4, 4, 8]);
+        // Nodes that disagree about the cap split a bucket in stages, and undo each other's work.
+        for (index, node) in scenario.nodes.iter_mut().enumerate() {
+            node.max_shards = if seed.is_multiple_of(2) && index.is_multiple_of(2) { 2 } else { most };
+        }
     }
     match rng.u8(..12) {
         0 => (scenario.capacity.partition_wcu, scenario.capacity.partitions) = (10, Some(3)),

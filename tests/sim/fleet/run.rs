@@ -41,7 +41,7 @@ pub(super) fn run(scenario: &Scenario) -> History {
         let wire = Wire::tap(&table);
         let mut fleet = Fleet { scenario, table, wire, rng: Rng::with_seed(scenario.seed), nodes: Vec::new() };
         fleet.nodes = scenario.nodes.iter().map(|node| fleet.start(*node)).collect();
-        let operator = fleet.start(Node { is_serverless: true, skew_ms: 0 }).limiter;
+        let operator = fleet.start(Node::new(true)).limiter;
         operator::set_up(&operator, scenario).await;
         fleet.table.take_bill();
         fleet.table.set_capacity(scenario.capacity);
@@ -95,7 +95,7 @@ impl Fleet<'_> {
             .deadline(DEADLINE)
             .serverless(node.is_serverless)
             .partition_wcu(self.scenario.partition_wcu)
-            .max_shards(self.scenario.max_shards)
+            .max_shards(node.max_shards)
             .max_buckets(64)
             .config_cache_time(CACHE_TIME)
             .random_seed(self.rng.u64(..));

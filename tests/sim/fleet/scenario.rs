@@ -24,7 +24,6 @@ pub(super) struct Scenario {
     pub(super) capacity: Capacity,
     /// What the nodes are told that a partition takes.
     pub(super) partition_wcu: u32,
-    pub(super) max_shards: u32,
     pub(super) latency_ms: RangeInclusive<u64>,
     pub(super) nodes: Vec<Node>,
     pub(super) tenants: Vec<Tenant>,
@@ -36,6 +35,7 @@ pub(super) struct Scenario {
 pub(super) struct Node {
     pub(super) is_serverless: bool,
     pub(super) skew_ms: i64,
+    pub(super) max_shards: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -131,7 +131,6 @@ impl Scenario {
             start: Clock::MIDDAY,
             capacity: Capacity::default(),
             partition_wcu: 1_000,
-            max_shards: 8,
             latency_ms: 4..=6,
             nodes: Vec::new(),
             tenants: Vec::new(),
@@ -152,6 +151,12 @@ impl Scenario {
         });
         let charge = charges.reduce(Charge::also).expect("a request names a tenant");
         UNITS.into_iter().zip(costs).fold(charge, |charge, (unit, cost)| charge.cost(unit, cost))
+    }
+}
+
+impl Node {
+    pub(super) fn new(is_serverless: bool) -> Self {
+        Self { is_serverless, skew_ms: 0, max_shards: 8 }
     }
 }
 
