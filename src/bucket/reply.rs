@@ -1,12 +1,13 @@
 //! Taking in what the table said.
 
-use super::attr::{Attr, Level};
+use super::attr::{Attr, Level, Weight};
 use super::backoff::Throttle;
 use super::image::{Image, Shard};
 use super::purse::Slice;
 use super::state::{Bucket, Sealed, TopUp};
 use super::step::{Claim, Context, Purpose, Written};
 use super::time::{MILLI, Nanos, attos};
+use super::track::Track;
 
 impl<T> Bucket<T> {
     /// Takes in an image that a read, a credit or a reshard brought.
@@ -45,7 +46,10 @@ impl<T> Bucket<T> {
             Purpose::Debt => {}
         }
         if is_current {
-            self.wanted_shift = heat.wanted_shift(&self.map.layout, self.most_shift(cx), cx);
+            // A reshard in the middle of gathering would round the parts, and leave no shard to give them back to.
+            let is_gathering =
+                self.queue.front().is_some_and(|first| first.gathers > 0) && self.shortfalls(cx).next().is_some();
+            self.wanted_shift = heat.wanted_shift(&self.map.layout, self.most_shift(cx), cx).filter(|_| !is_gathering);
         }
     }
 
@@ -139,14 +143,21 @@ impl<T> Bucket<T> {
         true
     }
 
+    /// What the purse lacks for the first waiter, on each track where it lacks something.
+    fn shortfalls(&self, cx: &Context) -> impl Iterator<Item = (&Track, Weight)> {
+        let now = cx.now;
+        self.queue.front().into_iter().flat_map(move |first| {
+            first.ask.rules().filter(|(_, cost)| *cost > 0).filter_map(move |(rule, cost)| {
+                let track = &self.tracks[self.find(rule, rule.span(now))?];
+                Some((track, rule.weight(cost) - track.held(first.began))).filter(|(_, want)| *want > 0)
+            })
+        })
+    }
+
     /// Counts a shard that has turned out to have no room for the first waiter.
     fn count_miss(&mut self, index: u16, cx: &Context) {
-        let (Some(first), shard) = (self.queue.front(), self.map.layout.shard(index)) else { return };
-        let is_miss = first.ask.rules().any(|(rule, cost)| {
-            let Some(track) = self.find(rule, rule.span(cx.now)).map(|index| &self.tracks[index]) else { return false };
-            let want = rule.weight(cost) - track.held(first.began);
-            cost > 0 && want > 0 && shard.length(want) > self.map.room(index, track, cx.now)
-        });
+        let shard = self.map.layout.shard(index);
+        let is_miss = self.shortfalls(cx).any(|(track, want)| shard.length(want) > self.map.room(index, track, cx.now));
         if let Some(first) = self.queue.front_mut().filter(|_| is_miss) {
             first.misses = first.misses.saturating_add(1);
         }

@@ -55,6 +55,16 @@ async fn a_cost_above_one_shards_burst_is_gathered() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_node_that_gathers_puts_off_its_merge_until_it_has_every_part() {
+    // Each shard holds a fraction of a unit, which a merge would round away.
+    let rig = Rig::new([Limit::daily_quota("tokens", 1_001)]).await;
+    rig.reshard(4).await;
+    sleep(secs(70)).await;
+    assert_eq!(admitted(&rig.builder().serverless(true).build().unwrap(), tokens(1_001), 2).await, 1);
+    assert_eq!(rig.status(tokens(1)).await.shards(), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn of_two_nodes_that_gather_at_once_one_is_admitted_and_the_other_takes_nothing() {
     let rig = Rig::new([Limit::daily_quota("tokens", 1_000)]).await;
     rig.reshard(4).await;

@@ -35,3 +35,13 @@ fn a_seed_reproduces_its_run() {
         if first == second { Ok(()) } else { Err("two runs differed".into()) }
     });
 }
+
+/// Each of these once showed a fault.
+#[test]
+fn seeds_that_have_failed() {
+    check_each(
+        // A node resharded in the middle of its own gathering.
+        [64, 76, 81, 120, 204, 205, 239, 240, 246, 254, 291, 292, 556],
+        |seed| check(seed, &Census::default()),
+    );
+}
