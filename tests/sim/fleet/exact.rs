@@ -1,10 +1,15 @@
 //! No fleet admits more than its limits, whatever goes wrong.
 
+use fastrand::Rng;
+
 use super::census::Census;
 use super::judge::judge;
 use super::random::scenario;
 use super::run::run;
+use super::scenario::{Action, Kind, Node, Request, Rule, Scenario, Tenant};
 use super::seeds::{check_each, seeds};
+use crate::oracle::Rate;
+use crate::support::{ms, secs};
 
 const USUAL_SEEDS: u64 = 300;
 
@@ -23,6 +28,25 @@ fn random_fleets_stay_within_their_limits() {
     if seeds.start == 0 && seeds.end >= USUAL_SEEDS {
         assert_eq!(census.missing(), [""; 0], "no run had these");
     }
+}
+
+/// Among prompt refunds, their allowances would hide a late one that gave too much. Here every refund is late.
+#[test]
+fn refunds_that_have_refilled_add_nothing() {
+    check_each(seeds(20), |seed| {
+        let (mut rng, mut scenario) = (Rng::with_seed(seed), Scenario::empty(seed));
+        let rate = Rate { amount: 12, period: secs(1), burst: 12 };
+        scenario.nodes = (0..rng.usize(1..=3)).map(|_| Node::new(rng.bool())).collect();
+        scenario.tenants = vec![Tenant::new(0, vec![vec![Rule { unit: 0, kind: Kind::Rate(rate) }]])];
+        for tick in 0..40 {
+            let plain = Request::plain(rng.usize(..scenario.nodes.len()), [rng.u64(1..=6); 3]);
+            // A refund comes just as a later request waits for its claim.
+            let work = ms(100 * rng.u64(11..15) - 3);
+            let request = Request { true_costs: [0; 3], work, ..plain };
+            scenario.actions.push((ms(100 * tick), Action::Request(request)));
+        }
+        judge(&scenario, &run(&scenario))
+    });
 }
 
 #[test]
