@@ -37,6 +37,9 @@ impl<T> Bucket<T> {
         if wants.iter().all(|want| *want == 0) || (fitting.is_empty() && !is_fresh) {
             return Some(self.recheck(cx));
         }
+        if fitting.len() > 1 {
+            fitting.retain(|shard| Some(shard.index) != self.shunned);
+        }
         self.rank(&mut fitting, cx);
         let news = joined.max(self.claimed_round);
         let surveyed = self.map.layout.shards().all(|shard| self.map.seen_since(shard.index, joined));

@@ -39,7 +39,8 @@ impl<T> Bucket<T> {
             self.failed_writes = self.failed_writes.saturating_add(claim.writes).min(1000);
             return;
         }
-        (self.claimed_round, self.first_try) = (self.map.round, None);
+        (self.claimed_round, self.first_try, self.shunned) = (self.map.round, None, None);
+        self.backoff.claimed();
         match claim.purpose {
             Purpose::Prefetch => self.prefetched(claim, cx),
             Purpose::Waiters => self.top_up = TopUp::Off,
@@ -55,16 +56,23 @@ impl<T> Bucket<T> {
 
     /// Notes a claim that got no answer. If it was applied all the same, its units are lost; they are never used.
     pub(crate) fn handle_lost_claim(&mut self, claim: &Claim) {
+        self.shunned = Some(claim.shard.index);
         for part in claim.parts.iter().filter(|_| claim.purpose == Purpose::Debt) {
             self.end_payment(&part.attr, claim.shard.weight(part.length), false);
         }
     }
 
     pub(crate) fn handle_throttle(&mut self, throttle: Throttle, cx: &Context) {
-        let layout = &self.map.layout;
-        let is_heavy = layout.shift > 0 || self.map.write_rate(cx.now) >= cx.partition_wcu / 4.0;
-        let can_split = throttle == Throttle::Partition && layout.shift < self.most_shift(cx);
-        self.backoff.throttled(is_heavy, can_split, cx.now, &mut self.rng);
+        let (shift, is_partition) = (self.map.layout.shift, throttle == Throttle::Partition);
+        let has_other_shards = is_partition && shift > 0 && self.map.is_trusted(cx.now);
+        if !(has_other_shards && self.backoff.takes_detour()) {
+            let is_heavy = shift > 0 || self.map.write_rate(cx.now) >= cx.partition_wcu * self.backoff.heavy_share();
+            self.backoff.throttled(is_heavy, is_partition && shift < self.most_shift(cx), cx, &mut self.rng);
+            // A throttled write brings no image, and reads have throughput of their own.
+            if !is_heavy && self.backoff.is_starved() {
+                self.map.doubt();
+            }
+        }
         self.give_up_top_up();
     }
 

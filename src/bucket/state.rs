@@ -41,6 +41,8 @@ pub(crate) struct Bucket<T> {
     /// The round of the last claim that succeeded.
     pub(super) claimed_round: u64,
     pub(super) failed_writes: u32,
+    /// The shard whose claim was throttled or got no answer, until another claim succeeds.
+    pub(super) shunned: Option<u16>,
     pub(super) top_up: TopUp,
     /// When the oldest debt must be written.
     pub(super) debt_due: Nanos,
@@ -92,6 +94,7 @@ impl<T> Bucket<T> {
             first_try: None,
             claimed_round: 0,
             failed_writes: 0,
+            shunned: None,
             top_up: TopUp::Off,
             debt_due: 0,
             wanted_shift: None,

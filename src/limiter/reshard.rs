@@ -7,9 +7,18 @@ use tokio::time::Instant;
 
 use super::calls::Operation;
 use super::node::Node;
-use crate::bucket::{Image, Seal, Shard, Snapshot, seal_expiry};
-use crate::dynamo::Failure;
+use crate::bucket::{Image, Seal, Shard, Snapshot, Written, seal_expiry};
+use crate::dynamo::{Class, Failure};
 use crate::model::{BucketId, Event};
+
+/// Who finishes a reshard.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Finisher {
+    Starter,
+    /// It takes over a reshard that seems stuck. If throttling is the cause, the whole fleet does so at once, and their
+    /// retries would starve other tenants.
+    Rescuer,
+}
 
 impl Node {
     /// Reshards `epoch`, unless another node is doing so or has. Gives shard 0 as it then is.
@@ -28,7 +37,7 @@ impl Node {
         }
         let mut images = vec![Image::default(); first.layout.count().into()];
         images[0] = first;
-        self.finish_reshard(id, images, until).await
+        self.finish_reshard(id, images, Finisher::Starter, until).await
     }
 
     /// Finishes the reshard that sealed `first`. It reads before it writes, since several nodes may take over at once.
@@ -43,19 +52,25 @@ impl Node {
         if images[0].seal != first.seal || images[0].layout != first.layout {
             return Ok(images.swap_remove(0));
         }
-        self.finish_reshard(id, images, until).await
+        self.finish_reshard(id, images, Finisher::Rescuer, until).await
     }
 
     /// `images` has one for each shard. A sealed shard never changes, so only the others need a write.
-    async fn finish_reshard(&self, id: &BucketId, mut images: Vec<Image>, until: Instant) -> Result<Image, Failure> {
+    async fn finish_reshard(
+        &self,
+        id: &BucketId,
+        mut images: Vec<Image>,
+        by: Finisher,
+        until: Instant,
+    ) -> Result<Image, Failure> {
         let layout = images[0].layout.clone();
         let Some(seal) = images[0].seal.clone() else { return Ok(images.swap_remove(0)) };
-        let sealing = layout.shards().zip(images).map(|(shard, image)| self.seal(id, shard, image, &seal, until));
+        let sealing = layout.shards().zip(images).map(|(shard, image)| self.seal(id, shard, image, &seal, by, until));
         let snapshot = Snapshot { images: try_join_all(sealing).await?, layout };
 
         let next = snapshot.successor(&seal, self.store.clock.now());
         let written =
-            self.persist(until, || self.write(Operation::PUT, until, self.store.open_epoch(id, &next))).await?;
+            self.insist(by, until, || self.write(Operation::PUT, until, self.store.open_epoch(id, &next))).await?;
         if written.applied {
             let (entity, resource) = (id.entity.as_str(), id.resource.as_str());
             let (from, to) = (snapshot.layout.count().into(), next.layout.count().into());
@@ -71,6 +86,7 @@ impl Node {
         shard: Shard,
         mut image: Image,
         seal: &Seal,
+        by: Finisher,
         until: Instant,
     ) -> Result<Image, Failure> {
         let least = seal_expiry(self.store.clock.now());
@@ -78,8 +94,24 @@ impl Node {
         while shard.index > 0 && (image.seal.is_none() || image.expiry < least) {
             let expiry = image.expiry.max(least);
             let attempt = || self.write(Operation::UPDATE, until, self.store.seal_other(id, shard, seal, expiry));
-            image = self.persist(until, attempt).await?.image;
+            image = self.insist(by, until, attempt).await?.image;
         }
         Ok(image)
+    }
+
+    /// Repeats a write until it is answered, or until a rescuer is throttled.
+    async fn insist<F>(&self, by: Finisher, until: Instant, write: impl Fn() -> F) -> Result<Written, Failure>
+    where
+        F: Future<Output = Result<Written, Failure>>,
+    {
+        let attempt = || async {
+            match write().await {
+                Err(failure) if by == Finisher::Rescuer && matches!(failure.class, Class::Throttled(_)) => {
+                    Ok(Err(failure))
+                }
+                other => other.map(Ok),
+            }
+        };
+        self.persist(until, attempt).await?
     }
 }

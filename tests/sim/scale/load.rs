@@ -13,12 +13,14 @@ use tower_dynamo_limit::{Charge, Limit, RateLimiter, RejectionKind};
 use crate::rig::{Rig, tenant, timed};
 use crate::support::{Bill, Capacity, Table, ms};
 
-/// Each sends one request a second.
-const NEIGHBOURS: u64 = 100;
-
 /// An on-demand table whose keys hash onto this many partitions of DynamoDB's real size.
 pub(super) fn partitions(count: u64) -> Capacity {
     Capacity { partitions: Some(count), ..Capacity::default() }
+}
+
+/// The same at a tenth of the size, for runs that are long or many.
+pub(super) fn small_partitions(count: u64) -> Capacity {
+    Capacity { partition_wcu: 100, ..partitions(count) }
 }
 
 pub(super) struct Site {
@@ -27,6 +29,7 @@ pub(super) struct Site {
     pub(super) charge: Charge,
     nodes: Vec<RateLimiter>,
     serverless: bool,
+    partition_wcu: u32,
     rng: Rng,
 }
 
@@ -37,12 +40,14 @@ impl Site {
         capacity.partitions = setting("SCALE_PARTITIONS").or(capacity.partitions);
         let seed = setting("SCALE_SEED").unwrap_or(1);
         let rig = Rig::on(Table::new(seed, capacity), [Limit::per_minute("requests", 600)]).await;
-        Self { rig, charge: tenant().limits([limit]), nodes: Vec::new(), serverless: false, rng: Rng::with_seed(seed) }
+        let (charge, partition_wcu) = (tenant().limits([limit]), capacity.partition_wcu);
+        Self { rig, charge, nodes: Vec::new(), serverless: false, partition_wcu, rng: Rng::with_seed(seed) }
     }
 
     /// Replaces the fleet with nodes that know nothing yet.
     pub(super) fn start_nodes(&mut self, count: usize, serverless: bool) {
-        let node = |_| self.rig.builder().serverless(serverless).random_seed(self.rng.u64(..)).build().unwrap();
+        let builder = || self.rig.builder().serverless(serverless).partition_wcu(self.partition_wcu);
+        let node = |_| builder().random_seed(self.rng.u64(..)).build().unwrap();
         (self.nodes, self.serverless) = ((0..count).map(node).collect(), serverless);
     }
 
@@ -52,6 +57,8 @@ impl Site {
         let idle = Arc::new(Mutex::new(self.nodes.clone()));
         let (mut hot, mut quiet) = (Tally::default(), Tally::default());
         let mut count = |(is_hot, answer)| if is_hot { hot.count(answer) } else { quiet.count(answer) };
+        // Each sends one request a second, and together they fill a tenth of a partition.
+        let neighbours = u64::from(self.partition_wcu / 10);
         self.rig.table.take_bill();
         for tick in 0..time.as_millis() as u64 {
             sleep_until(began + ms(tick)).await;
@@ -68,9 +75,9 @@ impl Site {
                     (true, answer)
                 });
             }
-            for number in due(NEIGHBOURS) {
+            for number in due(neighbours) {
                 let node = self.rng.choice(&self.nodes).unwrap().clone();
-                let charge = Charge::new(format!("neighbour-{}", number % NEIGHBOURS), "api");
+                let charge = Charge::new(format!("neighbour-{}", number % neighbours), "api");
                 requests.spawn(async move { (false, send(&node, charge).await) });
             }
             std::iter::from_fn(|| requests.try_join_next()).map(Result::unwrap).for_each(&mut count);
