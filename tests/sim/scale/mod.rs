@@ -16,15 +16,17 @@ fn assert_nobody_refused(report: &Report) {
     assert_eq!((report.hot.refused(), report.quiet.refused()), (0, 0));
 }
 
-/// Keeps a trickle going for a little over a minute.
+/// Keeps a trickle going. A merge follows a minute of calm, and may take a second step a minute later.
 async fn assert_merges_back(site: &mut Site) {
     for _ in 0..7 {
-        assert_nobody_refused(&site.run(20, ms(200)).await);
-        sleep(secs(10)).await;
+        sleep(secs(21)).await;
+        let calm = site.run(20, ms(200)).await;
+        assert_nobody_refused(&calm);
+        if calm.shards == 1 {
+            return;
+        }
     }
-    let calm = site.run(20, ms(200)).await;
-    assert_nobody_refused(&calm);
-    assert_eq!(calm.shards, 1);
+    panic!("the bucket stays sharded");
 }
 
 #[tokio::test(start_paused = true)]
