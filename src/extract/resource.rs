@@ -14,13 +14,15 @@ where
     F: Fn(&Parts) -> Option<Charge> + Clone + Send + Sync,
 {
     let name = Arc::<str>::from(name);
-    move |request| Some(for_resource(&caller(request)?, &name))
+    move |request| Some(caller(request)?.with_resource(&name))
 }
 
 /// Gives each caller a bucket for each of axum's routes, named by its pattern, such as `/users/{id}`.
 ///
 /// Add the layer with `Router::layer` or `Router::route_layer`. Outside the router, in a fallback, and in a service
 /// added with `nest_service`, no route is known and the resource is [`UNMATCHED_RESOURCE`].
+///
+/// It needs the feature `axum`.
 #[cfg(feature = "axum")]
 pub fn per_route<F>(caller: F) -> impl Fn(&Parts) -> Option<Charge> + Clone + Send + Sync + use<F>
 where
@@ -30,7 +32,7 @@ where
 
     move |request| {
         let route = request.extensions.get().map_or(UNMATCHED_RESOURCE, MatchedPath::as_str);
-        Some(for_resource(&caller(request)?, route))
+        Some(caller(request)?.with_resource(route))
     }
 }
 
@@ -55,17 +57,6 @@ where
         Arc::new(methods.iter().map(|method| method.trim_start_matches('/').into()).collect());
     move |request| {
         let method = request.uri.path().strip_prefix('/').filter(|method| methods.contains(*method));
-        Some(for_resource(&caller(request)?, method.unwrap_or(UNMATCHED_RESOURCE)))
+        Some(caller(request)?.with_resource(method.unwrap_or(UNMATCHED_RESOURCE)))
     }
-}
-
-/// The same charge, with `resource` as that of its own bucket. Buckets added by [`Charge::also`] keep theirs.
-fn for_resource(charge: &Charge, resource: &str) -> Charge {
-    let parts = charge.items().iter().enumerate().map(|(index, item)| {
-        let resource = if index == 0 { resource } else { item.bucket.resource.as_str() };
-        let part = Charge::new(item.bucket.entity.as_str(), resource);
-        let part = item.costs().fold(part, |part, (unit, cost)| part.cost(unit, cost));
-        item.limits.iter().fold(part, |part, limits| part.limits(limits.iter().cloned()))
-    });
-    parts.reduce(Charge::also).unwrap_or_else(Charge::exempt).max_wait(charge.patience())
 }

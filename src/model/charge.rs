@@ -59,7 +59,7 @@ impl Charge {
         self
     }
 
-    /// Sets limits for this charge's own bucket.
+    /// Sets the limits for this charge's own bucket, in place of any from an earlier call.
     ///
     /// Limits merge by name. These win over the resource's, the system's and the defaults, and lose to those stored
     /// for the entity. An invalid one refuses the request as
@@ -106,6 +106,17 @@ impl Charge {
     /// What is paid for, or `None` when exempt. An id over 128 bytes is given as its start and a hash.
     pub fn resource(&self) -> Option<&str> {
         self.items.first().map(|item| item.bucket.resource.as_str())
+    }
+
+    /// Moves the charge's own bucket to `resource`. Buckets added by [`also`](Self::also) keep theirs.
+    pub(crate) fn with_resource(mut self, resource: &str) -> Self {
+        let Some((own, others)) = self.items.split_first_mut() else { return self };
+        own.bucket.resource = Id::new(resource);
+        if let Some(index) = others.iter().position(|other| other.bucket == own.bucket) {
+            let twin = self.items.remove(index + 1);
+            self.items[0].absorb(twin);
+        }
+        self
     }
 
     pub(crate) fn items(&self) -> &[Item] {

@@ -176,6 +176,19 @@ fn a_resource_changes_nothing_else_in_a_charge() {
     assert_eq!(extract::resource("chat", |_| Some(Charge::exempt()))(&parts(get("/"))), Some(Charge::exempt()));
 }
 
+#[test]
+fn a_resource_keeps_long_ids_on_the_buckets_that_an_operator_names() {
+    let long = "x".repeat(200);
+    let charge = |resource| Charge::new(&long, resource).also(Charge::new(format!("team:{long}"), &long));
+    assert_eq!(extract::resource("chat", |_| Some(charge("other")))(&parts(get("/"))), Some(charge("chat")));
+}
+
+#[test]
+fn a_resource_that_names_a_bucket_twice_charges_it_once() {
+    let caller = |_: &Parts| Some(Charge::new("key", "other").also(Charge::new("key", "chat").cost("tokens", 6)));
+    assert_eq!(extract::resource("chat", caller)(&parts(get("/"))), Some(Charge::new("key", "chat").cost("tokens", 6)));
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_missing_peer_address_is_401_and_the_log_names_the_fix_once() {
     let app = app(RateLimitLayer::new(Fleet::new([]).await.node(), extract::ip(ClientIp::peer())));
