@@ -55,15 +55,21 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `local` | `RateLimiter::local()`, on a table embedded in the process, for examples and tests |
-//! | `axum` | axum's matched route as the resource, and its peer address |
-//! | `tonic` | the peer address of a tonic server |
-//! | `lambda` | the source address of a `lambda_http` event |
+//! | `axum` | the matched route of axum 0.8 as the resource, and its peer address |
+//! | `tonic` | the peer address of a tonic 0.14 server |
+//! | `lambda` | the source address of a `lambda_http` 1 event |
 //! | `blocking` | a limiter for programs with no async runtime |
-//! | `metrics` | counters and histograms, through the `metrics` crate |
+//! | `metrics` | counters and histograms, through `metrics` 0.25 |
 //! | `cli` | the operator's `dynamo-limit` binary |
 //!
-//! The layer itself works with axum, hyper, tonic and `lambda_http` with no feature on. The minimum Rust version is
-//! 1.94.1, which is the AWS SDK's.
+//! The layer itself works with axum, hyper, tonic and `lambda_http` with no feature on. A feature sees only the version
+//! of the other crate that it names.
+//!
+//! # Stability
+//!
+//! Everything in this documentation keeps working in later releases. Items that are hidden from it serve the crate's own
+//! CLI and tests, and may change, as may the wording of errors and logs. The minimum Rust version is 1.94.1, and follows
+//! the AWS SDK's.
 
 pub mod admin;
 #[cfg(feature = "blocking")]
@@ -82,8 +88,7 @@ pub use middleware::{
     Extraction, HeaderStyle, LeaseHandle, Outcome, RateLimit, RateLimitLayer, ResponseBody, ResponseFuture,
 };
 pub use model::{
-    Access, CallOutcome, Charge, Error, ErrorKind, Event, Limit, LimitSource, LimitStatus, Period, Rejection,
-    RejectionKind,
+    CallOutcome, Charge, Error, ErrorKind, Event, Limit, LimitSource, LimitStatus, Period, Rejection, RejectionKind,
 };
 
 #[cfg(all(doctest, feature = "local", feature = "axum", feature = "blocking", feature = "metrics"))]

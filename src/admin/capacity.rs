@@ -17,7 +17,7 @@ pub struct Capacity {
 }
 
 /// The sum over entities of the limits of one name.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CapacityTotal {
     name: String,
     entities: u64,
@@ -50,7 +50,7 @@ impl Capacity {
             let (name, capacity) = (status.limit.name(), status.limit.capacity());
             let ancestors = std::iter::successors(payer(&status.bucket.entity), |id| payer(id));
             if ancestors.take(MOST_LEVELS - 1).all(|ancestor| !listed.contains(&(ancestor, name))) {
-                let total = totals.entry(name).or_insert_with(|| CapacityTotal { name: name.into(), ..<_>::default() });
+                let total = totals.entry(name).or_insert_with(|| CapacityTotal::empty(name));
                 total.entities += 1;
                 total.capacity = total.capacity.saturating_add(capacity);
                 total.remaining = total.remaining.saturating_add(status.remaining());
@@ -62,6 +62,10 @@ impl Capacity {
 }
 
 impl CapacityTotal {
+    fn empty(name: &str) -> Self {
+        Self { name: name.into(), entities: 0, capacity: 0, remaining: 0, used: 0 }
+    }
+
     /// The name of the limits.
     pub fn name(&self) -> &str {
         &self.name

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use futures_util::TryFutureExt;
 use tokio::time::Instant;
 
+use super::progress::{Progress, ProgressHook};
 use crate::RateLimiter;
 use crate::bucket::duration;
 use crate::dynamo::{Class, Failure, Found, Key, Listing, Record};
@@ -34,7 +35,7 @@ pub struct Admin {
     pub(super) limiter: RateLimiter,
     pub(super) node: Arc<Node>,
     pub(super) actor: Id,
-    progress: Option<Arc<dyn Fn(u64) + Send + Sync>>,
+    progress: Option<ProgressHook>,
 }
 
 impl RateLimiter {
@@ -52,9 +53,9 @@ impl Admin {
         self
     }
 
-    /// Sets a hook that is told how many items the table read for each page of a listing.
+    /// Sets a hook that is told of each page of a listing, such as a scan of the table.
     #[must_use]
-    pub fn on_progress(mut self, hook: impl Fn(u64) + Send + Sync + 'static) -> Self {
+    pub fn on_progress(mut self, hook: impl Fn(&Progress) + Send + Sync + 'static) -> Self {
         self.progress = Some(Arc::new(hook));
         self
     }
@@ -115,7 +116,7 @@ impl Admin {
             let next_page = || self.node.store.page(&listing, from.as_ref());
             let page = self.call(Operation { name, write_units: 0 }, next_page).await?;
             picked.extend(page.found.into_iter().filter_map(&mut pick));
-            self.progress.iter().for_each(|hook| hook(page.examined));
+            self.progress.iter().for_each(|hook| hook(&Progress { items_read: page.examined }));
             from = page.next;
             if from.is_none() {
                 return Ok(picked);

@@ -17,7 +17,8 @@
 //!
 //! limiter.acquire(Charge::new("key-1", "api")).await?.commit().await?;
 //! let standing = admin.status("key-1", "api").await?;
-//! assert_eq!((standing.limits()[1].entity(), standing.limits()[1].remaining()), ("acme", 999));
+//! let plan = &standing.limits()[1];
+//! assert_eq!((plan.entity(), plan.remaining()), ("acme", 999));
 //! # Ok(())
 //! # }
 //! # #[cfg(not(feature = "local"))]
@@ -34,6 +35,7 @@ mod fields;
 mod handle;
 mod limits;
 mod manifest;
+mod progress;
 mod standing;
 mod tree;
 mod usage;
@@ -43,9 +45,12 @@ pub use check::TableCheck;
 pub use fields::EntityFields;
 pub use handle::Admin;
 pub use manifest::{Difference, Manifest};
+pub use progress::Progress;
 pub use standing::Standing;
 pub use usage::UsageQuery;
 
+// Public only for the CLI's `local` command.
 #[cfg(feature = "local")]
+#[doc(hidden)]
 pub use crate::dynamo::LocalTable;
-pub use crate::model::{Action, AuditRecord, Entity, Scope, StoredPolicy, Usage};
+pub use crate::model::{Access, Action, AuditRecord, Entity, Scope, StoredPolicy, Usage};

@@ -77,7 +77,7 @@ impl RateLimiter {
         self.0.run(|limiter| async move { limiter.create_table().await })
     }
 
-    /// Writes the debts and refunds that are pending, and gives back what was claimed ahead.
+    /// Writes the debts, refunds and usage that are pending, and gives back what was claimed ahead.
     ///
     /// # Errors
     ///

@@ -1,4 +1,4 @@
-//! A limiter for programs with no async runtime.
+//! A limiter for programs with no async runtime. It needs the feature `blocking`.
 //!
 //! It has one thread of its own, which makes the calls to the table. A request that memory can answer stays on the
 //! caller's thread.

@@ -126,6 +126,7 @@ impl RateLimiterBuilder {
 
     /// Makes the limiter's choices of shards, jitter and epochs repeatable, for simulations. No two limiters on one
     /// table may have the same seed, so leave it unset in production.
+    #[doc(hidden)] // Public only for the simulator.
     pub fn random_seed(mut self, seed: u64) -> Self {
         self.settings.random_seed = Some(seed);
         self

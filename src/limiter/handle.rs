@@ -49,8 +49,9 @@ impl RateLimiter {
 
     /// As [`builder`](Self::builder), on a new table embedded in this process, for examples and tests.
     ///
-    /// It needs no port, credentials or [`create_table`](Self::create_table). Its time is tokio's, so a test can pause
-    /// and advance it. Limiters built from clones of one builder share the table, like the nodes of a fleet.
+    /// It needs the feature `local`, and no port, credentials or [`create_table`](Self::create_table). Its time is
+    /// tokio's, so a test can pause and advance it. Limiters built from clones of one builder share the table, like the
+    /// nodes of a fleet.
     #[cfg(feature = "local")]
     pub fn local() -> RateLimiterBuilder {
         const TABLE: &str = "rate-limits";
@@ -112,8 +113,10 @@ impl RateLimiter {
         Err(late("it was not active with its TTL on after five minutes").into())
     }
 
-    /// Writes the debts, refunds and usage that are pending, and gives back what was claimed ahead. Call it when the server has
-    /// stopped, before the process exits. The limiter still works afterwards, and claims nothing ahead.
+    /// Writes the debts, refunds and usage that are pending, and gives back what was claimed ahead.
+    ///
+    /// Call it when the server has stopped, before the process exits. The limiter still works afterwards, and claims
+    /// nothing ahead.
     ///
     /// # Errors
     ///

@@ -19,7 +19,8 @@ pub struct Entity {
 }
 
 impl Entity {
-    /// The id that charges name. One over 128 bytes is given as its start and a hash.
+    /// The id that charges name. One over 128 bytes is given as its start and a hash: [`Admin`](crate::admin::Admin)
+    /// takes that form too, but a [`Charge`](crate::Charge) needs the whole text.
     pub fn id(&self) -> &str {
         self.id.as_str()
     }

@@ -3,7 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-/// Why a limiter could not be built, or could not finish a call to its table. The message names the cause.
+/// Why an argument was refused, or a call to the table did not finish. An acquire fails with a
+/// [`Rejection`](crate::Rejection) instead.
+///
+/// The message names the cause for people. Programs should go by the [`kind`](Self::kind).
 #[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,

@@ -23,8 +23,8 @@ const PERIODS: [(&[&str], u128); 8] = [
 /// Reads what [`Display`](std::fmt::Display) prints, and the other ways in which people write it:
 /// `[NAME=]AMOUNT/PERIOD [burst AMOUNT] [unit UNIT] [shadow]`, or `NAME=unlimited`.
 ///
-/// - An amount may have `k`, `M` or `B` after it, and `_` or `,` between its thousands.
-/// - `per` may stand for `/`. A period is a unit from `ms` to `week`, in any letter case, with or without a number.
+/// - An amount may have `k`, `M`, `B` or `G` after it, and `_` or `,` between its thousands.
+/// - `per` may stand for `/`. A period is a unit from `ns` to `week`, in any letter case, with or without a number.
 /// - **`day` and `month` are quotas**, which come back whole at midnight UTC. For a rate that refills all day long,
 ///   write `24h`.
 /// - With no name, a limit is called after its period: `rps`, `rpm`, `rph`, `daily`, `monthly`, or such as `per-5s`.
@@ -55,6 +55,7 @@ impl Limit {
     /// # Errors
     ///
     /// [`ErrorKind::Invalid`](crate::ErrorKind::Invalid) unless it is a whole number that fits.
+    #[doc(hidden)] // Public only for the CLI.
     pub fn parse_amount(text: &str) -> Result<u64, Error> {
         amount(text.trim()).map_err(Error::invalid)
     }

@@ -107,7 +107,7 @@ impl Rejection {
     }
 
     /// The limits that had no room.
-    pub fn violated(&self) -> impl Iterator<Item = &LimitStatus> {
+    pub fn violated(&self) -> impl Iterator<Item = &LimitStatus> + Clone + Send + Sync {
         self.statuses().iter().filter(|status| status.is_violated())
     }
 }

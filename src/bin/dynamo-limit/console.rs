@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use serde_json::json;
 use tokio::time::timeout;
-use tower_dynamo_limit::{CallOutcome, Event};
+use tower_dynamo_limit::{CallOutcome, Event, admin};
 
 use crate::args::Options;
 use crate::exit::{Exit, Stop};
@@ -41,9 +41,9 @@ impl Console {
         Self { is_json: options.json, is_confirmed: options.yes, spinner, progress: Arc::default() }
     }
 
-    pub(crate) fn item_counter(&self) -> impl Fn(u64) + use<> {
+    pub(crate) fn item_counter(&self) -> impl Fn(&admin::Progress) + use<> {
         let progress = self.progress.clone();
-        move |items| _ = progress.items.fetch_add(items, Relaxed)
+        move |page| _ = progress.items.fetch_add(page.items_read(), Relaxed)
     }
 
     pub(crate) fn call_watcher(&self) -> impl Fn(&Event<'_>) + use<> {

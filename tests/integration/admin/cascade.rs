@@ -2,8 +2,8 @@
 
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
-use tower_dynamo_limit::admin::{EntityFields, Scope};
-use tower_dynamo_limit::{Access, Limit, RejectionKind};
+use tower_dynamo_limit::admin::{Access, EntityFields, Scope};
+use tower_dynamo_limit::{Limit, RejectionKind};
 
 use super::fleet::{Fleet, admitted, charge, refusal, settle};
 use crate::support::{ms, run_paused, secs};

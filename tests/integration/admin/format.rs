@@ -3,8 +3,8 @@
 use std::time::UNIX_EPOCH;
 
 use serde_json::{Value, json};
-use tower_dynamo_limit::admin::{Action, EntityFields, Manifest, Scope, UsageQuery};
-use tower_dynamo_limit::{Access, ErrorKind, Limit};
+use tower_dynamo_limit::admin::{Access, Action, EntityFields, Manifest, Scope, UsageQuery};
+use tower_dynamo_limit::{ErrorKind, Limit};
 
 use super::fleet::{Fleet, admitted, charge};
 use crate::support::{Clock, run_paused, secs};

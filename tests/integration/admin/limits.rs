@@ -1,8 +1,8 @@
 //! Stored limits and access, as requests meet them.
 
 use tokio::time::sleep;
-use tower_dynamo_limit::admin::Scope;
-use tower_dynamo_limit::{Access, ErrorKind, Limit, LimitSource, RejectionKind};
+use tower_dynamo_limit::admin::{Access, Scope};
+use tower_dynamo_limit::{ErrorKind, Limit, LimitSource, RejectionKind};
 
 use super::fleet::{Fleet, admitted, charge, refusal, settle};
 use crate::support::{Fault, Operation, ms, run_paused, secs};

@@ -1,7 +1,7 @@
 //! Planning and applying declared limits.
 
-use tower_dynamo_limit::admin::{Manifest, Scope};
-use tower_dynamo_limit::{Access, ErrorKind, Limit};
+use tower_dynamo_limit::admin::{Access, Manifest, Scope};
+use tower_dynamo_limit::{ErrorKind, Limit};
 
 use super::fleet::Fleet;
 use crate::support::{Fault, Operation, ServiceError, run_paused};

@@ -7,8 +7,8 @@ use std::time::UNIX_EPOCH;
 
 use serde_json::json;
 use tokio::time::sleep;
-use tower_dynamo_limit::admin::{Action, EntityFields, Manifest, Scope, UsageQuery};
-use tower_dynamo_limit::{Access, Charge, ErrorKind, Limit, LimitSource};
+use tower_dynamo_limit::admin::{Access, Action, EntityFields, Scope};
+use tower_dynamo_limit::{Charge, ErrorKind, Limit, LimitSource};
 
 use super::fleet::{Fleet, admitted, charge};
 use crate::support::{Fault, Operation, ServiceError, run_paused, secs};
@@ -171,31 +171,5 @@ fn the_check_names_what_is_denied_and_writes_nothing() {
         let failed: Vec<_> = checks.iter().filter(|check| check.error().is_some()).collect();
         assert_eq!((failed.len(), failed[0].name(), failed[0].is_for_app()), (1, "dynamodb:PutItem", true));
         assert_eq!(fleet.table.items(), []);
-    });
-}
-
-#[test]
-fn every_call_can_be_spawned() {
-    fn spawnable(_: impl Future + Send) {}
-    run_paused(async {
-        let (Fleet { admin, .. }, id, manifest) = (Fleet::new().await, String::from("key"), Manifest::new("plans"));
-        spawnable(async move {
-            admin.create_entity(&id, EntityFields::new()).await?;
-            admin.move_entity(&id, None).await?;
-            admin.children(&id).await?;
-            admin.entities().await?;
-            admin.set_limits(Scope::system(), []).await?;
-            admin.delete_limits(Scope::system(), [&id]).await?;
-            admin.set_access(Scope::system(), Access::Exempt).await?;
-            admin.apply(&manifest).await?;
-            admin.top_up(&id, &id, &id, 1, &id).await?;
-            admin.status(&id, &id).await?;
-            admin.resources(&id).await?;
-            admin.capacity(&id).await?;
-            admin.usage(UsageQuery::new(Scope::system())).await?;
-            admin.audit(Scope::system(), ..).await?;
-            admin.check_table().await;
-            admin.delete_entity(&id).await
-        });
     });
 }

@@ -1,8 +1,8 @@
 //! The admin API's calls: transactions, queries and scans.
 
 use tower_dynamo_limit::RejectionKind::{Disabled, Limited};
-use tower_dynamo_limit::admin::{EntityFields, Scope};
-use tower_dynamo_limit::{Access, Charge, ErrorKind, Limit};
+use tower_dynamo_limit::admin::{Access, EntityFields, Scope};
+use tower_dynamo_limit::{Charge, ErrorKind, Limit};
 
 use super::{node, on_new_table, refusal, remaining, split, thousand_tokens, tokens};
 

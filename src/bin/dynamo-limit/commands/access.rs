@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 use clap::Subcommand;
-use tower_dynamo_limit::Access;
-use tower_dynamo_limit::admin::Admin;
+use tower_dynamo_limit::admin::{Access, Admin};
 
 use super::limits::edit;
 use crate::console::Console;

@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
-use tower_dynamo_limit::admin::{Admin, Standing};
+use tower_dynamo_limit::LimitStatus;
+use tower_dynamo_limit::admin::{Access, Admin, Standing};
 use tower_dynamo_limit::extract::DEFAULT_RESOURCE;
-use tower_dynamo_limit::{Access, LimitStatus};
 
 use crate::output::grid::Grid;
 use crate::output::{Report, chart, json, policy, text};

@@ -7,8 +7,8 @@ use std::{fs, io};
 
 use anyhow::Result;
 use toml::de::{DeTable, DeValue};
-use tower_dynamo_limit::admin::{Manifest, Scope};
-use tower_dynamo_limit::{Access, Limit};
+use tower_dynamo_limit::Limit;
+use tower_dynamo_limit::admin::{Access, Manifest, Scope};
 
 use super::key;
 use crate::exit::Exit;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use tower_dynamo_limit::admin::StoredPolicy;
-use tower_dynamo_limit::{Access, Limit};
+use tower_dynamo_limit::Limit;
+use tower_dynamo_limit::admin::{Access, StoredPolicy};
 
 use super::grid::Grid;
 use super::json;
