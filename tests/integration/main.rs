@@ -4,6 +4,7 @@
 mod support;
 
 mod admin;
+mod auto_traits;
 #[cfg(feature = "cli")]
 mod cli;
 mod endpoint;

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use tower::buffer::Buffer;
 use tower::limit::ConcurrencyLimit;
 use tower::{Layer, Service, ServiceBuilder, ServiceExt, service_fn};
-use tower_dynamo_limit::{Charge, FailureMode, Limit, RateLimit, RateLimitLayer, ResponseBody, extract};
+use tower_dynamo_limit::{Charge, FailureMode, Limit, RateLimitLayer, extract};
 use tower_http::cors::CorsLayer;
 
 use super::harness::{Fleet, app, fetch, get, header, obey, read, send, serve, tenant};
@@ -139,13 +139,4 @@ async fn a_body_keeps_its_size_hint() {
         let reply = read(response).await;
         assert_eq!((reply.status().as_u16(), hint), (status, Some(reply.body().len() as u64)));
     }
-}
-
-#[test]
-fn the_public_types_cross_threads() {
-    fn shared<T: Send + Sync + Unpin + 'static>() {}
-    shared::<RateLimitLayer>();
-    shared::<RateLimit<Router>>();
-    shared::<ResponseBody<String>>();
-    shared::<tower_dynamo_limit::LeaseHandle>();
 }
