@@ -62,18 +62,21 @@ fn heap_by_tenths(keys: u64, configure: impl FnOnce(RateLimiterBuilder) -> RateL
     tenths.collect()
 }
 
-/// The cache is full within the first tenth, and its index may then grow once more.
-fn assert_flat_and_under(heap: &[i64], bytes: i64) {
-    assert!(heap.iter().all(|held| *held < bytes && *held <= heap[0] + heap[0] / 20), "{heap:?}");
+/// The cache fills unevenly, so it takes a few more keys than its cap. Its index may then grow once more.
+fn assert_flat_once_full(heap: &[i64], keys: u64, cap: u64) {
+    let full = &heap[(12 * cap).div_ceil(keys) as usize - 1..];
+    assert!(full.iter().all(|held| *held < 2_000 * cap as i64 && *held <= full[0] + full[0] / 20), "{heap:?}");
 }
 
 #[test]
 fn one_off_keys_leave_memory_flat() {
-    assert_flat_and_under(&heap_by_tenths(5_000, |builder| builder.max_buckets(400)), 400 * 2_000);
+    assert_flat_once_full(&heap_by_tenths(5_000, |builder| builder.max_buckets(400)), 5_000, 400);
 }
 
 #[test]
-#[ignore = "takes several minutes"]
-fn a_million_one_off_keys_leave_memory_flat_with_the_defaults() {
-    assert_flat_and_under(&heap_by_tenths(1_000_000, |builder| builder), 100_000_000);
+#[ignore = "slow"]
+fn a_million_one_off_keys_leave_memory_flat_and_under_100_mb_with_the_defaults() {
+    let keys =
+        std::env::var("MEMORY_KEYS").map_or(1_000_000, |keys| keys.parse().expect("a whole number")).max(100_000);
+    assert_flat_once_full(&heap_by_tenths(keys, |builder| builder), keys, 50_000);
 }
