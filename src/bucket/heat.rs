@@ -27,16 +27,23 @@ pub(crate) struct Heat {
 }
 
 /// Starts a new count from an image that the writer saw.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Checkpoint {
     pub(crate) writes: u64,
     pub(crate) at: Nanos,
     pub(crate) hot: bool,
+    /// The writes a second of the count that it ends.
+    rate: f64,
 }
 
 impl Heat {
-    pub(super) fn sample(&self) -> u64 {
+    fn sample(&self) -> u64 {
         self.writes.saturating_sub(self.mark)
+    }
+
+    /// Whether the count is large enough to give a rate.
+    pub(super) fn is_telling(&self) -> bool {
+        self.sample() >= 4
     }
 
     /// Writes a second. A count that another node's clock started in our future says nothing.
@@ -53,20 +60,31 @@ impl Heat {
             writes: self.writes,
             at: seen_at,
             hot: self.rate(seen_at) > cx.partition_wcu / 8.0,
+            rate: self.rate(seen_at),
         })
     }
 
-    /// The shift to move to, if a shard this hot shows that `layout` is the wrong size.
-    pub(super) fn wanted_shift(&self, layout: &Layout, most_shift: u8, cx: &Context) -> Option<u8> {
+    /// The shift to move to, if a shard this hot shows that `layout` is the wrong size. `ended` is the checkpoint of
+    /// the write that brought this count.
+    pub(super) fn wanted_shift(
+        &self,
+        ended: Option<Checkpoint>,
+        layout: &Layout,
+        most_shift: u8,
+        cx: &Context,
+    ) -> Option<u8> {
         let (rate, shift, wcu) = (self.rate(cx.now), layout.shift, cx.partition_wcu);
-        let shift_for = |per_shard: f64| (rate * f64::from(layout.count()) / per_shard).max(1.0).log2().ceil() as u8;
+        let shift_for =
+            |rate: f64, per_shard: f64| (rate * f64::from(layout.count()) / per_shard).max(1.0).log2().ceil() as u8;
+        // A count that has only just started holds little but its own write, and overstates a trickle.
+        let settled = ended.filter(|_| !self.is_telling()).map_or(rate, |ended| ended.rate);
         let age = |since: Nanos| cx.now.saturating_sub(since);
         let wanted = if shift > most_shift {
             if age(layout.since) > SHORTEST_EPOCH_OVER_CAP { most_shift } else { shift }
         } else if rate > wcu / 2.0 && self.sample() as f64 >= wcu / 4.0 {
-            shift_for(wcu / 3.0).clamp(shift + 1, shift + LARGEST_JUMP).min(most_shift)
-        } else if rate < wcu / 8.0 && age(self.hot_at.max(layout.since)) > CALM_BEFORE_MERGE {
-            shift_for(wcu / 4.0).min(shift)
+            shift_for(rate, wcu / 3.0).clamp(shift + 1, shift + LARGEST_JUMP).min(most_shift)
+        } else if settled < wcu / 8.0 && age(self.hot_at.max(layout.since)) > CALM_BEFORE_MERGE {
+            shift_for(settled, wcu / 4.0).min(shift)
         } else {
             shift
         };

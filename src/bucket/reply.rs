@@ -50,7 +50,9 @@ impl<T> Bucket<T> {
             // A reshard in the middle of gathering would round the parts, and leave no shard to give them back to.
             let is_gathering =
                 self.queue.front().is_some_and(|first| first.gathers > 0) && self.shortfalls(cx).next().is_some();
-            self.wanted_shift = heat.wanted_shift(&self.map.layout, self.most_shift(cx), cx).filter(|_| !is_gathering);
+            self.wanted_shift = heat
+                .wanted_shift(claim.checkpoint, &self.map.layout, self.most_shift(cx), cx)
+                .filter(|_| !is_gathering);
         }
     }
 

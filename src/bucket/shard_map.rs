@@ -123,6 +123,6 @@ impl ShardMap {
 
     /// The writes a second on the shard last heard from, if it has counted enough of them to tell.
     pub(super) fn write_rate(&self, now: Nanos) -> f64 {
-        self.view(self.latest).filter(|view| view.heat.sample() >= 4).map_or(0.0, |view| view.heat.rate(now))
+        self.view(self.latest).filter(|view| view.heat.is_telling()).map_or(0.0, |view| view.heat.rate(now))
     }
 }

@@ -16,17 +16,14 @@ fn assert_nobody_refused(report: &Report) {
     assert_eq!((report.hot.refused(), report.quiet.refused()), (0, 0));
 }
 
-/// Keeps a trickle going. A merge follows a minute of calm, and may take a second step a minute later.
+/// Keeps a trickle going for a little over a minute.
 async fn assert_merges_back(site: &mut Site) {
-    for _ in 0..7 {
-        sleep(secs(21)).await;
+    for shards in [2..=32, 2..=32, 1..=1] {
+        sleep(secs(22)).await;
         let calm = site.run(20, ms(200)).await;
         assert_nobody_refused(&calm);
-        if calm.shards == 1 {
-            return;
-        }
+        assert!(shards.contains(&calm.shards));
     }
-    panic!("the bucket stays sharded");
 }
 
 #[tokio::test(start_paused = true)]
