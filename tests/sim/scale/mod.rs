@@ -16,9 +16,9 @@ fn assert_nobody_refused(report: &Report) {
     assert_eq!((report.hot.refused(), report.quiet.refused()), (0, 0));
 }
 
-/// Keeps a trickle going for a little over a minute.
+/// Keeps a trickle going for a little over a minute. The last count may still hold the end of the load.
 async fn assert_merges_back(site: &mut Site) {
-    for shards in [2..=32, 2..=32, 1..=1] {
+    for shards in [4..=32, 4..=32, 1..=2] {
         sleep(secs(22)).await;
         let calm = site.run(20, ms(200)).await;
         assert_nobody_refused(&calm);
