@@ -199,7 +199,11 @@ impl<T> Bucket<T> {
             let short = rule.weight(cost) + if cost == 0 { 0 } else { place.ahead(index) } - track.held(began);
             match cost {
                 0 if short < 0 => Verdict::Covered,
-                0 if track.estimated_room(now) < short => Verdict::NoRoom,
+                // One shard's debt is no proof that the whole bucket owes.
+                0 if track.estimated_room(now) < short => {
+                    let is_certain = self.map.total_room(track, now) < short || self.map.is_surveyed();
+                    if is_certain { Verdict::NoRoom } else { Verdict::NeedsTable }
+                }
                 0 if is_fresh => Verdict::Covered,
                 0 => Verdict::NeedsTable,
                 _ if short <= 0 => Verdict::Covered,
@@ -244,8 +248,12 @@ impl<T> Bucket<T> {
             let held = track.held(now) - if cost == 0 { 0 } else { place.ahead(index) };
             let short = rule.weight(cost) - held;
             let in_table = if cost == 0 { track.estimated_room(now) } else { self.map.total_room(track, now) };
-            let mut balance =
-                rule.balance_for(cost, held + if short > 0 { in_table } else { in_table.max(0) }, shift, now);
+            let mut balance = rule.balance_for(
+                cost,
+                held + if short > 0 || (cost, short) == (0, 0) { in_table } else { in_table.max(0) },
+                shift,
+                now,
+            );
             if balance.is_violated() && can_fit && shift > 0 {
                 self.wait_for_one_shard(&mut balance, rule, track, short, now);
             }

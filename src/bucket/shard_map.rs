@@ -79,6 +79,11 @@ impl ShardMap {
         self.round > 0 && !self.is_outdated && within(self.heard_at, IMAGE_LIFE, now)
     }
 
+    /// Whether the estimate rests on a recent image of every shard.
+    pub(super) fn is_surveyed(&self) -> bool {
+        self.views.iter().all(|view| view.round > 0 && within(view.seen_at, IMAGE_LIFE, self.heard_at))
+    }
+
     pub(super) fn view(&self, index: u16) -> Option<&View> {
         self.views.get(usize::from(index)).filter(|view| view.round > 0)
     }

@@ -4,7 +4,7 @@ use futures_util::FutureExt;
 use tokio::time::{advance, sleep};
 use tower_dynamo_limit::{ErrorKind, Limit, RejectionKind};
 
-use crate::rig::{DAY, Rig, admitted, refusal, tokens};
+use crate::rig::{DAY, Rig, admitted, tokens};
 use crate::support::{Call, Fault, ServiceError, ms, secs};
 
 #[tokio::test(start_paused = true)]
@@ -68,7 +68,9 @@ async fn a_true_cost_is_owed_on_a_bucket_that_has_gone_idle_or_been_deleted() {
         assert_eq!(rig.status(tokens(1)).await.debt(), 240);
         let wait = rig.node().acquire(tokens(1)).await.unwrap_err().retry_after().unwrap();
         assert!((secs(240)..=secs(241)).contains(&wait), "{wait:?}");
-        assert_eq!(refusal(&rig.node(), tokens(0)).await, Some(RejectionKind::Limited));
+        let free = rig.node().acquire(tokens(0)).await.unwrap_err();
+        assert_eq!((free.kind(), free.violated().count()), (RejectionKind::Limited, 1));
+        assert!(free.retry_after() > Some(secs(239)), "{free}");
         sleep(wait).await;
         assert_eq!(admitted(&rig.node(), tokens(1), 5).await, 1);
     }

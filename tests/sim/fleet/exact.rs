@@ -63,9 +63,8 @@ fn a_seed_reproduces_its_run() {
 /// Each of these once showed a fault.
 #[test]
 fn seeds_that_have_failed() {
-    check_each(
-        // A node resharded in the middle of its own gathering.
-        [64, 76, 81, 120, 204, 205, 239, 240, 246, 254, 291, 292, 556],
-        |seed| check(seed, &Census::default()),
-    );
+    let resharded_while_gathering = [64, 76, 81, 120, 204, 205, 239, 240, 246, 254, 291, 292, 556];
+    let refused_a_cost_of_zero = [268];
+    let seeds = resharded_while_gathering.into_iter().chain(refused_a_cost_of_zero);
+    check_each(seeds, |seed| check(seed, &Census::default()));
 }
