@@ -25,13 +25,13 @@ impl KeyExtractor for Tenant {
 }
 
 /// Gives one unit each `period`.
-pub(crate) fn governed<S>(
+pub(crate) fn governed<S, B>(
     inner: S,
     period: Duration,
     burst: u32,
-) -> impl Service<Request<()>, Response = Response<Body>, Error = Infallible> + Clone + Send
+) -> impl Service<Request<B>, Response = Response<Body>, Error = Infallible, Future: Send> + Clone + Send
 where
-    S: Service<Request<()>, Response = Response<Body>, Error = Infallible> + Clone + Send,
+    S: Service<Request<B>, Response = Response<Body>, Error = Infallible, Future: Send> + Clone + Send,
 {
     let mut config = GovernorConfigBuilder::default().key_extractor(Tenant(KEY_HEADER.parse().unwrap())).use_headers();
     GovernorLayer::new(config.period(period).burst_size(burst).finish().unwrap()).layer(inner)

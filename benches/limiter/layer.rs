@@ -81,13 +81,13 @@ async fn warm_limiter(names: &[String], status: StatusCode) -> RateLimiter {
         StatusCode::OK => (Limit::per_minute("rpm", 1000 * WARM_COST), WARM_COST, 3),
         _ => (Limit::per_hour("rpm", 100), 100, 1),
     };
-    let limiter = builder(client, &[limit]).max_calls(names.len()).build().unwrap();
+    let limiter = builder(client, &[limit]).max_calls(names.len()).max_waiters(8 * names.len()).build().unwrap();
     limiter.create_table().await.unwrap();
     let charges = || names.iter().map(|name| Charge::new(name, extract::DEFAULT_RESOURCE).cost("rpm", cost));
     for _ in 0..waves {
         tokio::time::sleep(ms(250)).await;
         let twice = charges().chain(charges().filter(|_| waves > 1));
-        join_all(twice.map(|charge| async { limiter.acquire(charge).await.map(drop) })).await;
+        join_all(twice.map(|charge| async { drop(limiter.acquire(charge).await.unwrap()) })).await;
     }
     clock.held_at.store(clock.running.now().as_nanos() as u64, Relaxed);
     limiter

@@ -32,6 +32,11 @@ impl Ask {
         self.plan.rules.iter().zip(self.costs.iter().copied())
     }
 
+    /// Whether some wait would be enough.
+    pub(crate) fn can_fit(&self) -> bool {
+        self.rules().all(|(rule, cost)| rule.can_fit(cost))
+    }
+
     /// Each rule with its cost and the index of its track.
     pub(super) fn needs<'a>(&'a self, indices: &'a [usize]) -> impl Iterator<Item = (&'a Rule, u64, usize)> {
         self.rules().zip(indices).map(|((rule, cost), index)| (rule, cost, *index))
@@ -107,7 +112,7 @@ impl<T> Bucket<T> {
 
     fn outlook_on(&self, ask: &Ask, indices: &[usize], cx: &Context) -> Outlook {
         let is_fresh = self.map.is_fresh(cx.now) && !self.awaits_edit();
-        if !ask.rules().all(|(rule, cost)| rule.can_fit(cost)) {
+        if !ask.can_fit() {
             return Outlook::Refused;
         }
         let is_roomy = |(rule, cost, index): (&Rule, u64, usize)| {
@@ -129,15 +134,19 @@ impl<T> Bucket<T> {
     pub(crate) fn answer(&mut self, ask: &Ask, cx: &Context) -> Option<Answer> {
         self.cap_tracks(cx);
         let indices = self.indices(&ask.plan, cx.now);
-        let answer = match self.outlook_on(ask, &indices, cx) {
-            Outlook::Covered => Answer::Admitted(self.take(ask, &indices, cx.now, cx)),
-            Outlook::Refused => Answer::Refused(self.refuse(ask, &indices, Place::Arriving, cx)),
-            Outlook::Likely | Outlook::Doubtful => return self.backoff.shedding(cx.now).map(Answer::Shed),
-        };
-        if matches!(answer, Answer::Admitted(_)) || ask.rules().all(|(rule, cost)| rule.can_fit(cost)) {
-            self.record_demand(ask, &indices, cx);
+        match self.outlook_on(ask, &indices, cx) {
+            Outlook::Covered => {
+                self.record_demand(ask, &indices, cx);
+                Some(Answer::Admitted(self.take(ask, &indices, cx.now, cx)))
+            }
+            Outlook::Refused => {
+                if ask.can_fit() {
+                    self.record_demand(ask, &indices, cx);
+                }
+                Some(Answer::Refused(self.refuse(ask, &indices, Place::Arriving, cx)))
+            }
+            Outlook::Likely | Outlook::Doubtful => self.backoff.shedding(cx.now).map(Answer::Shed),
         }
-        Some(answer)
     }
 
     /// Queues a request that [`answer`](Self::answer) has just left open.
@@ -240,7 +249,7 @@ impl<T> Bucket<T> {
     /// Refuses a request that the whole bucket has no room for, or that a pause holds back.
     pub(super) fn refuse(&mut self, ask: &Ask, indices: &[usize], place: Place, cx: &Context) -> Balances {
         let (now, shift) = (cx.now, self.map.layout.shift);
-        let can_fit = ask.rules().all(|(rule, cost)| rule.can_fit(cost));
+        let can_fit = ask.can_fit();
         let is_flood = can_fit && self.count_refusal(ask, now);
         let mut balances = Balances::new();
         for (rule, cost, index) in ask.needs(indices) {

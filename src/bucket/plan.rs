@@ -29,6 +29,8 @@ pub(crate) struct Rule {
     window: Nanos,
     /// The length of one unit on an unsharded bucket.
     unit: Level,
+    /// The highest cost that weighs no more than [`HEAVIEST`].
+    heaviest_cost: u64,
     /// The length of a full bucket, on any shard.
     pub(super) capacity: Level,
 }
@@ -48,6 +50,7 @@ impl Rule {
             family: format_compact!("{kind}:{}", limit.name()),
             window: limit.window_nanos().and_then(|window| window.try_into().ok()).unwrap_or(0),
             capacity: unit.saturating_mul(limit.capacity().into()),
+            heaviest_cost: ((HEAVIEST >> MOST_SHIFT) / unit.max(1)).try_into().unwrap_or(u64::MAX),
             unit,
             limit,
             source,
@@ -72,7 +75,7 @@ impl Rule {
     }
 
     pub(super) fn weight(&self, cost: u64) -> Weight {
-        (self.unit << MOST_SHIFT).saturating_mul(cost.into()).min(HEAVIEST)
+        if cost <= self.heaviest_cost { (self.unit << MOST_SHIFT) * Weight::from(cost) } else { HEAVIEST }
     }
 
     pub(crate) fn can_fit(&self, cost: u64) -> bool {
@@ -102,9 +105,9 @@ impl Rule {
         let full = self.capacity << MOST_SHIFT;
         let room = if self.is_rate() { room.min(full) } else { room };
         let length = room >> MOST_SHIFT;
-        let units = match (u64::try_from(length), u64::try_from(self.unit)) {
-            (Ok(length), Ok(unit)) => (length / unit).into(),
-            _ => length.div_euclid(self.unit),
+        let units = match u128::try_from(length) {
+            Ok(length) => (length / self.unit.unsigned_abs()).cast_signed(),
+            Err(_) => length.div_euclid(self.unit),
         };
         Balance {
             units,

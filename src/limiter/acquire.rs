@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::FailureMode;
 use super::handle::Inner;
 use super::lease::{Lease, Settlement, Shares};
-use super::resolve::{Target, Targets, Trust};
+use super::resolve::{Target, Targets, Trust, plain_ask};
 use super::share::Share;
 use super::slot::Verdict;
 use crate::bucket::{Context, Outlook, duration};
@@ -25,41 +25,53 @@ pub(super) struct Admission {
 
 impl Inner {
     /// Answers if that needs no call. Otherwise it takes nothing.
-    pub(super) fn take_from_memory(&self, charge: &Charge) -> Option<Result<Lease, Rejection>> {
+    ///
+    /// It fills `lease`, which must be empty, since a lease is large and each return would copy it.
+    #[inline]
+    pub(super) fn take_from_memory(&self, charge: &Charge, lease: &mut Lease) -> Option<Result<(), Rejection>> {
         let cx = self.node.context();
-        let mut targets = match self.resolve(charge, Trust::Fresh(&[]), &cx) {
+        self.take_plainly(charge, lease, &cx).or_else(|| {
+            let shares = self.take_each(charge, &cx)?;
+            Some(shares.map(|shares| lease.shares = shares))
+        })
+    }
+
+    /// The short way for a charge on one bucket, which reaches its config and its purse under one lock.
+    fn take_plainly(&self, charge: &Charge, lease: &mut Lease, cx: &Context) -> Option<Result<(), Rejection>> {
+        let [item] = charge.items() else { return None };
+        let slot = self.cache.slot(&item.bucket, &self.node)?;
+        let mut state = slot.state.lock();
+        let ask = plain_ask(&mut state, charge, item, cx)?;
+        let answer = slot.answer_under(state, &ask, cx)?;
+        Some(slot.verdict(ask, answer).map(|share| lease.shares.push(share)))
+    }
+
+    #[inline(never)]
+    fn take_each(&self, charge: &Charge, cx: &Context) -> Option<Result<Shares, Rejection>> {
+        let targets = match self.resolve(charge, Trust::Fresh(&[]), cx) {
             Ok(targets) if !targets.cold.is_empty() => return None,
             Ok(targets) if targets.is_disabled => return Some(Err(Rejection::disabled())),
             Ok(targets) => targets,
             Err(failure) => return Some(Err(rejection(failure))),
         };
-        let mut shares = Shares::new();
-        if targets.enforced.len() == 1 && targets.shadows.is_empty() {
-            let Target { slot, ask } = targets.enforced.pop()?;
-            let answer = slot.answer(&ask, &cx)?;
-            return Some(slot.verdict(ask, answer).map(|share| {
-                shares.push(share);
-                Lease::new(shares)
-            }));
-        }
-
-        if let Some(rejection) = refuse_from_memory(&targets, &cx) {
+        if let Some(rejection) = refuse_from_memory(&targets, cx) {
             return Some(Err(rejection));
         }
-        let is_known = |target: &Target| match target.outlook(&cx) {
+        let is_known = |target: &Target| match target.outlook(cx) {
             Outlook::Refused => target.slot.id.shadow,
             outlook => outlook == Outlook::Covered,
         };
         if !targets.enforced.iter().chain(&targets.shadows).all(is_known) {
             return None;
         }
+        let mut shares = Shares::new();
         for target in &targets.enforced {
             // Another thread may have emptied a purse since the look. The shares taken so far then go back.
-            shares.push(target.answer(&cx)?.ok()?);
+            shares.push(target.answer(cx)?.ok()?);
         }
-        let shadows: Vec<_> = targets.shadows.iter().map(|target| target.answer(&cx)).collect::<Option<_>>()?;
+        let shadows: Vec<_> = targets.shadows.iter().map(|target| target.answer(cx)).collect::<Option<_>>()?;
         shares.extend(shadows.into_iter().filter_map(|verdict| self.shadow_share(charge, verdict)));
-        Some(Ok(Lease::new(shares)))
+        Some(Ok(shares))
     }
 
     /// Makes one try, within one deadline.
@@ -161,9 +173,7 @@ impl Inner {
             _ if failure.class != Class::Outage => Some(Err(rejection(failure))),
             FailureMode::Closed => Some(Err(rejection(failure))),
             // A cost that can never fit is refused with no call, so an outage makes no difference to it.
-            _ if !ask.rules().all(|(rule, cost)| rule.can_fit(cost)) => {
-                slot.answer(ask, &cx).map(|answer| slot.clone().verdict(ask.clone(), answer))
-            }
+            _ if !ask.can_fit() => slot.answer(ask, &cx).map(|answer| slot.clone().verdict(ask.clone(), answer)),
             FailureMode::Open => None,
             FailureMode::Local { nodes } => {
                 let answer = slot.state.lock().bucket.answer_alone(ask, nodes, &cx);

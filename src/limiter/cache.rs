@@ -13,8 +13,8 @@ use crate::model::BucketId;
 const MOST_STRIPES: usize = 64;
 /// Fewer would let one stripe fill long before the cache does.
 const FEWEST_SLOTS_A_STRIPE: usize = 512;
-/// How many slots an eviction looks at for one that has not been used lately, before any idle one will do.
-const CHOOSY_STEPS: usize = 64;
+/// How many slots an eviction passes over because they were used lately, before any idle one will do.
+const MOST_SPARED: usize = 64;
 
 /// Split into stripes with a lock each, so that no lock is taken by all requests.
 #[derive(Debug)]
@@ -31,19 +31,9 @@ struct Padded(Mutex<Stripe>);
 
 #[derive(Debug, Default)]
 struct Stripe {
-    /// Indices into `entries`.
-    index: HashTable<usize>,
-    entries: Vec<Entry>,
-    /// Where the last eviction stopped looking.
+    slots: HashTable<Arc<Slot>>,
+    /// The place in `slots` where the last eviction stopped looking.
     hand: usize,
-}
-
-#[derive(Debug)]
-struct Entry {
-    hash: u64,
-    slot: Arc<Slot>,
-    /// Whether it has been used again since the hand last passed, so that one-off keys go first.
-    is_used: bool,
 }
 
 impl Cache {
@@ -62,71 +52,61 @@ impl Cache {
         let hash = self.hasher.hash_one(id);
         // The table inside a stripe uses the hash's lowest and highest bits.
         let mut stripe = self.stripes[(hash >> 32) as usize & (self.stripes.len() - 1)].0.lock();
-        let Stripe { index, entries, .. } = &mut *stripe;
-        if let Some(&position) = index.find(hash, |position| *entries[*position].slot.id == *id) {
-            let entry = &mut entries[position];
-            entry.is_used = true;
-            return Some(entry.slot.clone());
+        if let Some(slot) = stripe.slots.find(hash, |slot| *slot.id == *id) {
+            return Some(slot.clone());
         }
-        let position = if entries.len() < self.stripe_capacity { entries.len() } else { stripe.evict()? };
+        if stripe.slots.len() >= self.stripe_capacity {
+            stripe.evict()?;
+        }
         let slot = Arc::new(Slot::new(id.clone(), node.clone()));
-        let Stripe { index, entries, .. } = &mut *stripe;
-        let entry = Entry { hash, slot: slot.clone(), is_used: false };
-        match entries.get_mut(position) {
-            Some(evicted) => *evicted = entry,
-            None => entries.push(entry),
-        }
-        index.insert_unique(hash, position, |position| entries[*position].hash);
+        stripe.slots.insert_unique(hash, slot.clone(), |slot| self.hasher.hash_one(&*slot.id));
         Some(slot)
     }
 
     /// The slots whose buckets are `wanted`. It looks at every one.
     pub(super) fn slots(&self, wanted: impl Fn(&BucketId) -> bool) -> Vec<Arc<Slot>> {
-        self.pick(|entry| wanted(&entry.slot.id))
+        self.pick(|slot| wanted(&slot.id))
     }
 
     /// The slots that are not idle.
     pub(super) fn busy_slots(&self) -> Vec<Arc<Slot>> {
-        self.pick(|entry| !entry.is_idle())
+        self.pick(|slot| !is_unheld(slot) || slot.state.lock().bucket.has_debt())
     }
 
-    fn pick(&self, wanted: impl Fn(&Entry) -> bool) -> Vec<Arc<Slot>> {
+    fn pick(&self, wanted: impl Fn(&Arc<Slot>) -> bool) -> Vec<Arc<Slot>> {
         let mut picked = Vec::new();
         for stripe in &self.stripes {
-            picked.extend(stripe.0.lock().entries.iter().filter(|entry| wanted(entry)).map(|entry| entry.slot.clone()));
+            picked.extend(stripe.0.lock().slots.iter().filter(|slot| wanted(slot)).cloned());
         }
         picked
     }
 }
 
 impl Stripe {
-    /// Takes an idle entry out of the index, and gives its position.
-    fn evict(&mut self) -> Option<usize> {
-        for step in 0..CHOOSY_STEPS + self.entries.len() {
-            self.hand = (self.hand + 1) % self.entries.len();
-            let (hand, entry) = (self.hand, &mut self.entries[self.hand]);
-            let is_spared = std::mem::take(&mut entry.is_used) && step < CHOOSY_STEPS;
-            if !is_spared && entry.is_idle() {
-                self.index.find_entry(entry.hash, |position| *position == hand).ok()?.remove();
-                return Some(hand);
+    /// Forgets a slot that nobody holds and that owes nothing.
+    fn evict(&mut self) -> Option<()> {
+        let (places, mut spared) = (self.slots.num_buckets(), 0);
+        // The second turn finds those that the first one spared.
+        for _ in 0..2 * places {
+            self.hand = (self.hand + 1) % places;
+            let Some(slot) = self.slots.get_bucket(self.hand).filter(|slot| is_unheld(slot)) else { continue };
+            let mut state = slot.state.lock();
+            if state.bucket.has_debt() {
+                // A serverless node stops trying to write a debt at its deadline, and such debts must not fill the cache
+                // for good.
+                slot.rouse(state, None);
+            } else if std::mem::take(&mut state.is_reused) && spared < MOST_SPARED {
+                spared += 1;
+            } else {
+                drop(state);
+                return self.slots.get_bucket_entry(self.hand).ok().map(|entry| drop(entry.remove()));
             }
-            entry.chase_debt();
         }
         None
     }
 }
 
-impl Entry {
-    /// Whether no request, lease or task holds the slot, and it owes nothing. Under the stripe's lock that cannot
-    /// change, since nobody else can reach it.
-    fn is_idle(&self) -> bool {
-        Arc::strong_count(&self.slot) == 1 && !self.slot.state.lock().bucket.has_debt()
-    }
-
-    /// A serverless node stops trying to write a debt at its deadline, and such debts must not fill the cache for good.
-    fn chase_debt(&self) {
-        if Arc::strong_count(&self.slot) == 1 && !self.is_idle() {
-            self.slot.rouse(self.slot.state.lock(), None);
-        }
-    }
+/// Whether no request, lease or task holds the slot. Under the stripe's lock none can come to.
+fn is_unheld(slot: &Arc<Slot>) -> bool {
+    Arc::strong_count(slot) == 1
 }

@@ -66,16 +66,20 @@ impl Config {
     }
 
     pub(super) fn access(&self) -> Access {
-        let own = self.own.iter().flat_map(|own| [own.entity.access, own.entity_resource.access]);
-        own.chain([self.common.system.access, self.common.resource.access]).fold(Access::Limited, Access::and)
+        let common = self.common.system.access.and(self.common.resource.access);
+        self.own.as_ref().map_or(common, |own| common.and(own.entity.access).and(own.entity_resource.access))
     }
 
+    #[inline]
     pub(super) fn plans(&mut self, role: Role<'_>) -> Result<Plans, Error> {
-        let limits: Option<&[Limit]> = match role {
-            Role::Named(None) if self.own.is_none() => return self.common.plans.clone(),
-            Role::Named(limits) => Some(limits.map_or(&[], |limits| limits)),
-            Role::Ancestor => None,
-        };
+        match role {
+            Role::Named(None) if self.own.is_none() => self.common.plans.clone(),
+            Role::Named(limits) => self.own_plans(Some(limits.map_or(&[], |limits| limits))),
+            Role::Ancestor => self.own_plans(None),
+        }
+    }
+
+    fn own_plans(&mut self, limits: Option<&[Limit]>) -> Result<Plans, Error> {
         if let Some((_, plans)) = self.merged.iter().find(|(known, _)| known.as_deref() == limits) {
             return Ok(plans.clone());
         }

@@ -69,11 +69,14 @@ impl RateLimiter {
     ///
     /// A [`Rejection`], whose [`kind`](Rejection::kind) says why.
     pub async fn acquire(&self, charge: Charge) -> Result<Lease, Rejection> {
-        match self.acquire_from_memory(&charge) {
-            Some(answer) => answer,
-            // Boxed, so that the future of a request answered from memory is small.
-            None => Box::pin(self.acquire_from_table(charge)).await,
+        {
+            let mut lease = Lease::empty();
+            if let Some(answer) = self.acquire_from_memory(&charge, &mut lease) {
+                return answer.map(|()| lease);
+            }
         }
+        // Boxed, so that the future of a request answered from memory is small.
+        Box::pin(self.acquire_from_table(charge)).await
     }
 
     /// Reads where each limit stands for `charge`, on every shard, and spends nothing. Shadow limits come last.
@@ -131,15 +134,15 @@ impl RateLimiter {
         self.0.node.settings.serverless
     }
 
-    /// Answers if that needs no wait. Otherwise it takes nothing.
-    pub(crate) fn acquire_from_memory(&self, charge: &Charge) -> Option<Result<Lease, Rejection>> {
-        let mut answer = if charge.patience().is_zero() {
-            self.0.take_from_memory(charge)?
+    /// Answers if that needs no wait, into an empty `lease`. Otherwise it takes nothing.
+    pub(crate) fn acquire_from_memory(&self, charge: &Charge, lease: &mut Lease) -> Option<Result<(), Rejection>> {
+        let answer = if charge.patience().is_zero() {
+            self.0.take_from_memory(charge, lease)?
         } else {
-            Ok(self.0.take_without_waiting(charge)?)
+            Ok(self.0.take_without_waiting(charge, lease)?)
         };
         if self.0.node.meter.is_some() {
-            self.0.tally_now(charge, &mut answer)?;
+            self.0.tally_now(charge, answer.as_ref().map(|()| lease))?;
         }
         self.report(charge, answer.as_ref().map(|_| false), None);
         Some(answer)
@@ -161,7 +164,7 @@ impl RateLimiter {
         self.report(&charge, answer.as_ref().map(|admission| admission.is_degraded), Some(began.elapsed()));
         let mut answer = answer.map(|Admission { lease, .. }| lease);
         if self.0.node.meter.is_some() {
-            Box::pin(self.0.tally_and_wait(&charge, &mut answer)).await;
+            Box::pin(self.0.tally_and_wait(&charge, answer.as_mut().map_err(|rejection| &*rejection))).await;
         }
         answer
     }

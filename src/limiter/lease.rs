@@ -38,7 +38,7 @@ pub(super) type Shares = SmallVec<[Share; 1]>;
 #[must_use = "a lease commits its estimate when it is dropped"]
 pub struct Lease {
     /// Empty when the charge was exempt, had no limits, or failed open.
-    shares: Shares,
+    pub(super) shares: Shares,
     true_costs: Vec<(CompactString, u64)>,
     /// Only when usage is recorded.
     pub(super) tally: Option<Box<Tally>>,
@@ -47,6 +47,11 @@ pub struct Lease {
 impl Lease {
     pub(super) fn new(shares: Shares) -> Self {
         Self { shares, true_costs: Vec::new(), tally: None }
+    }
+
+    #[inline]
+    pub(crate) fn empty() -> Self {
+        Self { shares: Shares::new(), true_costs: Vec::new(), tally: None }
     }
 
     /// Sets the true cost in `unit`, for every bucket of the lease. The last one set counts.
@@ -118,7 +123,11 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.close(|_, _| false);
+        if self.true_costs.is_empty() && self.tally.is_none() {
+            self.shares.iter_mut().for_each(Share::keep_estimate);
+        } else {
+            self.close(|_, _| false);
+        }
     }
 }
 

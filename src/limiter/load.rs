@@ -34,9 +34,14 @@ impl Loaded {
 
     /// Says, once, that it is time to read the next.
     pub(super) fn starts_refresh(&mut self, now: Nanos) -> bool {
-        let starts = !self.is_refreshing && self.is_ageing(now);
+        let starts = self.needs_care(now);
         self.is_refreshing |= starts;
         starts
+    }
+
+    /// Whether it must be read again, now or ahead of need, before it is next used.
+    pub(super) fn needs_care(&self, now: Nanos) -> bool {
+        if self.is_refreshing { !self.is_usable(now) } else { self.is_ageing(now) }
     }
 
     fn is_ageing(&self, now: Nanos) -> bool {

@@ -9,8 +9,8 @@ use tokio::time::Instant;
 
 use super::config::{Config, Own, Plans, Role};
 use super::handle::Inner;
-use super::slot::Slot;
-use crate::bucket::{Ask, Context, Plan};
+use super::slot::{Slot, State};
+use crate::bucket::{Ask, Context, Costs, Plan};
 use crate::dynamo::{Class, Failure};
 use crate::model::{Access, Ancestry, BucketId, Charge, Item, MOST_LEVELS};
 
@@ -104,22 +104,17 @@ impl Inner {
         charge: &Charge,
         item: &Item,
     ) -> Result<(), Failure> {
-        let ask = |plan: Arc<Plan>| Ask {
-            costs: plan.rules.iter().map(|rule| charge.cost_for(item, rule.limit.unit_name())).collect(),
-            is_patient: !charge.patience().is_zero(),
-            plan,
-        };
         // Two of a charge's entities may share an ancestor.
         let is_new = |known: &[Target], slot: &Arc<Slot>| known.iter().all(|known| !Arc::ptr_eq(&known.slot, slot));
         if let Some(plan) = plans.shadow {
             // A full cache must not let a shadow limit refuse anything.
             let shadow = self.slot(&slot.id.shadow()).ok().filter(|shadow| is_new(&targets.shadows, shadow));
-            targets.shadows.extend(shadow.map(|slot| Target { slot, ask: ask(plan) }));
+            targets.shadows.extend(shadow.map(|slot| Target { slot, ask: ask(plan, charge, item) }));
         } else if plans.enforced.is_none() && item.bucket == *slot.id {
             self.note_unlimited(&slot.id);
         }
         if let Some(plan) = plans.enforced.filter(|_| is_new(&targets.enforced, &slot)) {
-            targets.enforced.push(Target { slot, ask: ask(plan) });
+            targets.enforced.push(Target { slot, ask: ask(plan, charge, item) });
         }
         Ok(())
     }
@@ -137,6 +132,27 @@ impl Inner {
             );
         }
     }
+}
+
+#[inline]
+fn ask(plan: Arc<Plan>, charge: &Charge, item: &Item) -> Ask {
+    let mut ask = Ask { plan, costs: Costs::new(), is_patient: !charge.patience().is_zero() };
+    ask.plan.rules.iter().for_each(|rule| ask.costs.push(charge.cost_for(item, rule.limit.unit_name())));
+    ask
+}
+
+/// What `item` asks of its bucket, if that is all there is to it: no ancestor, no shadow, and no config to read.
+#[inline]
+pub(super) fn plain_ask(state: &mut State, charge: &Charge, item: &Item, cx: &Context) -> Option<Ask> {
+    let config = &mut state.loaded.as_mut().filter(|loaded| !loaded.needs_care(cx.now))?.config;
+    if config.access() != Access::Limited || config.ancestry().is_some() {
+        return None;
+    }
+    let Plans { enforced: Some(plan), shadow: None } = config.plans(Role::Named(item.limits.as_ref())).ok()? else {
+        return None;
+    };
+    state.is_reused = true;
+    Some(ask(plan, charge, item))
 }
 
 /// `None` if the slot's config must be read first.
@@ -161,6 +177,7 @@ fn rule_on(slot: &Arc<Slot>, role: Role<'_>, trust: Trust<'_>, cx: &Context) -> 
         }
         (_, Trust::Fresh(_)) => Ok(None),
     };
+    state.is_reused |= matches!((&ruling, trust), (Ok(Some(_)), Trust::Fresh([])));
     drop(state);
     if refreshes {
         slot.refresh();

@@ -40,6 +40,10 @@ impl Share {
             .map(|(rule, balance)| Reading { limit: &rule.limit, balance })
     }
 
+    pub(super) fn keep_estimate(&mut self) {
+        self.is_settled = true;
+    }
+
     /// Settles at the cost that `last` gives for each unit and estimate. Says whether the table may need a write.
     pub(super) fn settle(&mut self, mut last: impl FnMut(&str, u64) -> u64) -> bool {
         // Set first, so that a policy which panics leaves the estimate charged.

@@ -32,6 +32,8 @@ pub(super) struct Slot {
 pub(super) struct State {
     pub(super) bucket: Bucket<Ticket>,
     pub(super) loaded: Option<Loaded>,
+    /// Whether a request has found the config at hand since an eviction last looked, so that one-off keys go first.
+    pub(super) is_reused: bool,
     /// The charges that are waiting for room.
     pub(super) line: Weak<Line>,
     /// Present while a driver task runs.
@@ -60,20 +62,35 @@ pub(super) type Verdict = Result<Share, Rejection>;
 
 impl Slot {
     pub(super) fn new(id: BucketId, node: Arc<Node>) -> Self {
-        let state =
-            State { bucket: Bucket::new(node.random()), loaded: None, line: Weak::new(), errand: None, trouble: None };
+        let state = State {
+            bucket: Bucket::new(node.random()),
+            loaded: None,
+            is_reused: false,
+            line: Weak::new(),
+            errand: None,
+            trouble: None,
+        };
         let (wake, loading, waiters) = Default::default();
         Self { id: Arc::new(id), node, state: Mutex::new(state), wake, loading, waiters }
     }
 
     /// Answers a request if that needs no call.
     pub(super) fn answer(self: &Arc<Self>, ask: &Ask, cx: &Context) -> Option<Answer> {
-        let mut state = self.state.lock();
-        let answer = state.bucket.answer(ask, cx)?;
-        if state.bucket.wants_top_up() {
+        self.answer_under(self.state.lock(), ask, cx)
+    }
+
+    #[inline]
+    pub(super) fn answer_under(
+        self: &Arc<Self>,
+        mut state: MutexGuard<'_, State>,
+        ask: &Ask,
+        cx: &Context,
+    ) -> Option<Answer> {
+        let answer = state.bucket.answer(ask, cx);
+        if state.bucket.wants_top_up() && answer.is_some() {
             self.rouse(state, None);
         }
-        Some(answer)
+        answer
     }
 
     /// Answers a request by `until`. Dropping the future takes nothing.
@@ -121,6 +138,7 @@ impl Slot {
         if starts { driver::start(self.clone()) } else { self.wake.notify_one() }
     }
 
+    #[inline]
     pub(super) fn verdict(self: Arc<Self>, ask: Ask, answer: Answer) -> Verdict {
         match answer {
             Answer::Admitted(receipt) => Ok(Share::new(self, ask, receipt)),

@@ -41,25 +41,26 @@ impl Tally {
 impl Inner {
     /// Counts an answer from memory. `None` if it must be given again by a path that can wait for a write.
     #[cold]
-    pub(super) fn tally_now(&self, charge: &Charge, answer: &mut Result<Lease, Rejection>) -> Option<()> {
-        (!self.must_write(answer)).then(|| self.tally(charge, answer))
+    pub(super) fn tally_now(&self, charge: &Charge, answer: Result<&mut Lease, &Rejection>) -> Option<()> {
+        (!self.must_write(answer.as_ref().err().copied())).then(|| self.tally(charge, answer))
     }
 
-    pub(super) async fn tally_and_wait(&self, charge: &Charge, answer: &mut Result<Lease, Rejection>) {
+    pub(super) async fn tally_and_wait(&self, charge: &Charge, answer: Result<&mut Lease, &Rejection>) {
+        let refusal = answer.as_ref().err().copied();
         self.tally(charge, answer);
-        if self.must_write(answer) {
+        if self.must_write(refusal) {
             // The refusal stands whether or not it is recorded.
             let _ = self.node.flush_usage(Some(self.node.deadline())).await;
         }
     }
 
-    fn must_write(&self, answer: &Result<Lease, Rejection>) -> bool {
+    fn must_write(&self, refusal: Option<&Rejection>) -> bool {
         self.node.settings.serverless
-            && answer.as_ref().is_err_and(is_counted)
+            && refusal.is_some_and(is_counted)
             && self.node.meter.as_ref().is_some_and(|meter| meter.is_due(self.node.store.clock.now()))
     }
 
-    fn tally(&self, charge: &Charge, answer: &mut Result<Lease, Rejection>) {
+    fn tally(&self, charge: &Charge, answer: Result<&mut Lease, &Rejection>) {
         let (items, keys) = (charge.items(), self.usage_keys(charge));
         match answer {
             Ok(lease) => {

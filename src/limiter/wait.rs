@@ -31,8 +31,8 @@ struct Patience {
 
 impl Inner {
     /// Admits a charge that could wait, if that needs no call and delays nobody.
-    pub(super) fn take_without_waiting(&self, charge: &Charge) -> Option<Lease> {
-        self.crowded_bucket(charge).is_none().then(|| self.take_from_memory(charge)?.ok())?
+    pub(super) fn take_without_waiting(&self, charge: &Charge, lease: &mut Lease) -> Option<()> {
+        self.crowded_bucket(charge).is_none().then(|| self.take_from_memory(charge, lease)?.ok())?
     }
 
     pub(super) async fn take_patiently(&self, charge: &Charge) -> Result<Admission, Rejection> {
@@ -67,8 +67,7 @@ impl Inner {
     /// The bucket whose line would keep `charge` longest. One that no wait can help is told so with no wait.
     fn crowded_bucket(&self, charge: &Charge) -> Option<Target> {
         let targets = self.resolve(charge, Trust::Fresh(&[]), &self.node.context()).ok()?;
-        let can_fit = |target: &Target| target.ask.rules().all(|(rule, cost)| rule.can_fit(cost));
-        if targets.is_disabled || !targets.enforced.iter().all(can_fit) {
+        if targets.is_disabled || !targets.enforced.iter().all(|target| target.ask.can_fit()) {
             return None;
         }
         let waits = targets.enforced.into_iter().filter_map(|target| {

@@ -50,6 +50,7 @@ impl LeaseHandle {
         Self::new(None, None, None)
     }
 
+    #[inline]
     pub(super) fn new(lease: Option<Lease>, policy: Option<Arc<RefundPolicy>>, enclosing: Option<Self>) -> Self {
         let account = Mutex::new(Account { lease, true_costs: SmallVec::new() });
         Self(Arc::new(Shared { account, ending: Ending::default(), policy, enclosing }))
@@ -106,7 +107,12 @@ impl Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if let Some(lease) = self.account.get_mut().close() {
+        let account = self.account.get_mut();
+        // Most requests cost their estimates, and a lease commits those when it is dropped.
+        if self.policy.is_none() && account.true_costs.is_empty() && !self.ending.is_server_fault() {
+            return;
+        }
+        if let Some(lease) = account.close() {
             drop(self.settle(lease));
         }
     }

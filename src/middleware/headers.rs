@@ -1,9 +1,9 @@
 //! The headers that tell a client where it stands.
 
+use std::cell::Cell;
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use http::header::Entry;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use smallvec::SmallVec;
 
@@ -22,7 +22,10 @@ static X_RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
 const LARGEST: u64 = 999_999_999_999_999;
 const NANOS_PER_SECOND: u128 = 1_000_000_000;
 
-thread_local!(static POLICIES: Memo<Option<HeaderValue>> = const { Memo::new() });
+thread_local! {
+    static POLICIES: Memo<Option<HeaderValue>> = const { Memo::new() };
+    static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
 
 /// The headers that describe a client's limits, on admitted and refused requests alike.
 ///
@@ -89,14 +92,12 @@ impl Standing {
         before_reset: &[u8; 3],
     ) -> Option<Self> {
         let mut unique = SmallVec::<[Reading<'a>; 4]>::new();
-        for reading in readings {
-            match unique.iter_mut().find(|kept| kept.limit.name() == reading.limit.name()) {
-                Some(kept) if tightness(&reading) > tightness(kept) => *kept = reading,
-                Some(_) => {}
-                None => unique.push(reading),
-            }
-        }
-        let mut list = List::default();
+        readings.for_each(|reading| match unique.iter_mut().find(|kept| kept.limit.name() == reading.limit.name()) {
+            Some(kept) if tightness(&reading) > tightness(kept) => *kept = reading,
+            Some(_) => {}
+            None => unique.push(reading),
+        });
+        let mut list = List::new();
         for reading in &unique {
             list.begin(reading.limit);
             list.parameter(before_remaining, reading.balance.remaining());
@@ -117,8 +118,8 @@ impl Standing {
         match self {
             Self::Untold => {}
             Self::Lists { rate_limit, policy } => {
-                if let Entry::Vacant(entry) = headers.entry(&RATE_LIMIT) {
-                    entry.insert(rate_limit);
+                if !headers.contains_key(&RATE_LIMIT) {
+                    headers.insert(&RATE_LIMIT, rate_limit);
                     headers.insert(&POLICY, policy);
                     return;
                 }
@@ -150,7 +151,7 @@ fn reset(reading: &Reading<'_>) -> u64 {
 }
 
 fn policy<'a>(limits: impl Iterator<Item = &'a Limit>) -> Option<HeaderValue> {
-    let mut list = List::default();
+    let mut list = List::new();
     for limit in limits {
         let (quota, window) = match limit.period() {
             // A window is whole seconds, so any other period is given as the same rate over the next whole second.
@@ -171,24 +172,41 @@ fn policy<'a>(limits: impl Iterator<Item = &'a Limit>) -> Option<HeaderValue> {
     list.finish()
 }
 
-/// A structured-field list of limits, built on the stack. A limit's name has no character that needs an escape.
-#[derive(Default)]
-struct List(SmallVec<[u8; 128]>);
+/// A structured-field list of limits, built in the thread's own buffer. A limit's name has no character that needs an
+/// escape.
+struct List(Vec<u8>);
 
 impl List {
+    #[inline]
+    fn new() -> Self {
+        Self(BUFFER.try_with(Cell::take).unwrap_or_default())
+    }
+
     /// Starts a member. Its first parameter closes the quotes.
+    #[inline]
     fn begin(&mut self, limit: &Limit) {
-        self.0.extend_from_slice(if self.0.is_empty() { b"\"" } else { b", \"" });
+        if !self.0.is_empty() {
+            self.0.extend_from_slice(b", ");
+        }
+        self.0.push(b'"');
         self.0.extend_from_slice(limit.name().as_bytes());
     }
 
-    fn parameter(&mut self, prefix: &[u8], value: u64) {
+    #[inline]
+    fn parameter<const N: usize>(&mut self, prefix: &[u8; N], value: u64) {
         self.0.extend_from_slice(prefix);
-        self.0.extend_from_slice(itoa::Buffer::new().format(value.min(LARGEST)).as_bytes());
+        match u8::try_from(value) {
+            Ok(digit @ ..10) => self.0.push(b'0' + digit),
+            _ => self.0.extend_from_slice(itoa::Buffer::new().format(value.min(LARGEST)).as_bytes()),
+        }
     }
 
-    fn finish(&self) -> Option<HeaderValue> {
-        if self.0.is_empty() { None } else { HeaderValue::from_bytes(&self.0).ok() }
+    #[inline]
+    fn finish(mut self) -> Option<HeaderValue> {
+        let value = if self.0.is_empty() { None } else { HeaderValue::from_bytes(&self.0).ok() };
+        self.0.clear();
+        let _ = BUFFER.try_with(|buffer| buffer.set(self.0));
+        value
     }
 }
 

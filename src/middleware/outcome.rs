@@ -39,9 +39,7 @@ impl<'a> Outcome<'a> {
     /// A hang-up, a panic, a body that breaks off and a missed gRPC deadline do not count, since a client can cause them
     /// after the work is done.
     pub fn is_server_fault(&self) -> bool {
-        self.ending.failed.load(Relaxed)
-            || self.status().is_some_and(|status| status.is_server_error())
-            || matches!(self.grpc_status(), Some(grpc::UNKNOWN | grpc::INTERNAL | grpc::UNAVAILABLE | grpc::DATA_LOSS))
+        self.ending.is_server_fault()
     }
 
     /// The unit being settled.
@@ -97,6 +95,12 @@ impl Ending {
 
     pub(super) fn record_error(&self) {
         self.failed.store(true, Relaxed);
+    }
+
+    pub(super) fn is_server_fault(&self) -> bool {
+        self.failed.load(Relaxed)
+            || self.status().is_some_and(|status| status.is_server_error())
+            || matches!(self.grpc_status(), Some(grpc::UNKNOWN | grpc::INTERNAL | grpc::UNAVAILABLE | grpc::DATA_LOSS))
     }
 
     /// Whether a limit further in refused the request.

@@ -78,9 +78,10 @@ where
     fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
         let (mut parts, body) = request.into_parts();
         let extraction = (self.config.extract)(&parts);
+        let mut lease = Lease::empty();
         let answer = match extraction.0 {
             Answer::Now(Err(rejection)) => Err(rejection),
-            Answer::Now(Ok(charge)) => match self.config.limiter.acquire_from_memory(&charge) {
+            Answer::Now(Ok(charge)) => match self.config.limiter.acquire_from_memory(&charge, &mut lease) {
                 Some(answer) => answer,
                 None => {
                     let limiter = self.config.limiter.clone();
@@ -95,7 +96,7 @@ where
             }
         };
         match answer {
-            Ok(lease) => {
+            Ok(()) => {
                 let admission = self.config.admit(lease, &mut parts);
                 ResponseFuture::calling(self.inner.call(Request::from_parts(parts, body)), admission)
             }
