@@ -85,7 +85,7 @@ impl Admin {
                 let Some(edit) = request.edit(bucket, now)? else { continue };
                 let layout = &bucket.snapshot.layout;
                 let seal = Seal { next_epoch: self.node.random(), next_shift: layout.shift, at: now, edit: Some(edit) };
-                writes.push(Write::Seal((*bucket.id).clone(), layout.epoch, seal.clone()));
+                writes.push(Write::Seal(bucket.id.clone(), layout.epoch, seal.clone()));
                 bucket.snapshot.images[0].seal = Some(seal);
             }
             let record =

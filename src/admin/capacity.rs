@@ -120,7 +120,7 @@ impl Admin {
                 Snapshot { images: [first].into_iter().chain((1..layout.count()).map(other)).collect(), layout };
             let policy = |scope| entries.get(&scope).map(|entry| entry.stored.policy.clone()).unwrap_or_default();
             let plan = self.in_force(Scope::over(&entity, &resource).map(policy), &[&snapshot], true)?.enforced;
-            let id = BucketId::new(entity, resource.clone()).into();
+            let id = BucketId::new(entity, resource.clone());
             let bucket = Inspected { id, snapshot, plan: plan.unwrap_or_default() };
             // An ancestor's bucket is not charged for the limits that every entity has.
             statuses.extend(bucket.statuses(now).filter(|status| has_level(&bucket.snapshot, status.limit.name())));

@@ -17,7 +17,7 @@
 //!
 //! limiter.acquire(Charge::new("key-1", "api")).await?.commit().await?;
 //! let standing = admin.status("key-1", "api").await?;
-//! let plan = &standing.limits()[1];
+//! let plan = &standing.statuses()[1];
 //! assert_eq!((plan.entity(), plan.remaining()), ("acme", 999));
 //! # Ok(())
 //! # }

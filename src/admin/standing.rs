@@ -14,7 +14,7 @@ use crate::model::{Access, BucketId, Entry, Error, Id, LimitSource, LimitStatus,
 pub struct Standing {
     access: Access,
     access_scope: Option<Scope>,
-    limits: Vec<LimitStatus>,
+    statuses: Vec<LimitStatus>,
 }
 
 impl Standing {
@@ -29,8 +29,8 @@ impl Standing {
     }
 
     /// Each limit that a request is charged to: the entity's own, and then each ancestor's. A wait is for a cost of 1.
-    pub fn limits(&self) -> &[LimitStatus] {
-        &self.limits
+    pub fn statuses(&self) -> &[LimitStatus] {
+        &self.statuses
     }
 }
 
@@ -45,7 +45,7 @@ pub(super) struct Inspection {
 
 #[derive(Debug)]
 pub(super) struct Inspected {
-    pub(super) id: Arc<BucketId>,
+    pub(super) id: BucketId,
     pub(super) snapshot: Snapshot,
     pub(super) plan: Arc<Plan>,
 }
@@ -69,7 +69,7 @@ impl Admin {
     /// spent.
     pub async fn status(&self, entity: impl AsRef<str>, resource: impl AsRef<str>) -> Result<Standing, Error> {
         let (mut next, resource) = (Some(Id::listed(entity.as_ref())), Id::listed(resource.as_ref()));
-        let mut standing = Standing { access: Access::Limited, access_scope: None, limits: Vec::new() };
+        let mut standing = Standing { access: Access::Limited, access_scope: None, statuses: Vec::new() };
         let mut is_exempt = false;
         for level in 0..MOST_LEVELS {
             let Some(entity) = next else { break };
@@ -82,7 +82,7 @@ impl Admin {
             }
             if !is_exempt && access != Access::Exempt {
                 let now = self.node.store.clock.now();
-                standing.limits.extend(buckets.iter().flat_map(|bucket| bucket.statuses(now)));
+                standing.statuses.extend(buckets.iter().flat_map(|bucket| bucket.statuses(now)));
             }
             next = entries.iter().find_map(|entry| entry.entity.as_ref()?.payer().cloned());
         }
@@ -110,10 +110,8 @@ impl Admin {
         let policies = std::array::from_fn(|level| entries[level].stored.policy.clone());
         let in_force = self.in_force(policies, &[&enforced, &shadow], is_named)?;
         let inspected = |id, snapshot, plan: Option<_>| Inspected { id, snapshot, plan: plan.unwrap_or_default() };
-        let buckets = [
-            inspected(id.clone().into(), enforced, in_force.enforced),
-            inspected(shadow_id.into(), shadow, in_force.shadow),
-        ];
+        let buckets =
+            [inspected(id.clone(), enforced, in_force.enforced), inspected(shadow_id, shadow, in_force.shadow)];
         Ok(Inspection { entries, access: in_force.access, buckets })
     }
 

@@ -33,8 +33,10 @@ impl<T> Bucket<T> {
     /// Asks for a top-up if the purse of a track has run low.
     pub(super) fn watch_purse(&mut self, index: usize, cx: &Context) {
         let track = &self.tracks[index];
-        let Some(strain) = track.strain.as_ref().filter(|_| self.top_up == TopUp::Armed) else { return };
-        if track.held(cx.now + self.lead(cx)) < strain.low_water && track.pause(cx.now).is_none() {
+        if self.top_up == TopUp::Armed
+            && track.held(cx.now + self.lead(cx)) < track.low_water
+            && track.pause(cx.now).is_none()
+        {
             self.top_up = TopUp::Wanted;
         }
     }
@@ -114,7 +116,7 @@ impl<T> Bucket<T> {
             let held = self.tracks[index].held(cx.now + lead);
             let low_water = (demand.weight * (lead as f32 / hold as f32).max(1.0 / demand.requests)) as Weight;
             // A purse that the limits kept small is still used for half of its time.
-            self.tracks[index].strain().low_water = low_water.min(held / 2);
+            self.tracks[index].low_water = low_water.min(held / 2);
             let room = claim.shard.weight(self.map.room(claim.shard.index, &self.tracks[index], cx.now));
             // One emptied shard is no reason to pause while the others have room.
             let anywhere = room.max(self.tracks[index].estimated_room(cx.now));

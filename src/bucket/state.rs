@@ -26,7 +26,8 @@ pub(super) type Indices = SmallVec<[usize; 4]>;
 /// `T` is whatever the caller needs in order to answer a waiting request.
 #[derive(Debug)]
 pub(crate) struct Bucket<T> {
-    pub(super) tracks: Vec<Track>,
+    /// The first is inline, which spares a request a cache miss.
+    pub(super) tracks: SmallVec<[Track; 1]>,
     pub(super) map: ShardMap,
     pub(super) queue: VecDeque<Waiter<T>>,
     pub(super) rng: Rng,
@@ -83,7 +84,7 @@ pub(super) struct Sealed {
 impl<T> Bucket<T> {
     pub(crate) fn new(seed: u64) -> Self {
         Self {
-            tracks: Vec::new(),
+            tracks: SmallVec::new(),
             map: ShardMap::default(),
             queue: VecDeque::new(),
             rng: Rng::with_seed(seed),

@@ -20,6 +20,8 @@ pub(super) struct Track {
     pub(super) capacity: Level,
     pub(super) used_at: Nanos,
     pub(super) purse: Purse,
+    /// Below this the purse is topped up.
+    pub(super) low_water: Weight,
     /// Debt that no write has yet taken on.
     pub(super) owed: Weight,
     /// Debt in a write that has not been answered.
@@ -36,8 +38,6 @@ pub(super) struct Track {
 #[derive(Debug, Default)]
 pub(super) struct Strain {
     pub(super) pause: Pause,
-    /// Below this the purse is topped up.
-    pub(super) low_water: Weight,
     /// The estimate at an earlier time, from which to tell the fleet's pace.
     pub(super) pace_mark: (Nanos, Level),
     /// Whether the fleet spends little faster than the limit refills.
@@ -68,6 +68,7 @@ impl Track {
             capacity: rule.capacity,
             used_at: now,
             purse: Purse::default(),
+            low_water: Weight::MIN,
             owed: 0,
             paying: 0,
             estimate: None,

@@ -52,14 +52,14 @@ impl Cache {
         let hash = self.hasher.hash_one(id);
         // The table inside a stripe uses the hash's lowest and highest bits.
         let mut stripe = self.stripes[(hash >> 32) as usize & (self.stripes.len() - 1)].0.lock();
-        if let Some(slot) = stripe.slots.find(hash, |slot| *slot.id == *id) {
+        if let Some(slot) = stripe.slots.find(hash, |slot| slot.id == *id) {
             return Some(slot.clone());
         }
         if stripe.slots.len() >= self.stripe_capacity {
             stripe.evict()?;
         }
         let slot = Arc::new(Slot::new(id.clone(), node.clone()));
-        stripe.slots.insert_unique(hash, slot.clone(), |slot| self.hasher.hash_one(&*slot.id));
+        stripe.slots.insert_unique(hash, slot.clone(), |slot| self.hasher.hash_one(&slot.id));
         Some(slot)
     }
 

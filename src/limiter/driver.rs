@@ -78,7 +78,7 @@ impl Driver {
     }
 
     async fn call(&mut self, step: Step, until: Instant) {
-        let (node, id) = (&self.slot.node, &*self.slot.id);
+        let (node, id) = (&self.slot.node, &self.slot.id);
         let mut is_fruitful = false;
         match step {
             Step::Rest | Step::Sleep(_) => {}
@@ -104,7 +104,7 @@ impl Driver {
 
     /// Says whether any was applied.
     async fn claim(&self, claims: &[Claim], until: Instant) -> bool {
-        let (node, id) = (&self.slot.node, &*self.slot.id);
+        let (node, id) = (&self.slot.node, &self.slot.id);
         let writes = claims.iter().map(|claim| node.write(Operation::UPDATE, until, node.store.claim(id, claim)));
         let results = join_all(writes).await;
         let (mut state, cx) = (self.slot.state.lock(), node.context());

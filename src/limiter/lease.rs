@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use compact_str::CompactString;
 use futures_util::future::{OptionFuture, join, join_all};
 use smallvec::SmallVec;
 use tokio::time::Instant;
@@ -11,7 +10,7 @@ use tokio::time::Instant;
 use super::share::Share;
 use super::slot::Slot;
 use super::tally::Tally;
-use crate::model::{Error, LimitStatus, Reading};
+use crate::model::{Error, LimitStatus, Reading, UnitCosts};
 
 pub(super) type Shares = SmallVec<[Share; 1]>;
 
@@ -39,19 +38,20 @@ pub(super) type Shares = SmallVec<[Share; 1]>;
 pub struct Lease {
     /// Empty when the charge was exempt, had no limits, or failed open.
     pub(super) shares: Shares,
-    true_costs: Vec<(CompactString, u64)>,
+    true_costs: UnitCosts,
     /// Only when usage is recorded.
     pub(super) tally: Option<Box<Tally>>,
 }
 
 impl Lease {
+    #[inline]
     pub(super) fn new(shares: Shares) -> Self {
-        Self { shares, true_costs: Vec::new(), tally: None }
+        Self { shares, true_costs: UnitCosts::default(), tally: None }
     }
 
     #[inline]
     pub(crate) fn empty() -> Self {
-        Self { shares: Shares::new(), true_costs: Vec::new(), tally: None }
+        Self::new(Shares::new())
     }
 
     /// Sets the true cost in `unit`, for every bucket of the lease. The last one set counts.
@@ -59,9 +59,7 @@ impl Lease {
     /// When the lease settles, a cost below the estimate is refunded. One above it is charged even if that puts the
     /// bucket in debt, and then nothing is admitted until the debt has refilled.
     pub fn set_cost(&mut self, unit: impl AsRef<str>, cost: u64) {
-        let unit = unit.as_ref();
-        self.true_costs.retain(|(name, _)| name != unit);
-        self.true_costs.push((unit.into(), cost));
+        self.true_costs.set(unit.as_ref(), cost);
     }
 
     /// Where each enforced limit stood once this lease was taken.
@@ -102,7 +100,7 @@ impl Lease {
     fn close(&mut self, mut is_refunded: impl FnMut(&str, bool) -> bool) -> Settlement {
         let mut settlement = Settlement::default();
         let mut last = |unit: &str, estimate| {
-            let true_cost = self.true_costs.iter().find(|(name, _)| name == unit).map(|(_, cost)| *cost);
+            let true_cost = self.true_costs.get(unit);
             if is_refunded(unit, true_cost.is_some()) { 0 } else { true_cost.unwrap_or(estimate) }
         };
         while let Some(share) = self.shares.last_mut() {

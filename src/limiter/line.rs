@@ -64,7 +64,7 @@ impl Line {
     /// Takes in those of `statuses` that are of this bucket.
     pub(super) fn hear(&self, statuses: &[LimitStatus]) {
         let (news, now) = (&mut self.queue.lock().news, Instant::now());
-        let own = statuses.iter().filter(|status| *status.bucket == *self.bucket());
+        let own = statuses.iter().filter(|status| status.bucket == *self.bucket());
         news.extend(own.map(|status| (status.limit.clone(), (status.clone(), now))));
     }
 

@@ -93,7 +93,7 @@ impl Slot {
 
     /// One read of every level that is not cached, and of shard 0 if the first claim would need it.
     async fn read_config(&self, until: Instant) -> Result<(), Failure> {
-        let (node, BucketId { entity, resource, .. }) = (&self.node, &*self.id);
+        let (node, BucketId { entity, resource, .. }) = (&self.node, &self.id);
         let (began, now) = (Instant::now(), node.store.clock.now());
         let (common, system) = (node.commons.young(resource, now), node.commons.young_system(now));
         let scopes = [

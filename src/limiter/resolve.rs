@@ -86,7 +86,7 @@ impl Inner {
                     break;
                 };
                 targets.is_disabled |= ruling.access == Access::Disabled;
-                let is_named = charge.items().iter().any(|named| named.bucket == *slot.id);
+                let is_named = charge.items().iter().any(|named| named.bucket == slot.id);
                 if is_charged && !is_named && ruling.access != Access::Exempt {
                     self.add(&mut targets, slot, ruling.plans, charge, item)?;
                 }
@@ -110,7 +110,7 @@ impl Inner {
             // A full cache must not let a shadow limit refuse anything.
             let shadow = self.slot(&slot.id.shadow()).ok().filter(|shadow| is_new(&targets.shadows, shadow));
             targets.shadows.extend(shadow.map(|slot| Target { slot, ask: ask(plan, charge, item) }));
-        } else if plans.enforced.is_none() && item.bucket == *slot.id {
+        } else if plans.enforced.is_none() && item.bucket == slot.id {
             self.note_unlimited(&slot.id);
         }
         if let Some(plan) = plans.enforced.filter(|_| is_new(&targets.enforced, &slot)) {

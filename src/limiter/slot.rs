@@ -18,7 +18,7 @@ use crate::model::{BucketId, LimitStatus, Rejection};
 
 #[derive(Debug)]
 pub(super) struct Slot {
-    pub(super) id: Arc<BucketId>,
+    pub(super) id: BucketId,
     pub(super) node: Arc<Node>,
     /// Never held across a call or a user's code, nor while a [`Share`] is dropped.
     pub(super) state: Mutex<State>,
@@ -71,7 +71,7 @@ impl Slot {
             trouble: None,
         };
         let (wake, loading, waiters) = Default::default();
-        Self { id: Arc::new(id), node, state: Mutex::new(state), wake, loading, waiters }
+        Self { id, node, state: Mutex::new(state), wake, loading, waiters }
     }
 
     /// Answers a request if that needs no call.

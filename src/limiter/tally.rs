@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use compact_str::CompactString;
 use smallvec::SmallVec;
 
 use super::handle::Inner;
 use super::lease::Lease;
 use super::slot::Slot;
 use crate::bucket::SECOND;
-use crate::model::{BucketId, Charge, Counts, Item, MOST_LEVELS, Rejection, RejectionKind, UsageKey};
+use crate::model::{BucketId, Charge, Counts, Item, MOST_LEVELS, Rejection, RejectionKind, UnitCosts, UsageKey};
 
 type Keys = SmallVec<[UsageKey; 1]>;
 
@@ -24,11 +23,7 @@ pub(super) struct Tally {
 impl Tally {
     /// Counts the cost that `last` gives for each unit and estimate. Gives a slot to settle if the caller must wait for
     /// the write.
-    pub(super) fn close(
-        self,
-        true_costs: &[(CompactString, u64)],
-        mut last: impl FnMut(&str, u64) -> u64,
-    ) -> Option<Arc<Slot>> {
+    pub(super) fn close(self, true_costs: &UnitCosts, mut last: impl FnMut(&str, u64) -> u64) -> Option<Arc<Slot>> {
         for (keys, mut counts) in self.parts {
             true_costs.iter().for_each(|(unit, _)| estimate(&mut counts, unit, 0));
             counts.units.iter_mut().for_each(|(unit, cost)| *cost = last(unit, *cost));
@@ -105,9 +100,9 @@ impl Inner {
 /// One request, with each unit that the charge gives a cost or that a limit of the bucket counts.
 fn estimates(charge: &Charge, item: &Item, lease: &Lease) -> Counts {
     let mut counts = Counts { requests: 1, ..Counts::default() };
-    let costed = charge.items().iter().take(1).chain([item]).flat_map(Item::costs).map(|(unit, _)| unit);
+    let costed = charge.items().iter().take(1).chain([item]).flat_map(|item| item.costs.iter()).map(|(unit, _)| unit);
     costed.for_each(|unit| estimate(&mut counts, unit, charge.cost_for(item, unit)));
-    for status in lease.statuses().iter().filter(|status| *status.bucket == item.bucket) {
+    for status in lease.statuses().iter().filter(|status| status.bucket == item.bucket) {
         let unit = status.limit.unit_name();
         estimate(&mut counts, unit, charge.cost_for(item, unit));
     }

@@ -57,7 +57,7 @@ impl Inner {
             let Some(wait) = patience.wait_for(&refusal) else { return Err(refusal) };
             let Some(refuser) = self.refuser(charge, &refusal) else { return Err(refusal) };
             // Staying first in the line of a bucket that has room would hold up charges that need only that one.
-            if place.as_ref().is_none_or(|place| *place.line().bucket() != *refuser.slot.id) {
+            if place.as_ref().is_none_or(|place| *place.line().bucket() != refuser.slot.id) {
                 place = Some(patience.join(refuser, Some(&refusal))?);
             }
             sleep(wait.min((wait / PARTS).max(SHORTEST_PART))).await;

@@ -3,13 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use compact_str::CompactString;
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 
 use super::outcome::{Ending, Outcome, RefundPolicy};
 use crate::Lease;
 use crate::limiter::Settlement;
+use crate::model::UnitCosts;
 
 /// Lets a handler report what its request really cost.
 ///
@@ -41,7 +40,7 @@ struct Shared {
 struct Account {
     /// `None` once settled, or when detached.
     lease: Option<Lease>,
-    true_costs: SmallVec<[(CompactString, u64); 1]>,
+    true_costs: UnitCosts,
 }
 
 impl LeaseHandle {
@@ -52,7 +51,7 @@ impl LeaseHandle {
 
     #[inline]
     pub(super) fn new(lease: Option<Lease>, policy: Option<Arc<RefundPolicy>>, enclosing: Option<Self>) -> Self {
-        let account = Mutex::new(Account { lease, true_costs: SmallVec::new() });
+        let account = Mutex::new(Account { lease, true_costs: UnitCosts::default() });
         Self(Arc::new(Shared { account, ending: Ending::default(), policy, enclosing }))
     }
 
@@ -62,18 +61,14 @@ impl LeaseHandle {
     pub fn set_cost(&self, unit: impl AsRef<str>, cost: u64) {
         let unit = unit.as_ref();
         for handle in std::iter::successors(Some(self), |handle| handle.0.enclosing.as_ref()) {
-            let true_costs = &mut handle.0.account.lock().true_costs;
-            match true_costs.iter_mut().find(|(name, _)| name == unit) {
-                Some(entry) => entry.1 = cost,
-                None => true_costs.push((unit.into(), cost)),
-            }
+            handle.0.account.lock().true_costs.set(unit, cost);
         }
     }
 
     /// The true cost that was last set for `unit`, if any.
     pub fn cost(&self, unit: impl AsRef<str>) -> Option<u64> {
         let unit = unit.as_ref();
-        self.0.account.lock().true_costs.iter().find(|(name, _)| name == unit).map(|(_, cost)| *cost)
+        self.0.account.lock().true_costs.get(unit)
     }
 
     pub(super) fn ending(&self) -> &Ending {
@@ -91,7 +86,7 @@ impl LeaseHandle {
 impl Account {
     fn close(&mut self) -> Option<Lease> {
         let lease = self.lease.as_mut()?;
-        self.true_costs.iter().for_each(|(unit, cost)| lease.set_cost(unit, *cost));
+        self.true_costs.iter().for_each(|(unit, cost)| lease.set_cost(unit, cost));
         self.lease.take()
     }
 }

@@ -55,8 +55,7 @@ fn write_problem(rejection: &Rejection, response: &mut Response<Bytes>) {
     }
     *response.body_mut() = match rejection.kind() {
         RejectionKind::Limited => {
-            let violated = rejection.statuses().iter().filter(|status| status.is_violated());
-            Memo::recall(&LIMITED_PROBLEMS, violated.map(LimitStatus::limit), || problem(rejection))
+            Memo::recall(&LIMITED_PROBLEMS, rejection.violated().map(LimitStatus::limit), || problem(rejection))
         }
         _ => problem(rejection),
     };

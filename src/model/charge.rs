@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use compact_str::CompactString;
 use smallvec::{SmallVec, smallvec};
 
-use super::{BucketId, Id, Limit};
+use super::{BucketId, Id, Limit, UnitCosts};
 
 /// What to take from which buckets for one request.
 ///
@@ -34,14 +33,14 @@ pub struct Charge {
 pub(crate) struct Item {
     pub(crate) bucket: BucketId,
     pub(crate) limits: Option<Arc<[Limit]>>,
-    costs: SmallVec<[(CompactString, u64); 1]>,
+    pub(crate) costs: UnitCosts,
 }
 
 impl Charge {
     /// Charges `entity` for a use of `resource`. Each limit costs 1 unless its unit is given a [`cost`](Self::cost).
     pub fn new(entity: impl AsRef<str>, resource: impl AsRef<str>) -> Self {
         let bucket = BucketId::new(Id::new(entity.as_ref()), Id::new(resource.as_ref()));
-        Self { items: smallvec![Item { bucket, limits: None, costs: SmallVec::new() }], max_wait: Duration::ZERO }
+        Self { items: smallvec![Item { bucket, limits: None, costs: UnitCosts::default() }], max_wait: Duration::ZERO }
     }
 
     /// Charges nobody, so the request is admitted with no call to the table.
@@ -54,7 +53,7 @@ impl Charge {
     /// A cost of zero takes nothing, and is refused only while the bucket is in debt.
     pub fn cost(mut self, unit: impl AsRef<str>, cost: u64) -> Self {
         if let Some(item) = self.items.first_mut() {
-            item.set_cost(unit.as_ref(), cost);
+            item.costs.set(unit.as_ref(), cost);
         }
         self
     }
@@ -77,8 +76,8 @@ impl Charge {
     pub fn also(mut self, other: Charge) -> Self {
         let inherited = other.items.first().map(|first| first.costs.clone()).unwrap_or_default();
         for mut item in other.items {
-            for (unit, cost) in &inherited {
-                item.set_cost(unit, item.cost(unit).unwrap_or(*cost));
+            for (unit, cost) in inherited.iter() {
+                item.costs.set(unit, item.costs.get(unit).unwrap_or(cost));
             }
             match self.items.iter_mut().find(|own| own.bucket == item.bucket) {
                 Some(own) => own.absorb(item),
@@ -129,29 +128,13 @@ impl Charge {
 
     /// What `item`, one of this charge's, pays to a limit that counts `unit`.
     pub(crate) fn cost_for(&self, item: &Item, unit: &str) -> u64 {
-        item.cost(unit).or_else(|| self.items.first()?.cost(unit)).unwrap_or(1)
+        item.costs.get(unit).or_else(|| self.items.first()?.costs.get(unit)).unwrap_or(1)
     }
 }
 
 impl Item {
-    /// The costs that were set for this bucket, by unit.
-    pub(crate) fn costs(&self) -> impl Iterator<Item = (&str, u64)> {
-        self.costs.iter().map(|(unit, cost)| (unit.as_str(), *cost))
-    }
-
-    fn cost(&self, unit: &str) -> Option<u64> {
-        self.costs().find(|(name, _)| *name == unit).map(|(_, cost)| cost)
-    }
-
-    fn set_cost(&mut self, unit: &str, cost: u64) {
-        match self.costs.iter_mut().find(|(name, _)| name == unit) {
-            Some(entry) => entry.1 = cost,
-            None => self.costs.push((unit.into(), cost)),
-        }
-    }
-
     fn absorb(&mut self, other: Item) {
-        other.costs().for_each(|(unit, cost)| self.set_cost(unit, cost));
+        other.costs.iter().for_each(|(unit, cost)| self.costs.set(unit, cost));
         if let Some(added) = other.limits {
             let own = self.limits.iter().flat_map(|limits| limits.iter());
             let kept = own.filter(|limit| added.iter().all(|new| new.name() != limit.name()));

@@ -14,6 +14,7 @@ mod policy;
 mod rejection;
 mod scope;
 mod status;
+mod unit_costs;
 mod usage;
 
 pub(crate) use audit::Operation;
@@ -34,5 +35,6 @@ pub use rejection::{Rejection, RejectionKind};
 pub use scope::{Scope, StoredPolicy};
 pub(crate) use status::{Balance, Reading};
 pub use status::{LimitSource, LimitStatus};
+pub(crate) use unit_costs::UnitCosts;
 pub use usage::Usage;
 pub(crate) use usage::{Counts, UsageKey};

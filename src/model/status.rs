@@ -1,6 +1,5 @@
 //! Where a bucket stands against one limit.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::{BucketId, Limit};
@@ -73,7 +72,7 @@ pub(crate) struct Reading<'a> {
 /// [`RateLimiter::status`](crate::RateLimiter::status) reads every shard.
 #[derive(Clone, Debug)]
 pub struct LimitStatus {
-    pub(crate) bucket: Arc<BucketId>,
+    pub(crate) bucket: BucketId,
     pub(crate) limit: Limit,
     pub(crate) source: LimitSource,
     pub(crate) balance: Balance,

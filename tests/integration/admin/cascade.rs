@@ -153,6 +153,6 @@ fn the_parent_of_a_hundred_children_shards_alone_and_is_always_charged() {
 
         fleet.admin.top_up("org", "api", "plan", 1000, "order").await.unwrap();
         let standing = fleet.admin.status("org", "api").await.unwrap();
-        assert_eq!((standing.limits()[0].remaining(), standing.limits()[0].shards()), (100_200, parent.shards()));
+        assert_eq!((standing.statuses()[0].remaining(), standing.statuses()[0].shards()), (100_200, parent.shards()));
     });
 }

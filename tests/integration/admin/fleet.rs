@@ -44,7 +44,7 @@ impl Fleet {
 
     /// What remains of each limit that `entity` is charged to for `api`.
     pub(super) async fn remaining(&self, entity: &str) -> Vec<u64> {
-        self.admin.status(entity, "api").await.unwrap().limits().iter().map(|status| status.remaining()).collect()
+        self.admin.status(entity, "api").await.unwrap().statuses().iter().map(|status| status.remaining()).collect()
     }
 }
 

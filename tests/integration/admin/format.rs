@@ -65,7 +65,7 @@ fn the_golden_items_are_read() {
         assert_eq!(key.created_at(), UNIX_EPOCH + Clock::MIDDAY);
 
         let standing = admin.status("key#1", "api").await.unwrap();
-        let limits: Vec<_> = standing.limits().iter().map(|status| status.limit().to_string()).collect();
+        let limits: Vec<_> = standing.statuses().iter().map(|status| status.limit().to_string()).collect();
         assert_eq!(limits, ["tpm=1000/minute burst 2000 unit tokens", "plan=50/month", "trial=5/day shadow"]);
         assert_eq!(admin.policy(Scope::system()).await.unwrap().managed_by("tpm"), Some("plans"));
         assert_eq!(admin.status("key#1", "old").await.unwrap().access(), Access::Disabled);

@@ -23,14 +23,15 @@ fn status_shows_the_limits_that_are_set_only_in_code_and_merges_them_as_a_reques
         fleet.admin.set_limits(Scope::system(), stored).await.unwrap();
 
         let standing = fleet.admin.status("key", "api").await.unwrap();
-        let found = standing.limits().iter().map(|status| (status.limit().name(), status.source(), status.remaining()));
+        let found =
+            standing.statuses().iter().map(|status| (status.limit().name(), status.source(), status.remaining()));
         let expected = [
             ("default", LimitSource::Default, 7),
             ("replaced", LimitSource::System, 47),
             ("own", LimitSource::Charge, 0),
         ];
         assert_eq!(found.collect::<Vec<_>>(), expected);
-        assert_eq!(standing.limits()[2].wait().unwrap().as_secs() / 60, 12 * 60 - 1);
+        assert_eq!(standing.statuses()[2].wait().unwrap().as_secs() / 60, 12 * 60 - 1);
     });
 }
 

@@ -55,7 +55,8 @@ async fn the_golden_buckets_are_read_and_admit_exactly_what_they_have_left() {
 #[tokio::test(start_paused = true)]
 async fn an_operator_sees_the_limits_that_a_golden_bucket_describes() {
     let standing = golden_rig([]).await.node().admin().status("plain", "api").await.unwrap();
-    let seen = standing.limits().iter().map(|status| (status.limit().to_string(), status.source(), status.remaining()));
+    let seen =
+        standing.statuses().iter().map(|status| (status.limit().to_string(), status.source(), status.remaining()));
     let expected = [
         ("daily=2000/day unit tokens", LimitSource::Default, 1_700),
         ("monthly=5000/month unit tokens", LimitSource::Default, 4_700),

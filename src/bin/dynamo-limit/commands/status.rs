@@ -44,9 +44,9 @@ pub(super) async fn run(Arguments { subject, resource }: Arguments, admin: &Admi
 
 pub(super) fn lines(entity: &str, resource: &str, standing: &Standing) -> Vec<String> {
     let mut lines = vec![format!("Entity {entity:?} on resource {resource:?} {}.", verdict(standing))];
-    if !standing.limits().is_empty() {
+    if !standing.statuses().is_empty() {
         lines.push(String::new());
-        lines.extend(grid(standing.limits()).lines());
+        lines.extend(grid(standing.statuses()).lines());
     }
     lines
 }
@@ -59,13 +59,13 @@ pub(super) fn standing_json(entity: &str, resource: &str, standing: &Standing) -
         "refused": standing.access() == Access::Disabled || obstacle(standing).is_some(),
         "access": standing.access().to_string(),
         "access_set_at": scope.map(|scope| json!({"entity": scope.entity_id(), "resource": scope.resource_id()})),
-        "limits": Value::from_iter(standing.limits().iter().map(json::status)),
+        "limits": Value::from_iter(standing.statuses().iter().map(json::status)),
     })
 }
 
 /// The enforced limit that has the longest wait.
 fn obstacle(standing: &Standing) -> Option<&LimitStatus> {
-    let violated = standing.limits().iter().filter(|status| status.is_violated() && !status.limit().is_shadow());
+    let violated = standing.statuses().iter().filter(|status| status.is_violated() && !status.limit().is_shadow());
     violated.max_by_key(|status| status.wait().unwrap_or(Duration::MAX))
 }
 
@@ -78,7 +78,7 @@ fn verdict(standing: &Standing) -> String {
             let why = status.wait().map_or("is zero".into(), |wait| format!("has no room for {}", span(wait)));
             format!("is refused (429): limit {:?} of {:?} {why}", status.limit().name(), status.entity())
         }
-        _ if standing.limits().is_empty() => {
+        _ if standing.statuses().is_empty() => {
             "has no known limit. One that is set in code shows once a request has been charged to it".into()
         }
         _ => "is admitted, for any cost up to what is left".into(),
