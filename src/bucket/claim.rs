@@ -80,7 +80,8 @@ impl<T> Bucket<T> {
         let is_seen = |shard: &Shard| self.map.view(shard.index).is_some();
         let share_left = |shard: Shard| {
             let share = |track: &Track| self.map.room(shard.index, track, cx.now) as f64 / track.capacity as f64;
-            self.tracks.iter().map(share).fold(1.0, f64::min)
+            // All that are half full count as equal, or the whole fleet would crowd on the one that is a little fuller.
+            self.tracks.iter().map(share).fold(0.5, f64::min)
         };
         let mut seen: Vec<_> = shards.iter().copied().filter(is_seen).map(|shard| (share_left(shard), shard)).collect();
         seen.sort_by(|(one, _), (other, _)| other.total_cmp(one));
