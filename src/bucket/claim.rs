@@ -41,7 +41,8 @@ impl<T> Bucket<T> {
             fitting.retain(|shard| Some(shard.index) != self.shunned);
         }
         self.rank(&mut fitting, cx);
-        let news = joined.max(self.claimed_round);
+        // All who waited out a split have just seen shard 0. If they all claimed there, it would split again.
+        let news = joined.max(self.claimed_round).max(self.map.split_round);
         let surveyed = self.map.layout.shards().all(|shard| self.map.seen_since(shard.index, joined));
         let is_sharded = self.map.layout.shift > 0;
         let is_worn_out = is_sharded && misses >= self.map.layout.count() + 2 * SHARDS_TRIED;
@@ -286,7 +287,9 @@ impl<T> Bucket<T> {
         let (load, racing) = ((writes * seconds(to_nanos(length))).min(0.95), writes * seconds(cx.round_trip));
         let wrong_unpadded = load + racing / 2.0;
         let wrong_padded = (1.0 + 2.0 * racing) / (1.0 + writes * seconds(padding) / (1.0 - load));
-        let is_worth_it = wrong_unpadded > 0.15 && wrong_padded * 1.5 < wrong_unpadded;
+        // A node that does not pad among others that do guesses wrong half of the time.
+        let follows_others = track.busy_odds > 0.15 && wrong_padded < 0.2;
+        let is_worth_it = follows_others || (wrong_unpadded > 0.15 && wrong_padded * 1.5 < wrong_unpadded);
         if is_worth_it && length <= track.capacity / 2 { padding } else { 0 }
     }
 }

@@ -22,6 +22,8 @@ pub(super) struct ShardMap {
     views: Vec<View>,
     /// The number of images seen. It orders replies and requests even when the clock stands still.
     pub(super) round: u64,
+    /// The round that brought the layout, if that has several shards.
+    pub(super) split_round: u64,
     pub(super) heard_at: Nanos,
     /// The shard last heard from.
     pub(super) latest: u16,
@@ -46,6 +48,7 @@ impl ShardMap {
         if shard.index == 0 {
             if (image.layout.epoch, image.layout.shift) != (self.layout.epoch, self.layout.shift) {
                 self.views = Vec::new();
+                self.split_round = if image.layout.shift > 0 { self.round + 1 } else { 0 };
             }
             self.layout.clone_from(&image.layout);
             self.is_confirmed = true;
