@@ -288,7 +288,7 @@ impl<T> Bucket<T> {
         let wrong_unpadded = load + racing / 2.0;
         let wrong_padded = (1.0 + 2.0 * racing) / (1.0 + writes * seconds(padding) / (1.0 - load));
         // A node that does not pad among others that do guesses wrong half of the time.
-        let follows_others = track.busy_odds > 0.15 && wrong_padded < 0.2;
+        let follows_others = track.busy_odds > 0.15 && wrong_padded < 0.12;
         let is_worth_it = follows_others || (wrong_unpadded > 0.15 && wrong_padded * 1.5 < wrong_unpadded);
         if is_worth_it && length <= track.capacity / 2 { padding } else { 0 }
     }

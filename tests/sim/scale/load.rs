@@ -27,6 +27,7 @@ pub(super) struct Site {
     pub(super) rig: Rig,
     /// The hot tenant's request.
     pub(super) charge: Charge,
+    pub(super) max_shards: u32,
     nodes: Vec<RateLimiter>,
     serverless: bool,
     partition_wcu: u32,
@@ -41,13 +42,21 @@ impl Site {
         let seed = setting("SCALE_SEED").unwrap_or(1);
         let rig = Rig::on(Table::new(seed, capacity), [Limit::per_minute("requests", 600)]).await;
         let (charge, partition_wcu) = (tenant().limits([limit]), capacity.partition_wcu);
-        Self { rig, charge, nodes: Vec::new(), serverless: false, partition_wcu, rng: Rng::with_seed(seed) }
+        Self {
+            rig,
+            charge,
+            max_shards: 32,
+            nodes: Vec::new(),
+            serverless: false,
+            partition_wcu,
+            rng: Rng::with_seed(seed),
+        }
     }
 
     /// Replaces the fleet with nodes that know nothing yet.
     pub(super) fn start_nodes(&mut self, count: usize, serverless: bool) {
         let builder = || self.rig.builder().serverless(serverless).partition_wcu(self.partition_wcu);
-        let node = |_| builder().random_seed(self.rng.u64(..)).build().unwrap();
+        let node = |_| builder().max_shards(self.max_shards).random_seed(self.rng.u64(..)).build().unwrap();
         (self.nodes, self.serverless) = ((0..count).map(node).collect(), serverless);
     }
 

@@ -62,6 +62,16 @@ async fn a_serverless_fleet_of_a_tenth_the_size_is_served_and_then_merges() {
     assert_a_serverless_fleet_is_served(small_partitions(36), 4).await;
 }
 
+/// At a third of a partition each, 800 writes a second need 32 shards.
+#[tokio::test(start_paused = true)]
+async fn nodes_that_waited_out_a_split_do_not_cause_another() {
+    let mut site = Site::new(small_partitions(1_000), per_second(100_000)).await;
+    site.max_shards = 1024;
+    site.start_nodes(200, true);
+    let report = site.run(800, secs(3)).await;
+    assert!((16..=64).contains(&report.shards), "{report}");
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_throttled_shard_passes_its_requests_to_the_others() {
     let mut site = Site::new(partitions(4), per_second(1_000)).await;
