@@ -62,7 +62,7 @@ pub(crate) fn run_guesses() {
 fn traffic(fleet: Fleet, rate: u64, limits: Vec<Limit>, most_tokens: u64) -> Traffic {
     let (least_warm_up, least_measured) = match fleet {
         Fleet::LongLived(_) => (3.0, 5.0),
-        Fleet::Serverless => (2.0, 0.5),
+        Fleet::Serverless => (1.5, 0.5),
         Fleet::PlainWrites => (0.0, 0.0),
     };
     let seconds = |requests: f64, least: f64| Duration::from_secs_f64((requests / rate as f64).max(least));

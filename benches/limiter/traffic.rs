@@ -52,8 +52,13 @@ impl Traffic {
             let nodes: Vec<_> = (0..size).map(|_| self.node(&table)).collect();
             nodes[0].create_table().await.unwrap();
             let (nodes, mut rng) = (Arc::new(Mutex::new(nodes)), Rng::with_seed(1));
-            self.send(self.warm_up, &table, &nodes, &mut rng).await;
-            self.send(self.measured, &table, &nodes, &mut rng).await
+            // From nothing to a hundred partitions' worth in an instant is more than splitting can follow.
+            let is_steep = |rate: &f64| self.fleet == Fleet::Serverless && *rate > 5_000.0;
+            for rate in [16.0, 8.0, 4.0, 2.0].map(|part| self.per_second / part).into_iter().filter(is_steep) {
+                self.send(rate, ms(1000), &table, &nodes, &mut rng).await;
+            }
+            self.send(self.per_second, self.warm_up, &table, &nodes, &mut rng).await;
+            self.send(self.per_second, self.measured, &table, &nodes, &mut rng).await
         })
     }
 
@@ -66,6 +71,7 @@ impl Traffic {
     /// Poisson arrivals for `span`.
     async fn send(
         &self,
+        per_second: f64,
         span: Duration,
         table: &Table,
         nodes: &Arc<Mutex<Vec<RateLimiter>>>,
@@ -78,7 +84,7 @@ impl Traffic {
             if began + at > Instant::now() {
                 sleep_until(began + at).await;
             }
-            at += Duration::from_secs_f64(-(1.0 - rng.f64()).ln() / self.per_second);
+            at += Duration::from_secs_f64(-(1.0 - rng.f64()).ln() / per_second);
             let charge = Charge::new("tenant", "api").cost("tokens", rng.u64(1..=self.most_tokens));
             match self.fleet {
                 Fleet::LongLived(size) => {

@@ -177,7 +177,12 @@ impl<T> Bucket<T> {
             let has_heard = self.map.round > waiter.round;
             let is_fresh = (has_heard || self.map.is_fresh(cx.now)) && !self.awaits_edit();
             // Those ahead may yet be refused, so they count against a waiter only once it has had a reply of its own.
-            let place = Place::Behind(if has_heard { &ahead } else { &[] });
+            let behind = Place::Behind(if has_heard { &ahead } else { &[] });
+            // A pause that began while it waited holds it back too, or each waiter would go on to try other shards.
+            let is_overtaken =
+                |index: &usize| self.tracks[*index].pause(cx.now).is_some_and(|pause| pause.round > waiter.round);
+            let is_paused = self.map.layout.shift > 0 && cx.is_lasting && waiter.gathers == 0;
+            let place = if is_paused && indices.iter().any(is_overtaken) { Place::Arriving } else { behind };
             let answer = match self.judge(ask, &indices, waiter.began, place, is_fresh, cx.now) {
                 Verdict::Covered if kept.is_empty() => {
                     Some(Answer::Admitted(self.take(ask, &indices, waiter.began, cx)))

@@ -10,7 +10,7 @@ use super::track::Track;
 use crate::model::MOST_LIMITS;
 
 /// The shards that a request tries before the node refuses it or reads them all.
-const SHARDS_TRIED: u16 = 3;
+pub(super) const SHARDS_TRIED: u16 = 3;
 /// How long after a refusal a node reads before it writes, since a failed write is billed and heats the partition.
 const READS_FIRST_FOR: Nanos = 60 * SECOND;
 /// How long after a refusal a node trusts a few shards to speak for all.
@@ -48,7 +48,10 @@ impl<T> Bucket<T> {
         let is_worn_out = is_sharded && misses >= self.map.layout.count() + 2 * SHARDS_TRIED;
         let is_sampling = self.has_refused(SAMPLES_FOR, cx.now);
 
-        let just_seen = fitting.iter().copied().find(|shard| self.map.seen_since(shard.index, news));
+        let seen = || fitting.iter().copied().filter(|shard| self.map.seen_since(shard.index, news));
+        // A retry goes by the image that its failure brought. An older one only looks roomier.
+        let retried = seen().find(|shard| self.first_try.is_some() && shard.index == self.map.latest);
+        let just_seen = retried.or_else(|| seen().next());
         let step = match (just_seen, fitting.first().copied()) {
             _ if is_worn_out => None,
             (Some(shard), _) => Some(self.claim_for_queue(shard, true, cx)),

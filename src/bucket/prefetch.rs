@@ -118,9 +118,7 @@ impl<T> Bucket<T> {
             // A purse that the limits kept small is still used for half of its time.
             self.tracks[index].low_water = low_water.min(held / 2);
             let room = claim.shard.weight(self.map.room(claim.shard.index, &self.tracks[index], cx.now));
-            // One emptied shard is no reason to pause while the others have room.
-            let anywhere = room.max(self.tracks[index].estimated_room(cx.now));
-            if self.is_flooded(cx.now) && anywhere < low_water.min(attos(lead) << MOST_SHIFT) {
+            if claim.shard.shift == 0 && self.is_flooded(cx.now) && room < low_water.min(attos(lead) << MOST_SHIFT) {
                 self.pause(index, room, cx);
             }
         }

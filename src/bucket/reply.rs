@@ -2,6 +2,7 @@
 
 use super::attr::{Attr, Level, Weight};
 use super::backoff::Throttle;
+use super::claim::SHARDS_TRIED;
 use super::image::{Image, Shard};
 use super::purse::Slice;
 use super::state::{Bucket, Sealed, TopUp};
@@ -21,7 +22,7 @@ impl<T> Bucket<T> {
         let shard =
             if claim.shard.shift == 0 { Shard { epoch: image.layout.epoch, ..claim.shard } } else { claim.shard };
         let due = if claim.purpose == Purpose::Prefetch { cx.now + self.reach(cx) + self.hold(cx) / 2 } else { cx.now };
-        let hold = self.hold(cx);
+        let (plenty, mut scarce) = (self.plenty(cx), Vec::new());
         for part in &claim.parts {
             if claim.purpose == Purpose::Debt {
                 self.end_payment(&part.attr, shard.weight(part.length), applied);
@@ -30,7 +31,11 @@ impl<T> Bucket<T> {
             {
                 let spare = claim.purpose == Purpose::Prefetch;
                 track.purse.add(Slice { start: end - part.length, end, shard, due, spare });
-                track.found_room(track.room(Some(end - part.length), cx.now), hold);
+                let found = track.room(Some(end - part.length), cx.now);
+                track.found_room(found, plenty);
+                if track.attr.is_rate() && found < attos(plenty) {
+                    scarce.push((&part.attr, found, shard.weight(found - part.length)));
+                }
             }
         }
         let heat = image.heat;
@@ -50,9 +55,35 @@ impl<T> Bucket<T> {
             // A reshard in the middle of gathering would round the parts, and leave no shard to give them back to.
             let is_gathering =
                 self.queue.front().is_some_and(|first| first.gathers > 0) && self.shortfalls(cx).next().is_some();
+            if shard.shift > 0 && cx.is_lasting && !is_gathering {
+                self.pause_for_shards(&scarce, cx);
+            }
             self.wanted_shift = heat
                 .wanted_shift(claim.checkpoint, &self.map.layout, self.most_shift(cx), cx)
                 .filter(|_| !is_gathering);
+        }
+    }
+
+    /// The time's refill that makes a flooded node's claim worth its write. A shard refills only its share in that time.
+    fn plenty(&self, cx: &Context) -> Nanos {
+        let hold = self.hold(cx);
+        (hold * Nanos::from(self.map.layout.count().min(3))).min(self.window / 3).max(hold)
+    }
+
+    /// Takes a shard that had little as a sample of all. What the node last saw of the others is too hopeful, and chasing
+    /// it would cost a write for each request that is admitted.
+    fn pause_for_shards(&mut self, scarce: &[(&Attr, Level, Weight)], cx: &Context) {
+        // Some shard has always refilled a unit, so a tenant over its limit may never meet a refusal that starts a flood.
+        let is_scrap = scarce.iter().any(|(_, found, _)| *found < attos(self.plenty(cx) / 3));
+        let is_hurried = self.queue.front().is_none_or(|first| !first.ask.is_patient);
+        self.scraps = if is_scrap && is_hurried { self.scraps.saturating_add(1) } else { 0 };
+        if !self.is_flooded(cx.now) && u16::from(self.scraps) < SHARDS_TRIED {
+            return;
+        }
+        for (attr, _, left) in scarce {
+            if let Some(index) = self.tracks.iter().position(|track| track.attr == **attr) {
+                self.pause(index, *left, cx);
+            }
         }
     }
 

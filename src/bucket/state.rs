@@ -33,10 +33,12 @@ pub(crate) struct Bucket<T> {
     pub(super) rng: Rng,
     pub(super) backoff: Backoff,
     /// The shortest window among the tracks.
-    window: Nanos,
+    pub(super) window: Nanos,
     pub(super) refused_at: Nanos,
     /// The refusals in a row that came within a second of each other, or zero once the bucket has room again.
     pub(super) refusals: u8,
+    /// The claims in a row that found next to nothing on their shard.
+    pub(super) scraps: u8,
     /// When the claim that is being retried was first tried. Its floor stays there, or it would chase other writers.
     pub(super) first_try: Option<Nanos>,
     /// The round of the last claim that succeeded.
@@ -92,6 +94,7 @@ impl<T> Bucket<T> {
             window: Nanos::MAX,
             refused_at: 0,
             refusals: 0,
+            scraps: 0,
             first_try: None,
             claimed_round: 0,
             failed_writes: 0,

@@ -88,11 +88,11 @@ impl Track {
 
     /// Shortens the pauses after a claim that found `room`. Finding little means that many nodes are claiming, so the
     /// pauses keep growing until the fleet writes a few times in a `hold`, whatever its size.
-    pub(super) fn found_room(&mut self, room: Level, hold: Nanos) {
+    pub(super) fn found_room(&mut self, room: Level, plenty: Nanos) {
         let Some(Strain { pause, .. }) = self.strain.as_deref_mut() else { return };
-        if !self.attr.is_rate() || room >= attos(hold) {
+        if !self.attr.is_rate() || room >= attos(plenty) {
             pause.streak = 0;
-        } else if room >= attos(hold / 3) {
+        } else if room >= attos(plenty / 3) {
             pause.streak = pause.streak.saturating_sub(2);
         }
     }

@@ -157,3 +157,17 @@ async fn at_real_sizes_a_table_too_small_sheds_the_hot_tenant_and_not_its_neighb
     assert_eq!(overload(capped(2_000, partitions(4)), 4).await, 0);
     assert!(overload(capped(200, partitions(4)), 4).await <= 10);
 }
+
+/// The partitions are small enough that the first moments split the bucket.
+#[tokio::test(start_paused = true)]
+async fn long_lived_nodes_over_a_sharded_limit_write_by_their_number_and_not_by_their_requests() {
+    for (nodes, amount) in [(4, 100), (2, 700), (4, 500), (16, 900), (16, 1_800)] {
+        let mut site = Site::new(small_partitions(100), per_second(amount)).await;
+        site.start_nodes(nodes, false);
+        site.run(2_000, secs(3)).await;
+        let over = site.run(2_000, secs(4)).await;
+        assert!(over.shards > 1 && over.write_rate() < 50.0 * nodes as f64, "{over}");
+        assert!(over.hot.admitted >= 4 * amount * 95 / 100, "{over}");
+        assert_eq!((over.hot.shed, over.quiet.refused()), (0, 0));
+    }
+}
