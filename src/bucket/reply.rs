@@ -5,7 +5,7 @@ use super::backoff::Throttle;
 use super::claim::SHARDS_TRIED;
 use super::image::{Image, Shard};
 use super::purse::Slice;
-use super::state::{Bucket, Sealed, TopUp};
+use super::state::{Bucket, LONGEST_HOLD, Sealed, TopUp};
 use super::step::{Claim, Context, Purpose, Written};
 use super::time::{MILLI, Nanos, attos};
 use super::track::Track;
@@ -64,17 +64,18 @@ impl<T> Bucket<T> {
         }
     }
 
-    /// The time's refill that makes a flooded node's claim worth its write. A shard refills only its share in that time.
+    /// The time whose refill makes a flooded node's claim worth its write. A shard refills only its share in that time.
     fn plenty(&self, cx: &Context) -> Nanos {
         let hold = self.hold(cx);
-        (hold * Nanos::from(self.map.layout.count().min(3))).min(self.window / 3).max(hold)
+        // What builds up meanwhile is kept from the tenant, so it stays a small part of the window.
+        if self.map.layout.shift == 0 { hold } else { (2 * hold).min(self.window / 5).min(LONGEST_HOLD).max(hold) }
     }
 
     /// Takes a shard that had little as a sample of all. What the node last saw of the others is too hopeful, and chasing
     /// it would cost a write for each request that is admitted.
     fn pause_for_shards(&mut self, scarce: &[(&Attr, Level, Weight)], cx: &Context) {
         // Some shard has always refilled a unit, so a tenant over its limit may never meet a refusal that starts a flood.
-        let is_scrap = scarce.iter().any(|(_, found, _)| *found < attos(self.plenty(cx) / 3));
+        let is_scrap = scarce.iter().any(|(_, found, _)| *found < attos(self.plenty(cx) / 2));
         let is_hurried = self.queue.front().is_none_or(|first| !first.ask.is_patient);
         self.scraps = if is_scrap && is_hurried { self.scraps.saturating_add(1) } else { 0 };
         if !self.is_flooded(cx.now) && u16::from(self.scraps) < SHARDS_TRIED {

@@ -15,6 +15,8 @@ use super::step::{Context, Step};
 use super::time::{MILLI, Nanos, SECOND, within};
 use super::track::Track;
 
+/// Only a slow table makes a hold longer.
+pub(super) const LONGEST_HOLD: Nanos = 500 * MILLI;
 /// A limit that requests have not named for this long, while they named others, is forgotten.
 const TRACK_LIFE: Nanos = 10 * SECOND;
 /// Callers can make up limits without end. Past this many, those with nothing to settle are forgotten at once.
@@ -183,7 +185,7 @@ impl<T> Bucket<T> {
 
     /// How far ahead the node plans: it prefetches for this long, and pauses for this long when flooded.
     pub(super) fn hold(&self, cx: &Context) -> Nanos {
-        (self.window / 10).min(500 * MILLI).max(4 * cx.round_trip).min(self.window / 3).max(MILLI)
+        (self.window / 10).min(LONGEST_HOLD).max(4 * cx.round_trip).min(self.window / 3).max(MILLI)
     }
 
     pub(super) fn most_shift(&self, cx: &Context) -> u8 {
