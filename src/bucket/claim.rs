@@ -10,7 +10,7 @@ use super::track::Track;
 use crate::model::MOST_LIMITS;
 
 /// The shards that a request tries before the node refuses it or reads them all.
-pub(super) const SHARDS_TRIED: u16 = 3;
+const SHARDS_TRIED: u16 = 3;
 /// How long after a refusal a node reads before it writes, since a failed write is billed and heats the partition.
 const READS_FIRST_FOR: Nanos = 60 * SECOND;
 /// How long after a refusal a node trusts a few shards to speak for all.

@@ -2,13 +2,15 @@
 
 use super::attr::{Attr, Level, Weight};
 use super::backoff::Throttle;
-use super::claim::SHARDS_TRIED;
 use super::image::{Image, Shard};
 use super::purse::Slice;
 use super::state::{Bucket, LONGEST_HOLD, Sealed, TopUp};
 use super::step::{Claim, Context, Purpose, Written};
 use super::time::{MILLI, Nanos, attos};
 use super::track::Track;
+
+/// Inside its limit a tenant may meet a few emptied shards in a row by chance.
+const SCRAPS_OF_A_FLOOD: u8 = 6;
 
 impl<T> Bucket<T> {
     /// Takes in an image that a read, a credit or a reshard brought.
@@ -78,7 +80,7 @@ impl<T> Bucket<T> {
         let is_scrap = scarce.iter().any(|(_, found, _)| *found < attos(self.plenty(cx) / 2));
         let is_hurried = self.queue.front().is_none_or(|first| !first.ask.is_patient);
         self.scraps = if is_scrap && is_hurried { self.scraps.saturating_add(1) } else { 0 };
-        if !self.is_flooded(cx.now) && u16::from(self.scraps) < SHARDS_TRIED {
+        if !self.is_flooded(cx.now) && self.scraps < SCRAPS_OF_A_FLOOD {
             return;
         }
         for (attr, _, left) in scarce {
