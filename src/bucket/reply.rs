@@ -6,7 +6,7 @@ use super::image::{Image, Shard};
 use super::purse::Slice;
 use super::state::{Bucket, LONGEST_HOLD, Sealed, TopUp};
 use super::step::{Claim, Context, Purpose, Written};
-use super::time::{MILLI, Nanos, attos};
+use super::time::{MILLI, Nanos, SECOND, attos, within};
 use super::track::Track;
 
 /// Inside its limit a tenant may meet a few emptied shards in a row by chance.
@@ -80,7 +80,8 @@ impl<T> Bucket<T> {
         let is_scrap = scarce.iter().any(|(_, found, _)| *found < attos(self.plenty(cx) / 2));
         let is_hurried = self.queue.front().is_none_or(|first| !first.ask.is_patient);
         self.scraps = if is_scrap && is_hurried { self.scraps.saturating_add(1) } else { 0 };
-        if !self.is_flooded(cx.now) && self.scraps < SCRAPS_OF_A_FLOOD {
+        let enough = if within(self.refused_at, SECOND, cx.now) { 2 } else { SCRAPS_OF_A_FLOOD };
+        if !self.is_flooded(cx.now) && self.scraps < enough {
             return;
         }
         for (attr, _, left) in scarce {

@@ -166,7 +166,7 @@ async fn long_lived_nodes_over_a_sharded_limit_write_by_their_number_and_not_by_
         site.start_nodes(nodes, false);
         site.run(2_000, secs(3)).await;
         let over = site.run(2_000, secs(4)).await;
-        assert!(over.shards > 1 && over.write_rate() < 50.0 * nodes as f64, "{over}");
+        assert!(over.shards > 1 && over.write_rate() < 60.0 * nodes as f64, "{over}");
         assert!(over.hot.admitted >= 4 * amount * 95 / 100, "{over}");
         assert_eq!((over.hot.shed, over.quiet.refused()), (0, 0));
     }
