@@ -117,7 +117,8 @@ async fn a_thousand_cold_nodes_at_once_on_a_new_bucket_are_shed_only_until_it_ha
     sleep(secs(2)).await;
     // One split goes only as far as 8 shards, so the second crowd meets another.
     let again = site.run(1_000_000, ms(1)).await;
-    assert!(again.hot.admitted >= 990 && again.hot.limited == 0, "{again}");
+    assert!(again.hot.shed <= 1, "{again}");
+    assert_eq!((again.hot.admitted + again.hot.shed, again.quiet.refused()), (1_000, 0), "{again}");
 }
 
 /// A serverless tenant asks for eight partitions' worth of a table that cannot give it. It keeps at least a quarter of
