@@ -156,7 +156,7 @@ impl<T> Bucket<T> {
         for (rule, cost, index) in ask.needs(&indices) {
             self.tracks[index].strain.iter_mut().for_each(|strain| strain.pause.room -= rule.weight(cost));
         }
-        self.queue.push_back(Waiter { token, ask, began, round: self.map.round, misses: 0, gathers: 0 });
+        self.queue.push_back(Waiter { token, ask, began, round: self.map.round, misses: 0, losses: 0, gathers: 0 });
     }
 
     /// The figures of each rule, for a request that another bucket has refused.

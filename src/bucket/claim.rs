@@ -25,6 +25,7 @@ impl<T> Bucket<T> {
     pub(super) fn claim_step(&mut self, cx: &Context, answers: &mut Vec<(T, Answer)>) -> Option<Step> {
         let first = self.queue.front()?;
         let (ask, began, joined, misses) = (first.ask.clone(), first.began, first.round, first.misses);
+        let (losses, is_gathering) = (first.losses, first.gathers > 0);
         self.first_try = self.first_try.filter(|tried| began <= *tried && within(*tried, cx.deadline, cx.now));
         let indices = self.indices(&ask.plan, cx.now);
         let mut wants = vec![0; self.tracks.len()];
@@ -47,13 +48,18 @@ impl<T> Bucket<T> {
         let is_sharded = self.map.layout.shift > 0;
         let is_worn_out = is_sharded && misses >= self.map.layout.count() + 2 * SHARDS_TRIED;
         let is_sampling = self.has_refused(SAMPLES_FOR, cx.now);
+        // Serverless nodes that all raced on for each unit as it refills would throttle the shards. Others pause.
+        let is_outraced = !cx.is_lasting
+            && !is_gathering
+            && losses >= if is_sampling { 1 } else { 2 * SHARDS_TRIED }
+            && self.one_shard_will_do(&wants, joined, cx);
 
         let seen = || fitting.iter().copied().filter(|shard| self.map.seen_since(shard.index, news));
         // A retry goes by the image that its failure brought. An older one only looks roomier.
         let retried = seen().find(|shard| self.first_try.is_some() && shard.index == self.map.latest);
         let just_seen = retried.or_else(|| seen().next());
         let step = match (just_seen, fitting.first().copied()) {
-            _ if is_worn_out => None,
+            _ if is_worn_out || is_outraced => None,
             (Some(shard), _) => Some(self.claim_for_queue(shard, true, cx)),
             (None, Some(shard)) if misses < SHARDS_TRIED || surveyed => {
                 if self.has_refused(READS_FIRST_FOR, cx.now) && self.first_try.is_none() {

@@ -5,7 +5,7 @@ use super::backoff::Throttle;
 use super::image::{Image, Shard};
 use super::purse::Slice;
 use super::state::{Bucket, LONGEST_HOLD, Sealed, TopUp};
-use super::step::{Claim, Context, Purpose, Written};
+use super::step::{Claim, Context, Part, Purpose, Written};
 use super::time::{MILLI, Nanos, SECOND, attos, within};
 use super::track::Track;
 
@@ -41,6 +41,10 @@ impl<T> Bucket<T> {
             }
         }
         let heat = image.heat;
+        let is_full = |part: &Part| image.levels.get(&part.attr).is_some_and(|end| end > part.ceiling - part.length);
+        if !applied && claim.shard.shift > 0 && claim.purpose == Purpose::Waiters && claim.parts.iter().any(is_full) {
+            self.queue.front_mut().into_iter().for_each(|first| first.losses = first.losses.saturating_add(1));
+        }
         let is_current = self.observe(claim.shard, image, Some((claim, applied)), cx);
         if !applied {
             self.failed_writes = self.failed_writes.saturating_add(claim.writes).min(1000);
@@ -211,7 +215,7 @@ impl<T> Bucket<T> {
     /// Waits a while for the node that began the reshard. The jitter lets one of the waiting nodes take over first.
     fn note_seal(&mut self, shard: Shard, image: Image, cx: &Context) {
         (self.wanted_shift, self.first_try) = (None, None);
-        self.queue.iter_mut().for_each(|waiter| waiter.misses = 0);
+        self.queue.iter_mut().for_each(|waiter| (waiter.misses, waiter.losses) = (0, 0));
         let Some(seal) = image.seal.as_ref().filter(|_| shard.index == 0) else { return };
         match &mut self.sealed {
             Some(sealed) if sealed.image.seal == image.seal => {

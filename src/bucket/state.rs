@@ -64,6 +64,8 @@ pub(super) struct Waiter<T> {
     pub(super) round: u64,
     /// The shards that turned out to have no room for it.
     pub(super) misses: u16,
+    /// Its claims that failed for lack of room. Refill can hide one from `misses` by the time that the reply comes.
+    pub(super) losses: u16,
     /// The times that it has set out to gather its cost from several shards.
     pub(super) gathers: u8,
 }

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 use tower_dynamo_limit::{Charge, Limit, RateLimiter, RejectionKind};
 
 use crate::rig::{Rig, tenant, timed};
-use crate::support::{Bill, Capacity, Table, ms};
+use crate::support::{Bill, Capacity, Faults, Table, ms};
 
 /// An on-demand table whose keys hash onto this many partitions of DynamoDB's real size.
 pub(super) fn partitions(count: u64) -> Capacity {
@@ -28,6 +28,8 @@ pub(super) struct Site {
     /// The hot tenant's request.
     pub(super) charge: Charge,
     pub(super) max_shards: u32,
+    /// What the calls of nodes that start from now on meet.
+    pub(super) faults: Faults,
     nodes: Vec<RateLimiter>,
     serverless: bool,
     partition_wcu: u32,
@@ -46,6 +48,7 @@ impl Site {
             rig,
             charge,
             max_shards: 32,
+            faults: Faults::default(),
             nodes: Vec::new(),
             serverless: false,
             partition_wcu,
@@ -55,7 +58,11 @@ impl Site {
 
     /// Replaces the fleet with nodes that know nothing yet.
     pub(super) fn start_nodes(&mut self, count: usize, serverless: bool) {
-        let builder = || self.rig.builder().serverless(serverless).partition_wcu(self.partition_wcu);
+        let builder = || {
+            let link = self.rig.table.link();
+            link.set_faults(self.faults.clone());
+            self.rig.builder_on(&link).serverless(serverless).partition_wcu(self.partition_wcu)
+        };
         let node = |_| builder().max_shards(self.max_shards).random_seed(self.rng.u64(..)).build().unwrap();
         (self.nodes, self.serverless) = ((0..count).map(node).collect(), serverless);
     }

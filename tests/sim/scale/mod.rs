@@ -6,7 +6,7 @@ use load::{Report, Site, partitions, small_partitions};
 use tokio::time::sleep;
 use tower_dynamo_limit::Limit;
 
-use crate::support::{Call, Capacity, Fault, ServiceError, ms, secs};
+use crate::support::{Call, Capacity, Fault, Faults, ServiceError, ms, secs};
 
 fn per_second(amount: u64) -> Limit {
     Limit::per_second("requests", amount)
@@ -94,6 +94,20 @@ async fn a_thousand_serverless_nodes_flood_ten_a_second_and_throttle_nothing() {
     }
     assert!((57..=60).contains(&(start.hot.admitted + steady.hot.admitted)));
     assert!(steady.write_rate() < 150.0);
+}
+
+/// A shard refills a unit in about a round trip, so the reply to a claim that lost a race shows room again.
+#[tokio::test(start_paused = true)]
+async fn serverless_nodes_at_twice_a_sharded_limit_do_not_race_until_they_are_throttled() {
+    let mut site = Site::new(Capacity { partition_wcu: 100, ..Capacity::default() }, per_second(400)).await;
+    site.rig.reshard(16).await;
+    site.faults = Faults::latency_ms(25..=45);
+    site.start_nodes(200, true);
+    let (start, steady) = (site.run(800, secs(2)).await, site.run(800, secs(4)).await);
+    for report in [&start, &steady] {
+        assert_eq!((report.hot.shed, report.bill.throttled), (0, 0), "{report}");
+    }
+    assert!(steady.hot.admitted >= 4 * 380, "{steady}");
 }
 
 #[tokio::test(start_paused = true)]
