@@ -38,5 +38,6 @@ pub(crate) use local::local_client;
 pub(crate) use probe::Probe;
 pub(crate) use record::Record;
 pub(crate) use store::{MOST_KEYS, Store, client_from_env};
+pub(crate) use table::SetUp;
 pub(crate) use transaction::{Committed, Write};
 pub(crate) use usage_item::{LAST_HOUR, USAGE_PARTS};

@@ -15,19 +15,26 @@ use super::{Class, Failure, Store};
 
 const KEY_SCHEMA: [(&str, KeyType); 2] = [(PK, KeyType::Hash), (SK, KeyType::Range)];
 
+/// Where a step of the set-up left the table.
+#[derive(Debug)]
+pub(crate) enum SetUp {
+    Ready,
+    NotActive,
+    /// A second change of TTL within an hour is invalid. The loser of a race is told so, and finds TTL on when it next
+    /// looks. For a table whose TTL was lately turned off, the refusal lasts.
+    TtlRefused(Failure),
+}
+
 impl Store {
-    /// Does the next thing that the table lacks, and says whether it lacked nothing. Any number of nodes may do so at
-    /// once, since each step looks first and losing a race is no error.
-    pub(crate) async fn advance_set_up(&self) -> Result<bool, Failure> {
-        let Some(table) = self.describe().await? else { return self.create().await.map(|()| false) };
+    /// Does the next thing that the table lacks, if there is one. Any number of nodes may do so at once, since
+    /// each step looks first and losing a race is no error.
+    pub(crate) async fn advance_set_up(&self) -> Result<SetUp, Failure> {
+        let Some(table) = self.describe().await? else { return self.create().await.map(|()| SetUp::NotActive) };
         self.check_keys(&table)?;
         if !matches!(table.table_status, Some(TableStatus::Active | TableStatus::Updating)) {
-            return Ok(false);
+            return Ok(SetUp::NotActive);
         }
-        if !self.has_ttl().await? {
-            self.turn_ttl_on().await?;
-        }
-        Ok(true)
+        if self.has_ttl().await? { Ok(SetUp::Ready) } else { self.turn_ttl_on().await }
     }
 
     pub(super) async fn describe(&self) -> Result<Option<TableDescription>, Failure> {
@@ -73,16 +80,15 @@ impl Store {
         attempt(&self.table, call.send(), |error| error.is_resource_in_use_exception().then_some(())).await.map(drop)
     }
 
-    async fn turn_ttl_on(&self) -> Result<(), Failure> {
+    async fn turn_ttl_on(&self) -> Result<SetUp, Failure> {
         let ttl = TimeToLiveSpecification::builder().attribute_name(TTL).enabled(true).build().map_err(unbuilt)?;
         let call = self.client.update_time_to_live().table_name(&self.table).time_to_live_specification(ttl).send();
         let invalid = |error: &UpdateTimeToLiveError| {
             (error.code() == Some("ValidationException")).then(|| error.message().unwrap_or_default().to_owned())
         };
-        // A second change within an hour is invalid. The loser of a race is told so, and finds TTL on when it next looks.
-        attempt(&self.table, call, invalid).await?.map(drop).map_err(|reason| {
-            Failure::new(Class::Busy, format!("table {:?}: its TTL cannot be turned on now: {reason:?}", self.table))
-        })
+        let Err(reason) = attempt(&self.table, call, invalid).await? else { return Ok(SetUp::Ready) };
+        let message = format!("table {:?}: its TTL cannot be turned on now: {reason:?}", self.table);
+        Ok(SetUp::TtlRefused(Failure::new(Class::Busy, message)))
     }
 
     fn wrong_shape(&self, reason: &str) -> Failure {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::RateLimiterBuilder;
@@ -13,13 +13,8 @@ use super::acquire::{Admission, rejection};
 use super::cache::Cache;
 use super::lease::{Lease, Settlement};
 use super::node::Node;
-use crate::dynamo::{self, Class, Client, Failure};
+use crate::dynamo::{self, Client};
 use crate::model::{Charge, Error, Event, LimitStatus, Rejection};
-
-const SET_UP_TIME: Duration = Duration::from_secs(300);
-const SET_UP_STEP_TIME: Duration = Duration::from_secs(10);
-/// Waiting for a table to become active is normal. This many failures in a row are not.
-const SET_UP_FAILURES: u32 = 8;
 
 /// One node's access to the buckets in a table.
 ///
@@ -92,28 +87,14 @@ impl RateLimiter {
 
     /// Creates the table with on-demand billing, waits until it is active, and turns its TTL on.
     ///
-    /// It does only what is missing, so every node may call it at start-up, all at once.
+    /// It does only what is missing, and any number of nodes may call it at once. It needs IAM actions that an app's
+    /// policy leaves out, so it is for set-up scripts and tests.
     ///
     /// # Errors
     ///
     /// If access is denied, a table of that name has another shape, or it is not ready in five minutes.
     pub async fn create_table(&self) -> Result<(), Error> {
-        let store = &self.0.node.store;
-        let late = |what| Failure::new(Class::Outage, format!("table {:?}: {what}", store.table));
-        let (began, mut pause, mut failures) = (Instant::now(), Duration::from_millis(5), 0);
-        while began.elapsed() < SET_UP_TIME {
-            match timeout(SET_UP_STEP_TIME, store.advance_set_up()).await.unwrap_or_else(|_| Err(late("no reply"))) {
-                Ok(true) => return Ok(()),
-                Ok(false) => failures = 0,
-                Err(failure) if failure.class == Class::Misconfigured || failures == SET_UP_FAILURES => {
-                    return Err(failure.into());
-                }
-                Err(_) => failures += 1,
-            }
-            sleep(pause).await;
-            pause = (2 * pause).min(Duration::from_secs(2));
-        }
-        Err(late("it was not active with its TTL on after five minutes").into())
+        Ok(self.0.node.create_table().await?)
     }
 
     /// Writes the debts, refunds and usage that are pending, and gives back what was claimed ahead.

@@ -8,6 +8,7 @@ mod builder;
 mod cache;
 mod calls;
 mod config;
+mod create_table;
 mod driver;
 mod handle;
 mod health;

@@ -68,6 +68,36 @@ async fn many_nodes_may_race() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn fifty_nodes_all_start_when_the_ttl_may_be_described_ten_times_a_second() {
+    const RATE_EXCEEDED: &str = r#"{"__type": "com.amazonaws.dynamodb.v20120810#LimitExceededException"}"#;
+    for throttle in [Fault::Refuse(ServiceError::Throttled), Fault::Reply(400, RATE_EXCEEDED)] {
+        let (table, mut served) = (no_table(), Vec::new());
+        table.script(move |call| {
+            if call.name != "DescribeTimeToLive" {
+                return None;
+            }
+            served.retain(|at| *at + secs(1) > call.sent);
+            if served.len() == 10 {
+                return Some(throttle.clone());
+            }
+            served.push(call.sent);
+            None
+        });
+        let seeded = |seed| RateLimiter::builder(table.link().client(), TABLE).random_seed(seed).build().unwrap();
+        let fleet: Vec<_> = (0..50).map(seeded).collect();
+        // First they race to make the table, and then they find it made.
+        for _ in 0..2 {
+            let (results, time) = timed(join_all(fleet.iter().map(RateLimiter::create_table))).await;
+            results.into_iter().for_each(Result::unwrap);
+            // Fifty turns at ten a second take four seconds, which shows that the throttle was in force.
+            assert!((secs(4)..secs(12)).contains(&time), "{time:?}");
+        }
+        table.clear_scripts();
+        assert_ready(&table).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_table_made_by_hand_gets_its_ttl() {
     let table = no_table();
     create_by_hand(&table, &[("pk", ScalarAttributeType::S), ("sk", ScalarAttributeType::S)], None).await;
@@ -131,6 +161,7 @@ async fn it_gives_up_with_the_cause() {
         ("CreateTable", Fault::Refuse(ServiceError::AccessDenied), "IAM", secs(1)),
         ("DescribeTable", Fault::Disconnect, "connection reset", secs(5)),
         ("DescribeTable", Fault::Reply(200, CREATING), "five minutes", secs(303)),
+        ("DescribeTimeToLive", Fault::Refuse(ServiceError::Throttled), "ThrottlingException", secs(303)),
         ("UpdateTimeToLive", Fault::Reply(400, TTL_LOCKED), "modified multiple times", secs(5)),
     ];
     for (step, fault, cause, longest) in cases {
