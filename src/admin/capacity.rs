@@ -110,7 +110,8 @@ impl Admin {
             }
             None::<()>
         };
-        self.list(self.node.store.keys.entries_and_shards(), keep).await?;
+        let needs = |scope: &Scope| scope.resource.as_ref().is_none_or(|own| *own == resource);
+        self.list_needing(self.node.store.keys.entries_and_shards(), needs, keep).await?;
 
         let (now, mut statuses) = (self.node.store.clock.now(), Vec::new());
         for (entity, first) in firsts {

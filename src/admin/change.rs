@@ -27,6 +27,13 @@ impl Draft {
     pub(super) fn new(action: Action, entry: Entry) -> Self {
         Self { action, before: entry.clone(), after: entry, others: Vec::new() }
     }
+
+    /// Deletes the whole item, with any attributes that this release does not know.
+    pub(super) fn deletion(action: Action, entry: Entry) -> Self {
+        let mut draft = Self::new(action, entry);
+        draft.after.clear();
+        draft
+    }
 }
 
 impl Admin {
@@ -50,7 +57,7 @@ impl Admin {
             if old != new {
                 let kept: Vec<_> = old.extract_if(.., |name, value| new.get(name) == Some(value)).collect();
                 kept.iter().for_each(|(name, _)| drop(new.remove(name)));
-                writes.push(Write::Entry(after.clone()));
+                writes.push(Write::Entry { before: before.clone().into(), after: after.clone().into() });
                 let record = AuditRecord { before: old, after: new, ..self.record(action, scope) };
                 if self.commit(&record, &writes).await? == Committed::Stale {
                     continue;
@@ -68,6 +75,7 @@ impl Admin {
             at: self.now(),
             actor: self.actor.as_str().into(),
             action,
+            other_action: None,
             scope: scope.clone(),
             before: BTreeMap::new(),
             after: BTreeMap::new(),
@@ -93,7 +101,7 @@ pub(super) fn contended(scope: &Scope) -> Error {
 }
 
 /// An entry under the names that [`AuditRecord`] lists.
-fn fields(Entry { stored, entity, .. }: &Entry) -> BTreeMap<String, String> {
+fn fields(Entry { stored, entity, unknown, .. }: &Entry) -> BTreeMap<String, String> {
     let mut fields = BTreeMap::new();
     let mut set = |name: &str, value: Option<String>| fields.extend(value.map(|value| (name.to_owned(), value)));
     for limit in stored.limits() {
@@ -102,6 +110,7 @@ fn fields(Entry { stored, entity, .. }: &Entry) -> BTreeMap<String, String> {
     }
     set("access", (stored.access() != Access::Limited).then(|| stored.access().to_string()));
     set("manifest", stored.access_manager.clone());
+    set("unknown", (!unknown.is_empty()).then(|| Vec::from_iter(unknown.iter().cloned()).join(", ")));
     if let Some(entity) = entity {
         set("name", entity.name.clone());
         set("parent", entity.parent().map(String::from));

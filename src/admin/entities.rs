@@ -1,13 +1,14 @@
 //! Registering entities.
 
 use std::collections::BTreeMap;
+use std::future::ready;
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::change::Draft;
 use super::{Admin, EntityFields};
 use crate::bucket::SECOND;
-use crate::dynamo::Write;
-use crate::model::{Action, Entity, Entry, Error, ErrorKind, Id, Scope, StoredPolicy};
+use crate::dynamo::{Found, Write};
+use crate::model::{Action, Entity, Entry, Error, ErrorKind, Id, Scope};
 
 impl Admin {
     /// Registers an entity. Limits that are already stored for its id stay.
@@ -94,14 +95,10 @@ impl Admin {
             }
             // There may be more than one transaction takes. They go first, so that a delete cut short can be repeated.
             for own in self.list_entries(self.node.store.keys.entries_of(id)).await? {
-                let clear = |stored: &mut StoredPolicy| {
-                    *stored = StoredPolicy::empty(stored.scope.clone());
-                    Ok(())
-                };
-                self.edit_policy(Action::DeleteLimits, &own.stored.scope, clear).await?;
+                let clear = |entry| ready(Ok(Draft::deletion(Action::DeleteLimits, entry)));
+                self.change(&own.stored.scope, clear).await?;
             }
-            let mut draft = Draft::new(Action::DeleteEntity, entry);
-            draft.after = Entry { revision: draft.before.revision, ..Entry::empty(Scope::of_entity(id)) };
+            let mut draft = Draft::deletion(Action::DeleteEntity, entry);
             draft.others.extend(entity.parent.map(|parent| Write::Unlink { parent, child: id.clone() }));
             Ok(draft)
         };
@@ -129,8 +126,11 @@ impl Admin {
 
     /// Every registered entity, by id. It scans the table.
     pub async fn entities(&self) -> Result<Vec<Entity>, Error> {
-        let entries = self.list_entries(self.node.store.keys.all_entries()).await?;
-        Ok(entries.into_iter().filter_map(|entry| entry.entity).collect())
+        let holds_entity = |scope: &Scope| scope.entity.is_some() && scope.resource.is_none();
+        let pick = |found| if let Found::Entry(entry) = found { entry.entity } else { None };
+        let mut entities = self.list_needing(self.node.store.keys.all_entries(), holds_entity, pick).await?;
+        entities.sort_by(|a, b| a.id.cmp(&b.id));
+        Ok(entities)
     }
 
     pub(super) async fn registered(&self, id: &Id) -> Result<Entity, Error> {

@@ -28,7 +28,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 ///
 /// Any method fails with [`Unavailable`](crate::ErrorKind::Unavailable) if the table keeps failing or throttles it for
 /// 30 s, in which case a change may or may not have been made; with [`Misconfigured`](crate::ErrorKind::Misconfigured)
-/// if the table is missing, access is denied or an item is unreadable; and with
+/// if the table is missing, access is denied or an item that it needs is unreadable; and with
 /// [`Conflict`](crate::ErrorKind::Conflict) if other changes keep getting in first. Each method lists its other errors.
 #[derive(Clone)]
 pub struct Admin {
@@ -104,10 +104,21 @@ impl Admin {
         Ok(entries.pop().unwrap_or_else(|| Entry::empty(scope.clone())))
     }
 
-    /// Follows every page of `listing`, and keeps what `pick` makes of each item.
+    /// Follows every page of `listing`, and keeps what `pick` makes of each item. Any unreadable item is an error.
     pub(super) async fn list<T>(
         &self,
         listing: Listing,
+        pick: impl FnMut(Found) -> Option<T>,
+    ) -> Result<Vec<T>, Error> {
+        self.list_needing(listing, |_| true, pick).await
+    }
+
+    /// As [`list`](Self::list), but it skips an unreadable item unless the answer `needs` the scope that its key names.
+    /// So one tenant's item does not hide the others', and no answer is silently short.
+    pub(super) async fn list_needing<T>(
+        &self,
+        listing: Listing,
+        needs: impl Fn(&Scope) -> bool,
         mut pick: impl FnMut(Found) -> Option<T>,
     ) -> Result<Vec<T>, Error> {
         let name = if matches!(listing, Listing::Scan(_)) { "Scan" } else { "Query" };
@@ -115,6 +126,9 @@ impl Admin {
         loop {
             let next_page = || self.node.store.page(&listing, from.as_ref());
             let page = self.call(Operation { name, write_units: 0 }, next_page).await?;
+            if let Some(unreadable) = page.unreadable.into_iter().find(|unreadable| needs(&unreadable.scope)) {
+                return Err(unreadable.cause.into());
+            }
             picked.extend(page.found.into_iter().filter_map(&mut pick));
             self.progress.iter().for_each(|hook| hook(&Progress { items_read: page.examined }));
             from = page.next;

@@ -81,7 +81,8 @@ impl Admin {
             }
             None::<()>
         };
-        try_join_all(listings.into_iter().map(|listing| self.list(listing, add))).await?;
+        let needs = |item: &Scope| scope.covers(item.entity.as_ref(), item.resource.as_ref());
+        try_join_all(listings.into_iter().map(|listing| self.list_needing(listing, needs, add))).await?;
         Ok(totals.into_inner().into_iter().map(|(key, counts)| Usage::new(key, counts)).collect())
     }
 }

@@ -55,11 +55,14 @@ impl Record {
             Some(id) => Some(Operation { id: id.into(), request: required(REQUEST)? }),
             None => None,
         };
+        let name = required(ACTION)?;
+        let action = Action::named(&name);
         Ok(Some(AuditRecord {
             id: self.number(ID)?.ok_or_else(|| self.corrupt(ID))?,
             at: self.moment(AT, Duration::from_nanos)?.ok_or_else(|| self.corrupt(AT))?,
             actor: required(ACTOR)?,
-            action: Action::named(&required(ACTION)?).ok_or_else(|| self.corrupt(ACTION))?,
+            action: action.unwrap_or(Action::Other),
+            other_action: action.is_none().then_some(name),
             scope: Scope { entity: self.text(ENTITY)?.map(Id::stored), resource: self.text(RESOURCE)?.map(Id::stored) },
             before: self.text_map(BEFORE)?,
             after: self.text_map(AFTER)?,
@@ -67,12 +70,17 @@ impl Record {
         }))
     }
 
+    /// Whether it records a kind of change that this release does not know.
+    pub(super) fn has_other_action(&self) -> bool {
+        matches!(self.text(ACTION), Ok(Some(name)) if Action::named(name).is_none())
+    }
+
     pub(super) fn of_audit(keys: &Keys, audit: &AuditRecord) -> Self {
         let mut record = Self::new(&keys.audit(audit));
         record.set(ID, number(audit.id));
         record.set(AT, number(since_epoch(audit.at).as_nanos()));
         record.set(ACTOR, text(&audit.actor));
-        record.set(ACTION, text(audit.action.to_string()));
+        record.set(ACTION, text(audit.action_name()));
         record.set_some(ENTITY, audit.scope.entity_id().map(text));
         record.set_some(RESOURCE, audit.scope.resource_id().map(text));
         record.set_some(BEFORE, text_map(&audit.before));

@@ -1,12 +1,14 @@
 //! The whole of a policy's item, as an operator reads and writes it. Requests read only what `policy_item` does.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use aws_sdk_dynamodb::types::AttributeValue;
 
+use super::expression::Expression;
 use super::keys::{Scope as Level, join};
 use super::policy_item::{ACCESS, CASCADE, ELDERS, PARENT};
-use super::record::{as_text, number, text};
+use super::record::{PK, SK, VERSION, as_text, number, text};
 use super::values::{since_epoch, text_map};
 use super::{Failure, Key, Keys, Record};
 use crate::model::{Access, Entity, Entry, Id, LimitSource, Scope, StoredPolicy};
@@ -46,7 +48,14 @@ impl Record {
         };
         let access_manager = self.text(ACCESS_MANAGER)?.map(String::from);
         let stored = StoredPolicy { scope, policy, managers: self.text_map(MANAGERS)?, access_manager };
-        Ok(Entry { stored, entity, revision: self.number(REVISION)? })
+        let mut entry = Entry { stored, entity, revision: self.number(REVISION)?, unknown: BTreeSet::new() };
+        let known = Self::contents(&entry);
+        for name in self.0.keys() {
+            if !known.0.contains_key(name) && ![PK, SK, VERSION, REVISION].contains(&name.as_str()) {
+                entry.unknown.insert(name.clone());
+            }
+        }
+        Ok(entry)
     }
 
     fn entity(&self, id: &Id) -> Result<Option<Entity>, Failure> {
@@ -64,9 +73,9 @@ impl Record {
         }))
     }
 
-    pub(super) fn of_entry(key: &Key, Entry { stored, entity, .. }: &Entry, revision: u64) -> Self {
-        let mut record = Self::new(key);
-        record.set(REVISION, number(revision));
+    /// The attributes that hold what this release knows of an entry.
+    fn contents(Entry { stored, entity, .. }: &Entry) -> Self {
+        let mut record = Self::default();
         stored.limits().iter().for_each(|limit| record.set_limit(limit, LimitSource::Default));
         record.set_some(ACCESS, (stored.access() != Access::Limited).then(|| text(stored.access().to_string())));
         record.set_some(MANAGERS, text_map(&stored.managers));
@@ -82,4 +91,29 @@ impl Record {
         }
         record
     }
+}
+
+/// Holds if the item is still as it was when `entry` was read from it.
+pub(super) fn unchanged_since(entry: &Entry) -> Expression {
+    let mut write = Expression::upsert();
+    match entry.revision {
+        Some(read) => write.require_equal(REVISION, number(read)),
+        None => write.require_absent(REVISION),
+    }
+    write
+}
+
+/// Turns the item of `before` into that of `after`. It names only attributes that this release knows, so those of a
+/// later release stay, where putting a whole item would drop them.
+pub(super) fn entry_update(before: &Entry, after: &Entry, revision: u64) -> Expression {
+    let (old, new) = (Record::contents(before).0, Record::contents(after).0);
+    let mut write = unchanged_since(before);
+    write.set(REVISION, number(revision));
+    for name in old.keys().filter(|name| !new.contains_key(*name)) {
+        write.remove(name);
+    }
+    for (name, value) in new {
+        write.set(&name, value);
+    }
+    write
 }

@@ -8,7 +8,7 @@ use super::expression::Expression;
 use super::failure::attempt;
 use super::keys::join;
 use super::record::{Attributes, PK, SK, text};
-use super::usage_item::USAGE;
+use super::usage_item::{CASCADED, USAGE};
 use super::{Failure, Key, Keys, Record, Store};
 use crate::bucket::Image;
 use crate::model::{AuditRecord, BucketId, Counts, Entry, Id, Scope, UsageKey};
@@ -29,10 +29,19 @@ pub(crate) struct Cursor(Attributes);
 #[derive(Debug)]
 pub(crate) struct Page {
     pub(crate) found: Vec<Found>,
+    pub(crate) unreadable: Vec<Unreadable>,
     /// The items that the table read for this page, wanted or not.
     pub(crate) examined: u64,
     /// An empty page may have one.
     pub(crate) next: Option<Cursor>,
+}
+
+/// A listed item of a known kind that is corrupt, or of a newer format.
+#[derive(Debug)]
+pub(crate) struct Unreadable {
+    /// The entity and the resource that its key names.
+    pub(crate) scope: Scope,
+    pub(crate) cause: Failure,
 }
 
 /// A listed item.
@@ -123,48 +132,63 @@ impl Store {
                 (output.items, output.scanned_count, output.last_evaluated_key)
             }
         };
-        let records = items.ok_or_else(|| self.empty_reply())?.into_iter().map(Record);
-        Ok(Page {
-            found: records.filter_map(|record| record.identify().transpose()).collect::<Result<_, _>>()?,
-            examined: examined.unsigned_abs().into(),
-            next: last.filter(|key| !key.is_empty()).map(Cursor),
-        })
+        let (mut found, mut unreadable) = (Vec::new(), Vec::new());
+        for item in items.ok_or_else(|| self.empty_reply())? {
+            match Record(item).identify() {
+                Some((_, Ok(item))) => found.push(item),
+                Some((scope, Err(cause))) => unreadable.push(Unreadable { scope, cause }),
+                None => {}
+            }
+        }
+        let next = last.filter(|key| !key.is_empty()).map(Cursor);
+        Ok(Page { found, unreadable, examined: examined.unsigned_abs().into(), next })
     }
 }
 
 impl Record {
-    /// Reads the item as what its key says it is. `None` for a kind that this release does not know.
-    fn identify(&self) -> Result<Option<Found>, Failure> {
-        let Some(Key { pk, sk }) = self.key() else { return Ok(None) };
+    /// The scope that the key names, and the item read as what the key says it is. `None` for a kind of item that this
+    /// release does not know.
+    fn identify(&self) -> Option<(Scope, Result<Found, Failure>)> {
+        let Key { pk, sk } = self.key()?;
         let (pk, sk) = (split(&pk), split(&sk));
         let (pk, sk): (Vec<_>, Vec<_>) =
             (pk.iter().map(String::as_str).collect(), sk.iter().map(String::as_str).collect());
-        let entry = |entity: Option<&str>, resource: Option<&str>| {
-            let scope = Scope { entity: entity.map(Id::stored), resource: resource.map(Id::stored) };
-            self.entry(scope).map(|entry| Found::Entry(entry.into()))
+        let scope = |entity: Option<&str>, resource: Option<&str>| Scope {
+            entity: entity.map(Id::stored),
+            resource: resource.map(Id::stored),
         };
-        Ok(Some(match (&pk[1..], &sk[..]) {
-            (["s"], ["system"]) => entry(None, None)?,
-            (["r", resource], ["resource"]) => entry(None, Some(resource))?,
-            (["e", entity], ["entity"]) => entry(Some(entity), None)?,
-            (["e", entity], ["resource", resource]) => entry(Some(entity), Some(resource))?,
-            (["e", _], [CHILD, child]) => Found::Child(Id::stored(child)),
-            ([USAGE, entity, _], sk) => {
-                let (key, counts, expiry) = self.usage(entity, sk)?;
-                Found::Usage(key, counts, expiry)
+        let entry = |scope: Scope| (scope.clone(), self.entry(scope).map(|entry| Found::Entry(entry.into())));
+        Some(match (&pk[1..], &sk[..]) {
+            (["s"], ["system"]) => entry(Scope::system()),
+            (["r", resource], ["resource"]) => entry(scope(None, Some(resource))),
+            (["e", entity], ["entity"]) => entry(scope(Some(entity), None)),
+            (["e", entity], ["resource", resource]) => entry(scope(Some(entity), Some(resource))),
+            (["e", entity], [CHILD, child]) => (scope(Some(entity), None), Ok(Found::Child(Id::stored(child)))),
+            ([USAGE, entity, _], [hour, resource, mark @ ..]) if matches!(mark, [] | [CASCADED]) => {
+                let usage = self.usage(entity, hour, resource, !mark.is_empty());
+                let found = usage.map(|(key, counts, expiry)| Found::Usage(key, counts, expiry));
+                (scope(Some(entity), Some(resource)), found)
             }
-            ([AUDIT, ..], _) => return Ok(self.audit()?.map(|record| Found::Audit(record.into()))),
+            // The key of an audit record names only a part of its scope, so any reader may need it.
+            ([AUDIT, ..], _) => match self.audit() {
+                Ok(record) => (Scope::system(), Ok(Found::Audit(record?.into()))),
+                Err(cause) if self.has_other_action() => {
+                    tracing::warn!(%cause, "skipped an audit record that a later release wrote");
+                    return None;
+                }
+                Err(cause) => (Scope::system(), Err(cause)),
+            },
             ([kind @ ("b" | "h"), entity, resource, place @ ..], ["bucket"]) => {
                 let place = match place {
                     [] => None,
-                    [epoch, index] => Some(epoch.parse().ok().zip(index.parse().ok()).ok_or_else(|| self.corrupt(PK))?),
-                    _ => return Err(self.corrupt(PK)),
+                    [epoch, index] => Some((epoch.parse().ok()?, index.parse().ok()?)),
+                    _ => return None,
                 };
                 let id = BucketId { entity: Id::stored(entity), resource: Id::stored(resource), shadow: *kind == "h" };
-                Found::Shard(id, place, self.image()?.into())
+                (scope(Some(entity), Some(resource)), self.image().map(|image| Found::Shard(id, place, image.into())))
             }
-            _ => return Ok(None),
-        }))
+            _ => return None,
+        })
     }
 }
 

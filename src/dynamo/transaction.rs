@@ -5,7 +5,7 @@ use aws_sdk_dynamodb::operation::transact_write_items::TransactWriteItemsError;
 use aws_sdk_dynamodb::types::{CancellationReason, Delete, Put, TransactWriteItem, Update};
 
 use super::bucket_writes::first_seal;
-use super::entry_item::{CREATED, REVISION};
+use super::entry_item::{CREATED, REVISION, entry_update, unchanged_since};
 use super::expression::Expression;
 use super::failure::attempt;
 use super::policy_item::PARENT;
@@ -17,8 +17,11 @@ use crate::model::{AuditRecord, BucketId, Entity, Entry, Id, Scope};
 /// One part of a change.
 #[derive(Debug)]
 pub(crate) enum Write {
-    /// Stores the entry, or deletes an empty one, if the item is still at the entry's revision.
-    Entry(Entry),
+    /// Stores `after`, or deletes the item if that is empty, if the item is still at the revision of `before`.
+    Entry {
+        before: Box<Entry>,
+        after: Box<Entry>,
+    },
     /// Requires the entity to have the parent that it had, and fails any change that was planned on the tree below it.
     Ancestor(Entity),
     Link {
@@ -52,23 +55,21 @@ impl Store {
         let parts = parts.collect::<Result<_, _>>().map_err(|error| Failure::misconfigured(error.to_string()))?;
         let call = self.client.transact_write_items().set_transact_items(Some(parts)).send();
         let result = attempt(&self.table, call, |error| match error {
-            TransactWriteItemsError::TransactionCanceledException(cancelled) => judge(cancelled.cancellation_reasons()),
+            TransactWriteItemsError::TransactionCanceledException(cancelled) => {
+                judge(&self.table, cancelled.cancellation_reasons())
+            }
             _ => None,
         });
-        Ok(result.await?.err().unwrap_or(Committed::Now))
+        result.await?.err().unwrap_or(Ok(Committed::Now))
     }
 
     fn part(&self, write: &Write, revision: u64) -> Result<TransactWriteItem, BuildError> {
         match write {
-            Write::Entry(entry) => {
-                let (key, mut condition) = (self.keys.entry(&entry.stored.scope), Expression::upsert());
-                match entry.revision {
-                    Some(read) => condition.require_equal(REVISION, number(read)),
-                    None => condition.require_absent(REVISION),
-                }
-                match entry.is_empty() {
-                    true => self.delete_part(&key, condition),
-                    false => self.put_part(Record::of_entry(&key, entry, revision), condition),
+            Write::Entry { before, after } => {
+                let key = self.keys.entry(&before.stored.scope);
+                match after.is_empty() {
+                    true => self.delete_part(&key, unchanged_since(before)),
+                    false => self.update_part(&key, entry_update(before, after, revision)),
                 }
             }
             Write::Ancestor(entity) => {
@@ -117,14 +118,25 @@ impl Store {
     }
 }
 
-/// What a cancellation says about the conditions. `None` if it was for a conflict or throttling, which may pass.
-fn judge(reasons: &[CancellationReason]) -> Option<Committed> {
+/// What a cancellation says about the change. `None` if it was for a conflict or throttling, which may pass.
+fn judge(table: &str, reasons: &[CancellationReason]) -> Option<Result<Committed, Failure>> {
     let has_failed = |reason: &CancellationReason| reason.code() == Some("ConditionalCheckFailed");
+    let is_invalid = |reason: &CancellationReason| {
+        matches!(reason.code(), Some("ValidationError" | "ItemCollectionSizeLimitExceeded"))
+    };
     let (audit, others) = reasons.split_first()?;
-    match audit.code() {
-        _ if has_failed(audit) => Some(Committed::Earlier),
-        // A conflict on the audit record may be an earlier attempt that is about to commit.
-        None | Some("None") => others.iter().any(has_failed).then_some(Committed::Stale),
-        Some(_) => None,
+    if has_failed(audit) {
+        return Some(Ok(Committed::Earlier));
     }
+    // A conflict on the audit record may be an earlier attempt that is about to commit.
+    if !matches!(audit.code(), None | Some("None")) && !is_invalid(audit) {
+        return None;
+    }
+    // This goes first, since a change that is planned afresh may be valid.
+    if others.iter().any(has_failed) {
+        return Some(Ok(Committed::Stale));
+    }
+    let invalid = reasons.iter().find(|reason| is_invalid(reason))?;
+    let (code, message) = (invalid.code().unwrap_or_default(), invalid.message().unwrap_or_default());
+    Some(Err(Failure::misconfigured(format!("table {table:?} refuses the change: {code}: {message:?}"))))
 }

@@ -13,7 +13,7 @@ pub(crate) const USAGE_PARTS: u64 = 32;
 /// The start of the year 10,000, which no hour in the table is after.
 pub(crate) const LAST_HOUR: u64 = 253_402_300_800;
 pub(super) const USAGE: &str = "u";
-const CASCADED: &str = "cascaded";
+pub(super) const CASCADED: &str = "cascaded";
 const REQUESTS: &str = "requests";
 const REFUSALS: &str = "refusals";
 const UNIT: &str = "u:";
@@ -69,13 +69,14 @@ impl Store {
 
 impl Record {
     /// The counts and their TTL, given the parts of the item's keys.
-    pub(super) fn usage(&self, entity: &str, sk: &[&str]) -> Result<(UsageKey, Counts, u64), Failure> {
+    pub(super) fn usage(
+        &self,
+        entity: &str,
+        start: &str,
+        resource: &str,
+        is_cascaded: bool,
+    ) -> Result<(UsageKey, Counts, u64), Failure> {
         self.check_format()?;
-        let (start, resource, is_cascaded) = match sk {
-            [start, resource] => (start, resource, false),
-            [start, resource, CASCADED] => (start, resource, true),
-            _ => return Err(self.corrupt(SK)),
-        };
         let start = start.parse().ok().filter(|start| *start <= LAST_HOUR).ok_or_else(|| self.corrupt(SK))?;
         let count = |name: &str| {
             let sum = self.get(name, parse_number::<u128>)?.unwrap_or(0);

@@ -17,6 +17,7 @@ use super::Scope;
 /// | `manifest.<name>`, `manifest` | the manifest that manages that limit, or the access |
 /// | `name`, `parent`, `cascade`, `metadata.<key>` | an entity's own |
 /// | `remaining.<name>` | the units left just before a reset or a top-up, and what it made of them |
+/// | `unknown` | the names of a later release's attributes that were deleted with an entity |
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AuditRecord {
     /// Random, and the same in each attempt to make the change.
@@ -24,6 +25,8 @@ pub struct AuditRecord {
     pub(crate) at: SystemTime,
     pub(crate) actor: String,
     pub(crate) action: Action,
+    /// The stored name of an [`Action::Other`].
+    pub(crate) other_action: Option<String>,
     pub(crate) scope: Scope,
     pub(crate) before: BTreeMap<String, String>,
     pub(crate) after: BTreeMap<String, String>,
@@ -62,6 +65,8 @@ pub enum Action {
     Reset,
     /// A bucket was given more units.
     TopUp,
+    /// A kind of change that only a later release knows. [`AuditRecord::action_name`] says which.
+    Other,
 }
 
 const NAMES: [(Action, &str); 10] = [
@@ -81,11 +86,15 @@ impl Action {
     pub(crate) fn named(name: &str) -> Option<Self> {
         NAMES.into_iter().find(|(_, known)| *known == name).map(|(action, _)| action)
     }
+
+    fn name(self) -> &'static str {
+        NAMES.into_iter().find(|(action, _)| *action == self).map_or("other", |(_, name)| name)
+    }
 }
 
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        NAMES.into_iter().filter(|(action, _)| action == self).try_for_each(|(_, name)| f.write_str(name))
+        f.write_str(self.name())
     }
 }
 
@@ -103,6 +112,11 @@ impl AuditRecord {
     /// The kind of change.
     pub fn action(&self) -> Action {
         self.action
+    }
+
+    /// The kind of change as the table names it, such as `set-limits`. It tells one [`Action::Other`] from another.
+    pub fn action_name(&self) -> &str {
+        self.other_action.as_deref().unwrap_or(self.action.name())
     }
 
     /// What it changed.

@@ -1,6 +1,6 @@
 //! A registered entity, and the item that holds it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
 use super::{Id, Scope, StoredPolicy};
@@ -63,14 +63,21 @@ pub(crate) struct Entry {
     pub(crate) entity: Option<Entity>,
     /// The id of the last change to the item, or to the tree below its entity.
     pub(crate) revision: Option<u64>,
+    /// The names of the item's attributes that this release does not know. A change leaves them as they are.
+    pub(crate) unknown: BTreeSet<String>,
 }
 
 impl Entry {
     pub(crate) fn empty(scope: Scope) -> Self {
-        Self { stored: StoredPolicy::empty(scope), entity: None, revision: None }
+        Self { stored: StoredPolicy::empty(scope), entity: None, revision: None, unknown: BTreeSet::new() }
+    }
+
+    /// Takes everything out, unknown attributes too, so that writing the entry deletes its item.
+    pub(crate) fn clear(&mut self) {
+        *self = Self { revision: self.revision, ..Self::empty(self.stored.scope.clone()) };
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.stored.is_empty() && self.entity.is_none()
+        self.stored.is_empty() && self.entity.is_none() && self.unknown.is_empty()
     }
 }

@@ -30,8 +30,8 @@ pub(super) async fn run(Arguments { filter, range }: Arguments, admin: &Admin) -
     for record in &records {
         let [entity, resource] = [record.scope().entity_id(), record.scope().resource_id()].map(|id| id.unwrap_or("-"));
         let mut changes = changes(record).into_iter();
-        let (time, action) = (stamp(record.at()), record.action().to_string());
-        grid.row([&time, record.actor(), &action, entity, resource, &changes.next().unwrap_or_default()]);
+        let (time, action) = (stamp(record.at()), record.action_name());
+        grid.row([&time, record.actor(), action, entity, resource, &changes.next().unwrap_or_default()]);
         changes.for_each(|change| grid.row(["", "", "", "", "", &change]));
     }
     Ok(Report::new(Value::from_iter(records.iter().map(record_json)), grid.lines_or("No change is on record.")))
@@ -58,7 +58,7 @@ fn record_json(record: &AuditRecord) -> Value {
     json!({
         "at": stamp(record.at()),
         "actor": record.actor(),
-        "action": record.action().to_string(),
+        "action": record.action_name(),
         "entity": record.scope().entity_id(),
         "resource": record.scope().resource_id(),
         "before": record.before(),
