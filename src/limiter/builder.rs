@@ -59,7 +59,8 @@ impl RateLimiterBuilder {
     }
 
     /// Says whether the process may be frozen after any response. If so the limiter claims nothing ahead, and the layer
-    /// settles each lease before its response ends. The default is whether `AWS_LAMBDA_FUNCTION_NAME` is set.
+    /// settles each lease before its response ends. The default is whether `AWS_LAMBDA_FUNCTION_NAME` is set and
+    /// `AWS_LAMBDA_MAX_CONCURRENCY` is not: Lambda Managed Instances set both, and are never frozen.
     pub fn serverless(mut self, serverless: bool) -> Self {
         self.settings.serverless = serverless;
         self

@@ -56,7 +56,7 @@ impl Default for Settings {
             default_limits: Vec::new(),
             deadline: Duration::from_secs(1),
             failure_mode: FailureMode::Closed,
-            serverless: std::env::var_os("AWS_LAMBDA_FUNCTION_NAME").is_some(),
+            serverless: may_be_frozen(|name| std::env::var_os(name).is_some()),
             partition_wcu: 1000,
             max_shards: 32,
             max_buckets: 50_000,
@@ -67,5 +67,23 @@ impl Default for Settings {
             usage_flush_interval: Duration::from_secs(60),
             random_seed: None,
         }
+    }
+}
+
+/// Lambda freezes a process between invocations. Managed Instances keep running, and only they are told a concurrency.
+fn may_be_frozen(is_set: impl Fn(&str) -> bool) -> bool {
+    is_set("AWS_LAMBDA_FUNCTION_NAME") && !is_set("AWS_LAMBDA_MAX_CONCURRENCY")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::may_be_frozen;
+
+    #[test]
+    fn lambda_is_serverless_but_for_managed_instances() {
+        let is_serverless = |variables: &[&str]| may_be_frozen(|name| variables.contains(&name));
+        assert!(!is_serverless(&[]));
+        assert!(is_serverless(&["AWS_LAMBDA_FUNCTION_NAME"]));
+        assert!(!is_serverless(&["AWS_LAMBDA_FUNCTION_NAME", "AWS_LAMBDA_MAX_CONCURRENCY"]));
     }
 }
