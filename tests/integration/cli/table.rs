@@ -41,9 +41,14 @@ async fn the_check_names_what_is_denied_and_to_whom_it_matters() {
 #[tokio::test]
 async fn each_template_has_the_table_and_both_policies_and_makes_no_call() {
     let shell = Shell::new().await;
-    for format in ["cloudformation", "terraform"] {
+    let formats = [
+        ("cloudformation", "PointInTimeRecoverySpecification:\n        PointInTimeRecoveryEnabled: true"),
+        ("terraform", "point_in_time_recovery {\n    enabled = true"),
+    ];
+    for (format, recovery) in formats {
         let text = shell.ok(["table", "template", "--table", "my.limits", "--format", format]).await;
         assert!(text.contains("\"my.limits\"") && text.contains("PAY_PER_REQUEST") && !text.contains(['@', '*']));
+        assert!(text.contains(recovery), "{text}");
         assert_eq!(["dynamodb:UpdateItem", "dynamodb:Scan"].map(|action| text.matches(action).count()), [2, 1]);
     }
     shell.run(["table", "template", "--table", "a\"\nb: ${c}"]).await.fails(2, "--table");

@@ -21,7 +21,11 @@ resource "aws_dynamodb_table" "rate_limit" {
     enabled        = true
   }
 
-  # It holds stored limits, quotas and the audit trail.
+  # It holds customers' limits, what they have paid for, and the audit trail.
+  point_in_time_recovery {
+    enabled = true
+  }
+
   lifecycle {
     prevent_destroy = true
   }

@@ -4,7 +4,7 @@ Description: A table for tower-dynamo-limit, with IAM policies for the app and f
 Resources:
   RateLimitTable:
     Type: AWS::DynamoDB::Table
-    # It holds stored limits, quotas and the audit trail.
+    # It holds customers' limits, what they have paid for, and the audit trail.
     DeletionPolicy: Retain
     UpdateReplacePolicy: Retain
     Properties:
@@ -23,6 +23,8 @@ Resources:
       TimeToLiveSpecification:
         AttributeName: ttl
         Enabled: true
+      PointInTimeRecoverySpecification:
+        PointInTimeRecoveryEnabled: true
 
   RateLimitAppPolicy:
     Type: AWS::IAM::ManagedPolicy
