@@ -122,17 +122,27 @@ async fn a_thousand_cold_nodes_at_once_do_not_throttle_the_first_shard() {
 }
 
 /// Until its first split a bucket is one item, and no table gives one item more than a partition's throughput.
+async fn assert_a_cold_crowd_is_shed_only_until_the_split(capacity: Capacity) {
+    let nodes = u64::from(capacity.partition_wcu);
+    let mut site = Site::new(capacity, per_second(10 * nodes)).await;
+    site.start_nodes(nodes as usize, true);
+    assert_eq!(site.run(1_000 * nodes, ms(1)).await.hot.limited, 0);
+    sleep(secs(2)).await;
+    // One split goes only as far as 8 shards, so the second crowd meets another.
+    let again = site.run(1_000 * nodes, ms(1)).await;
+    assert!(again.hot.shed <= 1, "{again}");
+    assert_eq!((again.hot.admitted + again.hot.shed, again.quiet.refused()), (nodes, 0), "{again}");
+}
+
 #[tokio::test(start_paused = true)]
 #[ignore = "slow"]
 async fn a_thousand_cold_nodes_at_once_on_a_new_bucket_are_shed_only_until_it_has_split() {
-    let mut site = Site::new(partitions(36), per_second(10_000)).await;
-    site.start_nodes(1_000, true);
-    assert_eq!(site.run(1_000_000, ms(1)).await.hot.limited, 0);
-    sleep(secs(2)).await;
-    // One split goes only as far as 8 shards, so the second crowd meets another.
-    let again = site.run(1_000_000, ms(1)).await;
-    assert!(again.hot.shed <= 1, "{again}");
-    assert_eq!((again.hot.admitted + again.hot.shed, again.quiet.refused()), (1_000, 0), "{again}");
+    assert_a_cold_crowd_is_shed_only_until_the_split(partitions(36)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cold_crowd_of_a_tenth_the_size_is_shed_only_until_the_split() {
+    assert_a_cold_crowd_is_shed_only_until_the_split(small_partitions(36)).await;
 }
 
 /// A serverless tenant asks for eight partitions' worth of a table that cannot give it. It keeps at least a quarter of
