@@ -12,7 +12,7 @@
 //! async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //!     let builder = RateLimiter::from_env("rate-limits").await;
 //!     let limiter = builder.default_limits([Limit::per_minute("rpm", 100)]).build()?;
-//!     limiter.create_table().await?;
+//!     limiter.warm_up().await?; // Connects, and checks the table.
 //!
 //!     let app = Router::new()
 //!         .route("/", get(async || "Hello!"))
@@ -22,7 +22,9 @@
 //! }
 //! ```
 //!
-//! To try it with no AWS account, turn on the feature `local` and start from `RateLimiter::local()`.
+//! Make the table once, outside the app: with `dynamo-limit table create`, or from the CloudFormation or Terraform that
+//! `dynamo-limit table template` prints. To try it with no AWS account, turn on the feature `local` and start from
+//! `RateLimiter::local()`.
 //!
 //! # The way of a request
 //!

@@ -16,6 +16,10 @@ const FLEETS: [(&str, Fleet); 4] = [
     ("4 nodes", Fleet::LongLived(4)),
 ];
 
+/// On-demand list prices in us-east-1, for a million units.
+const WRITE_DOLLARS: f64 = 0.625;
+const READ_DOLLARS: f64 = 0.125;
+
 pub(crate) fn run() {
     heading(&["Fleet", "Requests a second", "Write units", "Calls", "Mean wait, ms", "p99, ms", "Refused"]);
     let mut all = Vec::new();
@@ -38,6 +42,20 @@ pub(crate) fn run() {
     let path = concat!(env!("CARGO_TARGET_TMPDIR"), "/cost.svg");
     std::fs::write(path, chart::draw(&all)).unwrap();
     println!("\nThe chart is in {path}");
+}
+
+/// The whole bill, for the rates at which it is more than a few cents on long-lived nodes.
+pub(crate) fn run_prices() {
+    heading(&["Fleet", "Requests a second", "Write units", "Read units", "Dollars for a million requests"]);
+    for (name, fleet) in FLEETS.into_iter().skip(1) {
+        for rate in &RATES[..4] {
+            let outcome = traffic(fleet, *rate, vec![Limit::per_minute("rpm", 60 * 20 * rate)], 1).run();
+            let writes = outcome.per_request(outcome.bill.write_units);
+            let reads = outcome.bill.read_units / outcome.waits.len() as f64;
+            let dollars = writes * WRITE_DOLLARS + reads * READ_DOLLARS;
+            println!("| {name} | {rate} | {} | {reads:.3} | {dollars:.3} |", figure(writes));
+        }
+    }
 }
 
 /// At half its limit a bucket is idle half the time, which is when the form of a claim is hardest to guess.

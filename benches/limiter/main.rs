@@ -1,4 +1,4 @@
-//! The four benchmarks of `docs/benchmarks.md`. Name some to run only those: `cargo bench -- layer cost`.
+//! The benchmarks of `docs/benchmarks.md`. Name some to run only those: `cargo bench -- layer cost`.
 
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -18,10 +18,11 @@ const TABLE: &str = "limits";
 
 fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let all: [(&str, fn()); 5] = [
+    let all: [(&str, fn()); 6] = [
         ("layer", layer::run),
         ("server", server::run),
         ("cost", cost::run),
+        ("prices", cost::run_prices),
         ("guesses", cost::run_guesses),
         ("memory", memory::run),
     ];
