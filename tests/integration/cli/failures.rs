@@ -1,6 +1,7 @@
 //! Exit codes, error messages and the AWS environment.
 
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use super::harness::{Shell, finish};
 
@@ -96,6 +97,31 @@ async fn flags_win_over_the_environment_and_a_profile_is_read() {
     let other = Shell::new().await;
     shell.ok(["entity", "create", "acme", "--endpoint-url", &other.endpoint]).await;
     assert_eq!((shell.writes(), other.writes()), (0, 1));
+}
+
+#[tokio::test]
+async fn a_session_from_aws_login_signs_the_calls() {
+    const SESSION: &str = "arn:aws:iam::111111111111:user/ada";
+    let shell = Shell::new().await;
+    shell.file("config", format!("[profile ops]\nregion = eu-west-1\nlogin_session = {SESSION}\n"));
+    let keys = json!({
+        "accessKeyId": "LOGIN", "secretAccessKey": "x", "sessionToken": "x", "accountId": "111111111111",
+        "expiresAt": "2200-01-01T00:00:00Z",
+    });
+    let token =
+        json!({"accessToken": keys, "tokenType": "aws_sigv4", "refreshToken": "x", "clientId": "x", "dpopKey": "x"});
+    // The cache names a session's file by its hash.
+    let name = Sha256::digest(SESSION).iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().concat();
+    shell.file(&format!("{name}.json"), token.to_string());
+
+    for (arguments, variable) in [("entity list --profile ops", None), ("entity list", Some(("AWS_PROFILE", "ops")))] {
+        let mut command = shell.command(arguments);
+        command.env("AWS_CONFIG_FILE", "config").env("AWS_LOGIN_CACHE_DIRECTORY", shell.home.path()).envs(variable);
+        // The token is fresh. Were it renewed all the same, that call would stay on loopback.
+        finish(command.env("AWS_ENDPOINT_URL", &shell.endpoint), "").await.ok();
+        let authorization = shell.wire.lock().calls.pop().unwrap().authorization;
+        assert!(authorization.contains("Credential=LOGIN/"), "{authorization}");
+    }
 }
 
 #[tokio::test]
