@@ -82,6 +82,7 @@ pub mod extract;
 mod limiter;
 mod middleware;
 mod model;
+mod policy;
 #[cfg(feature = "metrics")]
 mod telemetry;
 

@@ -24,6 +24,9 @@ const BREAKER_TRIPS: &str = "dynamo_limit_breaker_trips_total";
 const OPEN_BREAKERS: &str = "dynamo_limit_open_breakers";
 const CLOCK_SKEWS: &str = "dynamo_limit_clock_skews_total";
 
+/// The source of the decisions that involve no charge.
+const EXTRACTOR: &str = "extractor";
+
 impl RateLimiterBuilder {
     /// Reports the limiter's work to the recorder of the [`metrics`] crate. Install that first: this call registers
     /// the series, so that a request looks nothing up.
@@ -37,7 +40,7 @@ impl RateLimiterBuilder {
 }
 
 fn describe() {
-    describe_counter!(DECISIONS, "Charges that were admitted or refused.");
+    describe_counter!(DECISIONS, "Charges that were admitted or refused, and requests that an extractor refused.");
     describe_counter!(SHADOW_REFUSALS, "Times that a shadow limit would have refused a charge.");
     describe_histogram!(ACQUIRE_DURATION, Unit::Seconds, "Time taken by acquires that memory could not answer.");
     describe_counter!(TABLE_CALLS, "Calls to DynamoDB.");
@@ -53,6 +56,7 @@ fn describe() {
 struct Meters {
     from_memory: Decisions,
     from_table: Decisions,
+    from_extractor: Decisions,
     shadow_refusals: Counter,
     acquire_duration: Histogram,
     write_units: Counter,
@@ -73,6 +77,7 @@ struct Decisions {
     limited: Counter,
     never_fits: Counter,
     disabled: Counter,
+    unidentified: Counter,
     unavailable: Counter,
     misconfigured: Counter,
 }
@@ -83,6 +88,7 @@ impl Meters {
         Self {
             from_memory: Decisions::register("memory"),
             from_table: Decisions::register("table"),
+            from_extractor: Decisions::register(EXTRACTOR),
             shadow_refusals: counter!(SHADOW_REFUSALS),
             acquire_duration: histogram!(ACQUIRE_DURATION),
             write_units: counter!(WRITE_UNITS),
@@ -106,6 +112,7 @@ impl Meters {
             Event::Refused { rejection, from_memory, elapsed, .. } => {
                 self.time_decision(from_memory, elapsed).refused(rejection.kind()).increment(1);
             }
+            Event::ExtractorRefused { rejection } => self.from_extractor.refused(rejection.kind()).increment(1),
             Event::WouldRefuse { .. } => self.shadow_refusals.increment(1),
             Event::TableCall { operation, outcome, write_units, elapsed } => {
                 // Beside a call to the table, looking these two up costs nothing.
@@ -151,9 +158,12 @@ impl Drop for Meters {
 impl Decisions {
     fn register(source: &'static str) -> Self {
         let decisions = |decision: &'static str| counter!(DECISIONS, "decision" => decision, "source" => source);
+        // An extractor admits nothing, and nothing else finds that a request has no identity.
+        let only_if = |can_happen: bool, decision| if can_happen { decisions(decision) } else { Counter::noop() };
         Self {
-            admitted: decisions("admitted"),
-            degraded: decisions("degraded"),
+            admitted: only_if(source != EXTRACTOR, "admitted"),
+            degraded: only_if(source != EXTRACTOR, "degraded"),
+            unidentified: only_if(source == EXTRACTOR, "unidentified"),
             limited: decisions("limited"),
             never_fits: decisions("never_fits"),
             disabled: decisions("disabled"),
@@ -168,8 +178,8 @@ impl Decisions {
             RejectionKind::NeverFits => &self.never_fits,
             RejectionKind::Disabled => &self.disabled,
             RejectionKind::Unavailable => &self.unavailable,
-            // Only an extractor finds no identity, and the limiter never hears of that request.
-            RejectionKind::Misconfigured | RejectionKind::Unidentified => &self.misconfigured,
+            RejectionKind::Unidentified => &self.unidentified,
+            RejectionKind::Misconfigured => &self.misconfigured,
         }
     }
 }

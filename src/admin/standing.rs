@@ -8,6 +8,7 @@ use crate::bucket::{Nanos, Plan, Snapshot};
 use crate::dynamo::Found;
 use crate::limiter::{InCode, InForce};
 use crate::model::{Access, BucketId, Entry, Error, Id, LimitSource, LimitStatus, MOST_LEVELS, Policy, Scope};
+use crate::policy;
 
 /// Where an entity stands for one resource. Made by [`Admin::status`].
 #[derive(Clone, Debug)]
@@ -86,6 +87,7 @@ impl Admin {
             }
             next = entries.iter().find_map(|entry| entry.entity.as_ref()?.payer().cloned());
         }
+        policy::borrow_units_among(&mut standing.statuses);
         Ok(standing)
     }
 

@@ -1,4 +1,4 @@
-//! The stored policies that bear on a bucket, and how their limits merge.
+//! The stored policies that bear on a bucket, and the merged limits that it remembers.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,8 +6,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::settings::Settings;
-use crate::bucket::{Nanos, Plan, Rule, nanos, within};
-use crate::model::{Access, Ancestry, Error, Id, Limit, LimitSource, MOST_LIMITS, Policy, validate_limits};
+use crate::bucket::{Nanos, nanos, within};
+use crate::model::{Access, Ancestry, Error, Id, Limit, LimitSource, Policy, validate_limits};
+use crate::policy::{Plans, merge};
 
 /// The resources whose policies are cached. Past it the cache starts again, which costs one more key in some reads.
 const MOST_RESOURCES: usize = 4096;
@@ -21,13 +22,6 @@ pub(super) enum Role<'a> {
     Named(Option<&'a Arc<[Limit]>>),
     /// A cascade reaches it, so only the limits stored on its entity apply.
     Ancestor,
-}
-
-/// The limits in force. A plan with no rule is `None`.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Plans {
-    pub(super) enforced: Option<Arc<Plan>>,
-    pub(super) shadow: Option<Arc<Plan>>,
 }
 
 /// The policies of one resource that are the same for every entity.
@@ -71,17 +65,17 @@ impl Config {
     }
 
     #[inline]
-    pub(super) fn plans(&mut self, role: Role<'_>) -> Result<Plans, Error> {
+    pub(super) fn plans(&mut self, role: Role<'_>) -> Result<&Plans, Error> {
         match role {
-            Role::Named(None) if self.own.is_none() => self.common.plans.clone(),
+            Role::Named(None) if self.own.is_none() => self.common.plans.as_ref().map_err(Error::clone),
             Role::Named(limits) => self.own_plans(Some(limits.map_or(&[], |limits| limits))),
             Role::Ancestor => self.own_plans(None),
         }
     }
 
-    fn own_plans(&mut self, limits: Option<&[Limit]>) -> Result<Plans, Error> {
-        if let Some((_, plans)) = self.merged.iter().find(|(known, _)| known.as_deref() == limits) {
-            return Ok(plans.clone());
+    fn own_plans(&mut self, limits: Option<&[Limit]>) -> Result<&Plans, Error> {
+        if let Some(index) = self.merged.iter().position(|(known, _)| known.as_deref() == limits) {
+            return Ok(&self.merged[index].1);
         }
         let mut levels = Vec::from(self.common.levels());
         if let Some(limits) = limits {
@@ -96,8 +90,8 @@ impl Config {
         let plans = merge(&levels, |source| limits.is_some() || is_own(source))?;
         self.merged.truncate(MOST_ROLES - 1);
         self.merged.reserve_exact(1);
-        self.merged.insert(0, (limits.map(Arc::from), plans.clone()));
-        Ok(plans)
+        self.merged.insert(0, (limits.map(Arc::from), plans));
+        Ok(&self.merged[0].1)
     }
 }
 
@@ -115,30 +109,6 @@ impl Common {
             (&self.resource.limits, LimitSource::Resource),
         ]
     }
-}
-
-/// Merges by name, and a later level wins. Of the winners it keeps those whose level `applies`.
-fn merge(levels: &[(&[Limit], LimitSource)], applies: impl Fn(LimitSource) -> bool) -> Result<Plans, Error> {
-    let mut merged: Vec<(Limit, LimitSource)> = Vec::new();
-    for (limit, source) in levels.iter().flat_map(|(limits, source)| limits.iter().map(|limit| (limit, *source))) {
-        match merged.iter_mut().find(|(earlier, _)| earlier.name() == limit.name()) {
-            // An operator who raises `tpm` and names no unit still means tokens.
-            Some(entry) if !source.is_code() && limit.unit_name() == limit.name() => {
-                *entry = (limit.clone().unit(entry.0.unit_name()), source);
-            }
-            Some(entry) => *entry = (limit.clone(), source),
-            None => merged.push((limit.clone(), source)),
-        }
-    }
-    let plan = |shadow: bool| {
-        let chosen = merged.iter().filter(|(limit, source)| limit.is_shadow() == shadow && applies(*source));
-        let rules: Vec<_> = chosen.filter_map(|(limit, source)| Rule::new(limit.clone(), *source)).collect();
-        if rules.len() > MOST_LIMITS {
-            return Err(Error::invalid(format!("{} limits apply to a bucket, which takes at most 32", rules.len())));
-        }
-        Ok((!rules.is_empty()).then(|| Arc::new(Plan { rules })))
-    };
-    Ok(Plans { enforced: plan(false)?, shadow: plan(true)? })
 }
 
 /// A value, and the time before which it was true.

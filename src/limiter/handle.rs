@@ -11,6 +11,7 @@ use tracing::Instrument;
 use super::RateLimiterBuilder;
 use super::acquire::{Admission, rejection};
 use super::cache::Cache;
+use super::extractor_log::ExtractorLog;
 use super::lease::{Lease, Settlement};
 use super::node::Node;
 use crate::dynamo::{self, Client};
@@ -27,6 +28,7 @@ pub(super) struct Inner {
     pub(super) node: Arc<Node>,
     pub(super) cache: Cache,
     pub(super) has_noted_unlimited: AtomicBool,
+    pub(super) extractor_log: ExtractorLog,
 }
 
 impl RateLimiter {
@@ -55,7 +57,12 @@ impl RateLimiter {
 
     pub(super) fn new(node: Node) -> Self {
         let cache = Cache::new(&node);
-        Self(Arc::new(Inner { node: Arc::new(node), cache, has_noted_unlimited: AtomicBool::new(false) }))
+        Self(Arc::new(Inner {
+            node: Arc::new(node),
+            cache,
+            has_noted_unlimited: AtomicBool::new(false),
+            extractor_log: ExtractorLog::default(),
+        }))
     }
 
     /// Takes `charge` from all of its buckets, or from none. If the future is dropped, nothing is taken.
@@ -113,6 +120,10 @@ impl RateLimiter {
 
     pub(crate) fn is_serverless(&self) -> bool {
         self.0.node.settings.serverless
+    }
+
+    pub(crate) fn random(&self) -> u64 {
+        self.0.node.random()
     }
 
     /// Answers if that needs no wait, into an empty `lease`. Otherwise it takes nothing.

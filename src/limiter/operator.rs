@@ -38,7 +38,7 @@ impl InForce {
         let common = Common::new(code.defaults.into(), Arc::new(system), resource);
         let mut config = Config::new(common, Own { entity, entity_resource, ancestry: None });
         let charge = code.charge.into();
-        let plans = config.plans(if is_named { Role::Named(Some(&charge)) } else { Role::Ancestor })?;
+        let plans = config.plans(if is_named { Role::Named(Some(&charge)) } else { Role::Ancestor })?.clone();
         Ok(Self { access: config.access(), enforced: plans.enforced, shadow: plans.shadow })
     }
 }

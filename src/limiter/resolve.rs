@@ -7,12 +7,13 @@ use futures_util::future::try_join_all;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::config::{Config, Own, Plans, Role};
+use super::config::{Config, Own, Role};
 use super::handle::Inner;
 use super::slot::{Slot, State};
 use crate::bucket::{Ask, Context, Costs, Plan};
 use crate::dynamo::{Class, Failure};
 use crate::model::{Access, Ancestry, BucketId, Charge, Item, MOST_LEVELS};
+use crate::policy::{Plans, beyond_outer_layers, borrow_units};
 
 #[derive(Clone, Debug)]
 pub(super) struct Target {
@@ -46,6 +47,15 @@ struct Ruling {
     ancestry: Option<Arc<Ancestry>>,
 }
 
+/// A bucket that one of a charge's items names, or reaches by its cascade.
+struct Reached<'a> {
+    slot: Arc<Slot>,
+    item: &'a Item,
+    plans: Plans,
+    /// A bucket that is not charged still says what its limits count.
+    is_charged: bool,
+}
+
 impl Inner {
     /// Resolves `charge`, reading the config that it needs.
     pub(super) async fn resolve_by(&self, charge: &Charge, until: Instant) -> Result<Targets, Failure> {
@@ -63,6 +73,7 @@ impl Inner {
 
     pub(super) fn resolve(&self, charge: &Charge, trust: Trust<'_>, cx: &Context) -> Result<Targets, Failure> {
         let mut targets = Targets::default();
+        let mut reached = SmallVec::<[Reached<'_>; MOST_LEVELS]>::new();
         for item in charge.items() {
             let slot = self.slot(&item.bucket)?;
             let Some(mut ruling) = rule_on(&slot, Role::Named(item.limits.as_ref()), trust, cx)? else {
@@ -73,9 +84,7 @@ impl Inner {
             let is_charged = ruling.access != Access::Exempt;
             targets.is_disabled |= ruling.access == Access::Disabled;
             let mut ancestry = ruling.ancestry.take();
-            if is_charged {
-                self.add(&mut targets, slot, ruling.plans, charge, item)?;
-            }
+            reached.push(Reached { slot, item, plans: ruling.plans, is_charged });
             for _ in 1..MOST_LEVELS {
                 let Some(Ancestry { parent, elders }) = ancestry.as_deref() else { break };
                 let slot = self.slot(&BucketId::new(parent.clone(), item.bucket.resource.clone()))?;
@@ -87,36 +96,38 @@ impl Inner {
                 };
                 targets.is_disabled |= ruling.access == Access::Disabled;
                 let is_named = charge.items().iter().any(|named| named.bucket == slot.id);
-                if is_charged && !is_named && ruling.access != Access::Exempt {
-                    self.add(&mut targets, slot, ruling.plans, charge, item)?;
-                }
+                let is_charged = is_charged && !is_named && ruling.access != Access::Exempt;
+                reached.push(Reached { slot, item, plans: ruling.plans, is_charged });
                 ancestry = ruling.ancestry;
             }
+        }
+        for bucket in reached.iter().filter(|bucket| bucket.is_charged) {
+            self.add(&mut targets, bucket, &reached, charge);
         }
         Ok(targets)
     }
 
-    fn add(
-        &self,
-        targets: &mut Targets,
-        slot: Arc<Slot>,
-        plans: Plans,
-        charge: &Charge,
-        item: &Item,
-    ) -> Result<(), Failure> {
+    fn add(&self, targets: &mut Targets, bucket: &Reached<'_>, all: &[Reached<'_>], charge: &Charge) {
+        let Reached { slot, item, plans, .. } = bucket;
         // Two of a charge's entities may share an ancestor.
         let is_new = |known: &[Target], slot: &Arc<Slot>| known.iter().all(|known| !Arc::ptr_eq(&known.slot, slot));
-        if let Some(plan) = plans.shadow {
+        if let Some(plan) = &plans.shadow {
             // A full cache must not let a shadow limit refuse anything.
-            let shadow = self.slot(&slot.id.shadow()).ok().filter(|shadow| is_new(&targets.shadows, shadow));
-            targets.shadows.extend(shadow.map(|slot| Target { slot, ask: ask(plan, charge, item) }));
-        } else if plans.enforced.is_none() && item.bucket == slot.id {
+            if let Ok(shadow) = self.slot(&slot.id.shadow())
+                && is_new(&targets.shadows, &shadow)
+                && let Some(ask) = ask_among(all, plan, &shadow.id, charge, item)
+            {
+                targets.shadows.push(Target { slot: shadow, ask });
+            }
+        } else if plans.enforced.is_none() && item.bucket == slot.id && charge.paid().is_none() {
             self.note_unlimited(&slot.id);
         }
-        if let Some(plan) = plans.enforced.filter(|_| is_new(&targets.enforced, &slot)) {
-            targets.enforced.push(Target { slot, ask: ask(plan, charge, item) });
+        if let Some(plan) = &plans.enforced
+            && is_new(&targets.enforced, slot)
+            && let Some(ask) = ask_among(all, plan, &slot.id, charge, item)
+        {
+            targets.enforced.push(Target { slot: slot.clone(), ask });
         }
-        Ok(())
     }
 
     pub(super) fn slot(&self, id: &BucketId) -> Result<Arc<Slot>, Failure> {
@@ -134,6 +145,22 @@ impl Inner {
     }
 }
 
+/// What `item` asks of `bucket`, given `all` that the charge reaches. `None` if outer layers have paid for all of it.
+fn ask_among(all: &[Reached<'_>], plan: &Arc<Plan>, bucket: &BucketId, charge: &Charge, item: &Item) -> Option<Ask> {
+    // A namesake in the same cascade is the nearest in meaning. After that the charge's own bucket comes first.
+    let cascade = all.iter().filter(|other| other.item.bucket == item.bucket);
+    let lenders = cascade.chain(all).flat_map(|other| other.plans.lenders());
+    let lenders = lenders.chain(charge.paid().unwrap_or_default().iter().map(|paid| &paid.limit));
+    let plan = borrow_units(plan, lenders, |unit| charge.stated_cost(item, unit).is_some());
+    match charge.paid().filter(|paid| paid.iter().any(|paid| paid.bucket == *bucket)) {
+        None => Some(ask(plan, charge, item)),
+        Some(paid) => {
+            let (plan, costs) = beyond_outer_layers(&plan, bucket, paid, |unit| charge.cost_for(item, unit))?;
+            Some(Ask { costs, ..ask(plan, charge, item) })
+        }
+    }
+}
+
 #[inline]
 fn ask(plan: Arc<Plan>, charge: &Charge, item: &Item) -> Ask {
     let mut ask = Ask { plan, costs: Costs::new(), is_patient: !charge.patience().is_zero() };
@@ -141,16 +168,18 @@ fn ask(plan: Arc<Plan>, charge: &Charge, item: &Item) -> Ask {
     ask
 }
 
-/// What `item` asks of its bucket, if that is all there is to it: no ancestor, no shadow, and no config to read.
+/// What `item` asks of its bucket, if that is all there is to it: no ancestor, shadow or outer layer, and no config to
+/// read.
 #[inline]
 pub(super) fn plain_ask(state: &mut State, charge: &Charge, item: &Item, cx: &Context) -> Option<Ask> {
     let config = &mut state.loaded.as_mut().filter(|loaded| !loaded.needs_care(cx.now))?.config;
-    if config.access() != Access::Limited || config.ancestry().is_some() {
+    if config.access() != Access::Limited || config.ancestry().is_some() || charge.paid().is_some() {
         return None;
     }
-    let Plans { enforced: Some(plan), shadow: None } = config.plans(Role::Named(item.limits.as_ref())).ok()? else {
+    let Plans { enforced: Some(plan), shadow: None, .. } = config.plans(Role::Named(item.limits.as_ref())).ok()? else {
         return None;
     };
+    let plan = plan.clone();
     state.is_reused = true;
     Some(ask(plan, charge, item))
 }
@@ -158,7 +187,7 @@ pub(super) fn plain_ask(state: &mut State, charge: &Charge, item: &Item, cx: &Co
 /// `None` if the slot's config must be read first.
 fn rule_on(slot: &Arc<Slot>, role: Role<'_>, trust: Trust<'_>, cx: &Context) -> Result<Option<Ruling>, Failure> {
     let rule = |config: &mut Config| {
-        let plans = config.plans(role);
+        let plans = config.plans(role).cloned();
         plans.map(|plans| Some(Ruling { access: config.access(), plans, ancestry: config.ancestry().cloned() }))
     };
     let mut state = slot.state.lock();

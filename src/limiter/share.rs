@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::portions::Portions;
 use super::slot::Slot;
 use crate::bucket::{Ask, Costs, Receipt};
 use crate::model::{LimitStatus, Reading};
@@ -10,7 +11,8 @@ use crate::model::{LimitStatus, Reading};
 #[derive(Debug)]
 pub(super) struct Share {
     pub(super) slot: Arc<Slot>,
-    ask: Ask,
+    pub(super) ask: Ask,
+    pub(super) portions: Portions,
     receipt: Receipt,
     /// The size of the fleet, if the node admitted it alone in an outage.
     alone_among: Option<u32>,
@@ -19,7 +21,7 @@ pub(super) struct Share {
 
 impl Share {
     pub(super) fn new(slot: Arc<Slot>, ask: Ask, receipt: Receipt) -> Self {
-        Self { slot, ask, receipt, alone_among: None, is_settled: false }
+        Self { slot, ask, portions: Portions::default(), receipt, alone_among: None, is_settled: false }
     }
 
     pub(super) fn alone_among(mut self, nodes: u32) -> Self {
@@ -41,14 +43,17 @@ impl Share {
     }
 
     pub(super) fn keep_estimate(&mut self) {
-        self.is_settled = true;
+        self.is_settled = !self.portions.is_withdrawn();
     }
 
     /// Settles at the cost that `last` gives for each unit and estimate. Says whether the table may need a write.
     pub(super) fn settle(&mut self, mut last: impl FnMut(&str, u64) -> u64) -> bool {
         // Set first, so that a policy which panics leaves the estimate charged.
         self.is_settled = true;
-        let finals: Costs = self.ask.rules().map(|(rule, cost)| last(rule.limit.unit_name(), cost)).collect();
+        let mut finals = Costs::new();
+        for (index, (rule, cost)) in self.ask.rules().enumerate() {
+            finals.push(self.portions.of(index, cost, |estimate| last(rule.limit.unit_name(), estimate)));
+        }
         if finals == self.ask.costs {
             return false;
         }

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::handle::Inner;
 use super::lease::Lease;
 use super::slot::Slot;
+use super::stacked_usage::SharedUsage;
 use crate::bucket::SECOND;
 use crate::model::{BucketId, Charge, Counts, Item, MOST_LEVELS, Rejection, RejectionKind, UnitCosts, UsageKey};
 
@@ -15,9 +16,11 @@ type Keys = SmallVec<[UsageKey; 1]>;
 /// What a lease will add to usage when it settles.
 #[derive(Debug)]
 pub(super) struct Tally {
-    slot: Arc<Slot>,
+    pub(super) slot: Arc<Slot>,
     /// For each bucket that the charge names: the keys of it and its ancestors, and the estimates.
-    parts: Vec<(Keys, Counts)>,
+    pub(super) parts: Vec<(Keys, Counts)>,
+    /// In place of the keys that another layer of the request has too.
+    pub(super) shared: Vec<SharedUsage>,
 }
 
 impl Tally {
@@ -29,6 +32,7 @@ impl Tally {
             counts.units.iter_mut().for_each(|(unit, cost)| *cost = last(unit, *cost));
             self.slot.node.count_usage(&keys, &counts);
         }
+        self.shared.into_iter().for_each(|shared| shared.close(&self.slot.node, true_costs, &mut last));
         (!self.slot.node.is_lasting()).then_some(self.slot)
     }
 }
@@ -61,7 +65,7 @@ impl Inner {
             Ok(lease) => {
                 let parts = keys.into_iter().zip(items.iter().map(|item| estimates(charge, item, lease))).collect();
                 let slot = items.first().and_then(|first| self.slot(&first.bucket).ok());
-                lease.tally = slot.map(|slot| Box::new(Tally { slot, parts }));
+                lease.tally = slot.map(|slot| Box::new(Tally { slot, parts, shared: Vec::new() }));
             }
             Err(rejection) if is_counted(rejection) => {
                 keys.iter().for_each(|keys| self.node.count_usage(keys, &Counts { refusals: 1, ..Counts::default() }));
@@ -90,7 +94,7 @@ impl Inner {
     }
 
     /// The next bucket up a cascade, by the config that the request has just used.
-    fn parent(&self, bucket: &BucketId) -> Option<BucketId> {
+    pub(super) fn parent(&self, bucket: &BucketId) -> Option<BucketId> {
         let slot = self.slot(bucket).ok()?;
         let parent = slot.state.lock().loaded.as_ref()?.config.ancestry()?.parent.clone();
         Some(BucketId::new(parent, bucket.resource.clone()))

@@ -10,6 +10,7 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
 use super::LeaseHandle;
+use super::grpc_web::StatusScanner;
 use super::holdback::Holdback;
 
 type Polled<E> = Option<Result<Frame<Bytes>, E>>;
@@ -39,10 +40,10 @@ pin_project! {
 }
 
 enum Watch<E> {
-    Holding(LeaseHandle),
+    Holding(Observer),
     /// Serverless. `unsent` is what is left of a known length.
     SettlingBeforeEnd {
-        lease: LeaseHandle,
+        observer: Observer,
         unsent: Option<u64>,
     },
     /// `length` is the held frame's.
@@ -53,18 +54,31 @@ enum Watch<E> {
     Over,
 }
 
+/// Tells a lease how its call ended.
+struct Observer {
+    lease: LeaseHandle,
+    /// Only for gRPC-Web.
+    scanner: Option<Box<StatusScanner>>,
+}
+
 impl<B: Body> ResponseBody<B> {
     pub(super) fn refusal(data: Bytes) -> Self {
         Self { kind: Kind::Refusal { data } }
     }
 
-    pub(super) fn holding(body: B, lease: LeaseHandle) -> Self {
-        let watch = if body.is_end_stream() { Watch::Over } else { Watch::Holding(lease) };
+    pub(super) fn holding(body: B, lease: LeaseHandle, scanner: Option<Box<StatusScanner>>) -> Self {
+        let watch = if body.is_end_stream() { Watch::Over } else { Watch::Holding(Observer { lease, scanner }) };
         Self { kind: Kind::Inner { body, watch } }
     }
 
-    pub(super) fn settling_before_end(body: B, lease: LeaseHandle, length: Option<u64>) -> Self {
-        Self { kind: Kind::Inner { body, watch: Watch::SettlingBeforeEnd { lease, unsent: length } } }
+    pub(super) fn settling_before_end(
+        body: B,
+        lease: LeaseHandle,
+        scanner: Option<Box<StatusScanner>>,
+        length: Option<u64>,
+    ) -> Self {
+        let watch = Watch::SettlingBeforeEnd { observer: Observer { lease, scanner }, unsent: length };
+        Self { kind: Kind::Inner { body, watch } }
     }
 
     pub(super) fn settled(body: B) -> Self {
@@ -80,21 +94,21 @@ impl<E> Watch<E> {
         loop {
             match self {
                 Self::Over => return body.poll_frame(cx),
-                Self::Holding(lease) => {
+                Self::Holding(observer) => {
                     let polled = ready!(body.as_mut().poll_frame(cx));
-                    if observe(&polled, lease).is_none() || body.is_end_stream() {
+                    if observer.observe(&polled).is_none() || body.is_end_stream() {
                         *self = Self::Over;
                     }
                     return Poll::Ready(polled);
                 }
-                Self::SettlingBeforeEnd { lease, unsent } => {
+                Self::SettlingBeforeEnd { observer, unsent } => {
                     let polled = ready!(body.as_mut().poll_frame(cx));
-                    let length = observe(&polled, lease);
+                    let length = observer.observe(&polled);
                     *unsent = unsent.map(|unsent| unsent.saturating_sub(length.unwrap_or(0)));
                     if length.is_some() && *unsent != Some(0) && !body.is_end_stream() {
                         return Poll::Ready(polled);
                     }
-                    let last = Box::new(Holdback::new(lease, polled));
+                    let last = Box::new(Holdback::new(&observer.lease, polled));
                     *self = Self::Settling { last, length: length.unwrap_or(0) };
                 }
                 Self::Settling { last, .. } => {
@@ -107,13 +121,19 @@ impl<E> Watch<E> {
     }
 }
 
-/// Records any trailers, and gives the length of a data frame. Anything else ends a body.
-fn observe<E>(polled: &Polled<E>, lease: &LeaseHandle) -> Option<u64> {
-    let frame = polled.as_ref()?.as_ref().ok()?;
-    if let Some(trailers) = frame.trailers_ref() {
-        lease.ending().record_grpc_status(trailers);
+impl Observer {
+    /// Records any trailers, and gives the length of a data frame. Anything else ends a body.
+    fn observe<E>(&mut self, polled: &Polled<E>) -> Option<u64> {
+        let frame = polled.as_ref()?.as_ref().ok()?;
+        if let Some(trailers) = frame.trailers_ref() {
+            self.lease.ending().record_grpc_status(trailers);
+        }
+        let data = frame.data_ref()?;
+        if let Some(code) = self.scanner.as_mut().and_then(|scanner| scanner.scan(data)) {
+            self.lease.ending().record_grpc_code(code);
+        }
+        Some(data.len() as u64)
     }
-    frame.data_ref().map(|data| data.len() as u64)
 }
 
 impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {

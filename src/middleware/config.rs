@@ -2,13 +2,15 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{Method, Response};
+use http::{HeaderValue, Method, Response};
 
-use super::headers::Standing;
+use super::headers::{Standing, agree_with_retry_after};
 use super::outcome::RefundPolicy;
+use super::stack::Enclosing;
 use super::{Extraction, HeaderStyle, LeaseHandle, reply};
 use crate::{Lease, LimitStatus, RateLimiter, Rejection};
 
@@ -23,6 +25,8 @@ pub(super) struct Config {
     /// `None` is the default policy, which spares each request a shared reference count.
     pub(super) refund_if: Option<Arc<RefundPolicy>>,
     pub(super) on_reject: Option<Arc<RejectHook>>,
+    pub(super) challenge: HeaderValue,
+    pub(super) retry_spread: Duration,
 }
 
 /// What an admitted request needs when its response arrives.
@@ -34,23 +38,43 @@ pub(super) struct Admission {
 }
 
 impl Config {
-    /// Puts a handle on `lease` in the request.
-    pub(super) fn admit(&self, lease: Lease, request: &mut Parts) -> Admission {
-        let standing = Standing::new(self.headers, lease.readings());
-        let enclosing = request.extensions.get::<LeaseHandle>().cloned();
-        let lease = LeaseHandle::new(Some(lease), self.refund_if.clone(), enclosing);
+    /// Puts a handle on `lease` in the request. `shared` is that of a [`Grant`](super::stack::Grant).
+    pub(super) fn admit(
+        &self,
+        lease: Lease,
+        shared: &[LimitStatus],
+        enclosing: Option<Enclosing>,
+        request: &mut Parts,
+    ) -> Admission {
+        let readings = lease.readings().chain(shared.iter().map(LimitStatus::reading));
+        let standing = Standing::new(self.headers, readings, None);
+        let lease = match enclosing {
+            None => LeaseHandle::new(Some(lease), self.refund_if.clone(), None),
+            Some(enclosing) => enclosing.enclose(lease, self.refund_if.clone()),
+        };
         request.extensions.insert(lease.clone());
         Admission { lease, standing, serverless: self.limiter.is_serverless(), is_head: request.method == Method::HEAD }
     }
 
-    pub(super) fn refuse(&self, rejection: &Rejection, request: &Parts) -> Response<Bytes> {
-        let mut response = reply::to(rejection, request);
+    pub(super) fn refuse(&self, rejection: Rejection, request: &Parts) -> Response<Bytes> {
+        let rejection = self.spread(rejection);
+        let mut response = reply::to(&rejection, request);
         let readings = rejection.statuses().iter().map(LimitStatus::reading);
-        Standing::new(self.headers, readings).add_to(response.headers_mut(), false);
+        Standing::new(self.headers, readings, reply::retry_seconds(&rejection)).add_to(response.headers_mut(), false);
         if let Some(edit) = &self.on_reject {
-            edit(rejection, request, &mut response);
+            edit(&rejection, request, &mut response);
+            agree_with_retry_after(response.headers_mut());
         }
+        reply::finish(&mut response, request, &self.challenge);
         response
+    }
+
+    /// Only ever adds to the wait, so that no client comes back before it can succeed.
+    fn spread(&self, rejection: Rejection) -> Rejection {
+        let Some(wait) = rejection.retry_after().filter(|_| !self.retry_spread.is_zero()) else { return rejection };
+        let longest = u64::try_from(self.retry_spread.as_nanos()).unwrap_or(u64::MAX);
+        let extra = Duration::from_nanos(fastrand::Rng::with_seed(self.limiter.random()).u64(..=longest));
+        rejection.delayed(wait.saturating_add(extra))
     }
 }
 

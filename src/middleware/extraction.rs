@@ -4,7 +4,7 @@ use std::fmt;
 
 use futures_util::future::BoxFuture;
 
-use crate::{Charge, Rejection, RejectionKind};
+use crate::{Charge, Rejection};
 
 /// An extractor's answer: a charge, a rejection, or a lookup that will give one of them.
 ///
@@ -56,12 +56,6 @@ impl From<Charge> for Extraction {
 
 impl From<Rejection> for Extraction {
     fn from(rejection: Rejection) -> Self {
-        // The limiter never sees this rejection and the client is not told its cause, so only this log has it.
-        match rejection.kind() {
-            RejectionKind::Misconfigured => tracing::error!(cause = ?rejection.to_string(), "an extractor failed"),
-            RejectionKind::Unavailable => tracing::warn!(cause = ?rejection.to_string(), "an extractor failed"),
-            _ => {}
-        }
         Self(Answer::Now(Err(rejection)))
     }
 }

@@ -15,8 +15,10 @@ use tower_service::Service;
 
 use super::ResponseBody;
 use super::config::{Admission, Config};
+use super::grpc_web::StatusScanner;
 use super::holdback::Holdback;
-use crate::{Lease, Rejection};
+use super::stack::{Enclosing, Grant};
+use crate::Rejection;
 
 const POLLED_AGAIN: &str = "a response future was polled after it completed";
 
@@ -40,7 +42,7 @@ pin_project! {
     where
         S: Service<Request<B>>,
     {
-        Acquiring { acquire: BoxFuture<'static, Result<Lease, Rejection>>, waiting: Option<Box<Waiting<S, B>>> },
+        Acquiring { acquire: BoxFuture<'static, Result<Grant, Rejection>>, waiting: Option<Box<Waiting<S, B>>> },
         Refused { response: Option<Response<Bytes>> },
         Calling { #[pin] future: S::Future, admission: Option<Admission> },
         Settling { result: Box<Holdback<Result<S::Response, S::Error>>> },
@@ -52,10 +54,11 @@ pub(super) struct Waiting<S, B> {
     pub(super) service: S,
     pub(super) request: Request<B>,
     pub(super) config: Arc<Config>,
+    pub(super) enclosing: Option<Enclosing>,
 }
 
 impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
-    pub(super) fn acquiring(acquire: BoxFuture<'static, Result<Lease, Rejection>>, waiting: Waiting<S, B>) -> Self {
+    pub(super) fn acquiring(acquire: BoxFuture<'static, Result<Grant, Rejection>>, waiting: Waiting<S, B>) -> Self {
         Self { state: State::Acquiring { acquire, waiting: Some(Box::new(waiting)) } }
     }
 
@@ -69,14 +72,14 @@ impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
 }
 
 impl<S: Service<Request<B>>, B> Waiting<S, B> {
-    fn proceed(mut self, answer: Result<Lease, Rejection>) -> ResponseFuture<S, B> {
+    fn proceed(mut self, answer: Result<Grant, Rejection>) -> ResponseFuture<S, B> {
         let (mut parts, body) = self.request.into_parts();
         match answer {
-            Ok(lease) => {
-                let admission = self.config.admit(lease, &mut parts);
+            Ok(Grant { lease, shared }) => {
+                let admission = self.config.admit(lease, &shared, self.enclosing, &mut parts);
                 ResponseFuture::calling(self.service.call(Request::from_parts(parts, body)), admission)
             }
-            Err(rejection) => ResponseFuture::refused(self.config.refuse(&rejection, &parts)),
+            Err(rejection) => ResponseFuture::refused(self.config.refuse(rejection, &parts)),
         }
     }
 }
@@ -102,21 +105,23 @@ where
                 StateProjection::Calling { future, admission } => {
                     let mut result = ready!(future.poll(cx));
                     let Admission { lease, standing, serverless, is_head } = admission.take().expect(POLLED_AGAIN);
+                    let mut scanner = None;
                     match &mut result {
                         Ok(response) => {
                             lease.ending().record_response(response.status(), response.headers());
-                            standing.add_to(response.headers_mut(), lease.ending().is_refusal());
+                            standing.add_to_response(response.headers_mut(), lease.ending().is_refusal());
+                            scanner = StatusScanner::for_response(response.headers());
                         }
                         Err(_) => lease.ending().record_error(),
                     }
                     if !serverless {
-                        let watch = |body| ResponseBody::holding(body, lease);
+                        let watch = |body| ResponseBody::holding(body, lease, scanner);
                         return Poll::Ready(result.map(|response| response.map(watch)));
                     }
                     match result.as_ref().map_or(Some(0), |response| length_sent(response, is_head)) {
                         Some(0) => State::Settling { result: Box::new(Holdback::new(&lease, result)) },
                         length => {
-                            let watch = |body| ResponseBody::settling_before_end(body, lease, length);
+                            let watch = |body| ResponseBody::settling_before_end(body, lease, scanner, length);
                             return Poll::Ready(result.map(|response| response.map(watch)));
                         }
                     }

@@ -1,6 +1,6 @@
 //! The parts of gRPC over HTTP that the layer reads and writes.
 
-use http::header::CONTENT_TYPE;
+use http::header::{ACCEPT, CONTENT_TYPE};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue, Method};
 
@@ -16,13 +16,38 @@ pub(super) const UNAVAILABLE: u32 = 14;
 pub(super) const DATA_LOSS: u32 = 15;
 pub(super) const UNAUTHENTICATED: u32 = 16;
 
-/// The content type to answer with, if the request is a gRPC or gRPC-Web call.
-pub(super) fn content_type(request: &Parts) -> Option<HeaderValue> {
-    const TYPES: [&str; 3] = ["application/grpc", "application/grpc-web", "application/grpc-web-text"];
-    if request.method != Method::POST {
-        return None;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Protocol {
+    Native,
+    Web,
+    WebText,
+}
+
+impl Protocol {
+    /// The protocol to answer in, if the request is a gRPC or gRPC-Web call.
+    pub(super) fn of(request: &Parts) -> Option<Self> {
+        if request.method != Method::POST {
+            return None;
+        }
+        let sent = Self::named(request.headers.get(CONTENT_TYPE)?)?;
+        // A browser may send in one form and ask for the other.
+        match request.headers.get(ACCEPT).and_then(Self::named) {
+            Some(accepted) if sent != Self::Native && accepted != Self::Native => Some(accepted),
+            _ => Some(sent),
+        }
     }
-    let content_type = request.headers.get(CONTENT_TYPE)?.as_bytes();
-    let base = content_type.split(|byte| matches!(byte, b'+' | b';')).next()?.trim_ascii();
-    TYPES.into_iter().find(|known| base.eq_ignore_ascii_case(known.as_bytes())).map(HeaderValue::from_static)
+
+    pub(super) fn named(content_type: &HeaderValue) -> Option<Self> {
+        let base = content_type.as_bytes().split(|byte| matches!(byte, b'+' | b';')).next()?.trim_ascii();
+        let all = [Self::Native, Self::Web, Self::WebText];
+        all.into_iter().find(|known| base.eq_ignore_ascii_case(known.content_type().as_bytes()))
+    }
+
+    pub(super) fn content_type(self) -> &'static str {
+        match self {
+            Self::Native => "application/grpc",
+            Self::Web => "application/grpc-web",
+            Self::WebText => "application/grpc-web-text",
+        }
+    }
 }

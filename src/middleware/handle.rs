@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::nesting::Nesting;
 use super::outcome::{Ending, Outcome, RefundPolicy};
 use crate::Lease;
 use crate::limiter::Settlement;
@@ -35,6 +36,7 @@ struct Shared {
     ending: Ending,
     policy: Option<Arc<RefundPolicy>>,
     enclosing: Option<LeaseHandle>,
+    nesting: Nesting,
 }
 
 struct Account {
@@ -52,7 +54,7 @@ impl LeaseHandle {
     #[inline]
     pub(super) fn new(lease: Option<Lease>, policy: Option<Arc<RefundPolicy>>, enclosing: Option<Self>) -> Self {
         let account = Mutex::new(Account { lease, true_costs: UnitCosts::default() });
-        Self(Arc::new(Shared { account, ending: Ending::default(), policy, enclosing }))
+        Self(Arc::new(Shared { account, ending: Ending::default(), policy, enclosing, nesting: Nesting::default() }))
     }
 
     /// Sets the true cost for each limit that counts `unit`. The last call wins.
@@ -73,6 +75,19 @@ impl LeaseHandle {
 
     pub(super) fn ending(&self) -> &Ending {
         &self.0.ending
+    }
+
+    pub(super) fn enclosing(&self) -> Option<&Self> {
+        self.0.enclosing.as_ref()
+    }
+
+    pub(super) fn nesting(&self) -> &Nesting {
+        &self.0.nesting
+    }
+
+    /// `None` once the lease has settled. `visit` runs under the handle's lock.
+    pub(super) fn with_lease<T>(&self, visit: impl FnOnce(&mut Lease) -> T) -> Option<T> {
+        self.0.account.lock().lease.as_mut().map(visit)
     }
 
     /// Settles without waiting for the other handles to go.

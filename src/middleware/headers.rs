@@ -2,14 +2,16 @@
 
 use std::cell::Cell;
 use std::cmp::Reverse;
-use std::time::Duration;
 
+use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use smallvec::SmallVec;
 
-use super::join::join;
+use super::join::{join, shorten_windows};
 use super::memo::Memo;
+use super::window::{effective_window, whole_seconds};
 use crate::model::Reading;
+use crate::policy::public_name;
 use crate::{Limit, Period};
 
 static RATE_LIMIT: HeaderName = HeaderName::from_static("ratelimit");
@@ -30,9 +32,11 @@ thread_local! {
 /// The headers that describe a client's limits, on admitted and refused requests alike.
 ///
 /// They give what remained when the request was charged, as the node estimates it for the whole bucket, however many
-/// shards that has. The time is in seconds: until the request would fit if the limit refused it, and otherwise until the
-/// bucket is full. Shadow limits are left out. Where several buckets or stacked layers have a limit of the same name, the
-/// tightest is given.
+/// shards that has. Shadow limits are left out. Where several buckets or stacked layers have a limit of the same name,
+/// the tightest is given.
+///
+/// In the drafts' styles the time is the seconds until the limit has more to give: a rate's next unit, a quota's next
+/// period, or room for the request that it refused. It is never later than the response's `Retry-After`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum HeaderStyle {
@@ -40,7 +44,7 @@ pub enum HeaderStyle {
     ///
     /// ```text
     /// RateLimit-Policy: "rpm";q=100;w=60
-    /// RateLimit: "rpm";r=42;t=35
+    /// RateLimit: "rpm";r=42;t=1
     /// ```
     #[default]
     Draft11,
@@ -48,10 +52,11 @@ pub enum HeaderStyle {
     ///
     /// ```text
     /// RateLimit-Policy: "rpm";q=100;w=60
-    /// RateLimit: "rpm";a=42;w=35
+    /// RateLimit: "rpm";a=42;w=1
     /// ```
     Draft12,
-    /// The customary three, for the limit that refused the request or has least left.
+    /// The customary three, for the limit that refused the request or has least left. The reset is the seconds until
+    /// the request would fit if the limit refused it, and otherwise until the bucket is full.
     ///
     /// ```text
     /// X-RateLimit-Limit: 100
@@ -71,11 +76,16 @@ pub(super) enum Standing {
 }
 
 impl Standing {
-    pub(super) fn new<'a>(style: HeaderStyle, readings: impl Iterator<Item = Reading<'a>>) -> Self {
+    /// `retry_after` is the response's, in seconds, if that is known by now.
+    pub(super) fn new<'a>(
+        style: HeaderStyle,
+        readings: impl Iterator<Item = Reading<'a>>,
+        retry_after: Option<u64>,
+    ) -> Self {
         let readings = readings.filter(|reading| reading.limit.period() != Period::Unlimited);
         let standing = match style {
-            HeaderStyle::Draft11 => Self::lists(readings, b"\";r=", b";t="),
-            HeaderStyle::Draft12 => Self::lists(readings, b"\";a=", b";w="),
+            HeaderStyle::Draft11 => Self::lists(readings, b"\";r=", b";t=", retry_after),
+            HeaderStyle::Draft12 => Self::lists(readings, b"\";a=", b";w=", retry_after),
             HeaderStyle::XRateLimit => readings.max_by_key(tightness).map(|reading| Self::Tightest {
                 limit: reading.limit.capacity(),
                 remaining: reading.balance.remaining(),
@@ -90,23 +100,35 @@ impl Standing {
         readings: impl Iterator<Item = Reading<'a>>,
         before_remaining: &[u8; 4],
         before_reset: &[u8; 3],
+        retry_after: Option<u64>,
     ) -> Option<Self> {
         let mut unique = SmallVec::<[Reading<'a>; 4]>::new();
-        readings.for_each(|reading| match unique.iter_mut().find(|kept| kept.limit.name() == reading.limit.name()) {
-            Some(kept) if tightness(&reading) > tightness(kept) => *kept = reading,
-            Some(_) => {}
-            None => unique.push(reading),
+        readings.for_each(|reading| {
+            match unique.iter_mut().find(|kept| public_name(kept.limit) == public_name(reading.limit)) {
+                Some(kept) if tightness(&reading) > tightness(kept) => *kept = reading,
+                Some(_) => {}
+                None => unique.push(reading),
+            }
         });
         let mut list = List::new();
         for reading in &unique {
             list.begin(reading.limit);
             list.parameter(before_remaining, reading.balance.remaining());
-            list.parameter(before_reset, reset(reading));
+            list.parameter(before_reset, effective_window(reading).min(retry_after.unwrap_or(u64::MAX)));
         }
         let rate_limit = list.finish()?;
         let limits = unique.iter().map(|reading| reading.limit);
         let policy = Memo::recall(&POLICIES, limits.clone(), || policy(limits.clone()))?;
         Some(Self::Lists { rate_limit, policy })
+    }
+
+    /// Adds the headers to the inner service's response, which may have a `Retry-After` of its own.
+    pub(super) fn add_to_response(self, headers: &mut HeaderMap, refused_further_in: bool) {
+        let has_windows = matches!(self, Self::Lists { .. });
+        self.add_to(headers, refused_further_in);
+        if has_windows {
+            agree_with_retry_after(headers);
+        }
     }
 
     /// Adds the headers, merged with any from further in. Those win a clash if they explain a refusal.
@@ -138,6 +160,21 @@ impl Standing {
                 }
             }
         }
+    }
+}
+
+/// The seconds in `Retry-After`. A date is not read.
+fn retry_after(headers: &HeaderMap) -> Option<u64> {
+    headers.get(RETRY_AFTER)?.to_str().ok()?.parse().ok()
+}
+
+/// Ends each window in `RateLimit` by the time in `Retry-After`, which the draft says must not come before them.
+pub(super) fn agree_with_retry_after(headers: &mut HeaderMap) {
+    if let Some(seconds) = retry_after(headers)
+        && let Some(list) = headers.get_mut(&RATE_LIMIT)
+        && let Some(shortened) = shorten_windows(list, seconds)
+    {
+        *list = shortened;
     }
 }
 
@@ -189,7 +226,7 @@ impl List {
             self.0.extend_from_slice(b", ");
         }
         self.0.push(b'"');
-        self.0.extend_from_slice(limit.name().as_bytes());
+        self.0.extend_from_slice(public_name(limit).as_bytes());
     }
 
     #[inline]
@@ -208,11 +245,6 @@ impl List {
         let _ = BUFFER.try_with(|buffer| buffer.set(self.0));
         value
     }
-}
-
-/// Rounds up, so that a client that waits this long is not early.
-pub(super) fn whole_seconds(time: Duration) -> u64 {
-    time.as_secs().saturating_add((time.subsec_nanos() > 0).into())
 }
 
 pub(super) fn number(value: u64) -> HeaderValue {

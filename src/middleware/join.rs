@@ -33,6 +33,20 @@ pub(super) fn join(
     Some([line(&standings)?, line(&policies)?])
 }
 
+/// A `RateLimit` list with no window over `seconds`, or `None` if it has none.
+pub(super) fn shorten_windows(list: &HeaderValue, seconds: u64) -> Option<HeaderValue> {
+    let members = members([list]);
+    let is_long = |member: &Member<'_>| member.parameter(b"tw").is_some_and(|window| window > seconds);
+    if !members.iter().any(is_long) {
+        return None;
+    }
+    let texts: Vec<_> = members
+        .iter()
+        .map(|member| if is_long(member) { member.with_window(seconds) } else { member.text.to_vec() })
+        .collect();
+    HeaderValue::from_bytes(&texts.join(&b", "[..])).ok()
+}
+
 /// Members that have no quoted name are in the syntax of an older draft, which cannot share a field with this one.
 fn members<'a>(lines: impl IntoIterator<Item = &'a HeaderValue>) -> Vec<Member<'a>> {
     let mut members = Vec::new();
@@ -60,6 +74,18 @@ fn line(list: &[Member<'_>]) -> Option<HeaderValue> {
 impl Member<'_> {
     fn tightness(&self) -> (Reverse<u64>, u64) {
         (Reverse(self.parameter(b"ra").unwrap_or(u64::MAX)), self.parameter(b"tw").unwrap_or(0))
+    }
+
+    fn with_window(&self, seconds: u64) -> Vec<u8> {
+        let mut pieces = Vec::new();
+        for piece in split_from_right(self.text, b';') {
+            pieces.push(match piece {
+                [key @ (b't' | b'w'), b'=', ..] => format!("{}={seconds}", char::from(*key)).into_bytes(),
+                other => other.to_vec(),
+            });
+        }
+        pieces.reverse();
+        pieces.join(&b';')
     }
 
     /// The integer whose one-letter key is among `keys`, since drafts 11 and 12 name it differently.

@@ -1,10 +1,11 @@
 //! The layer and its options.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use http::Response;
 use http::request::Parts;
+use http::{HeaderValue, Response};
 use tower_layer::Layer;
 
 use super::config::Config;
@@ -22,15 +23,17 @@ use crate::{RateLimiter, Rejection};
 /// | `Limited` | 429, with `Retry-After` | `RESOURCE_EXHAUSTED`, with a pushback |
 /// | `NeverFits` | 429 | `RESOURCE_EXHAUSTED`, with a pushback that forbids a retry |
 /// | `Disabled` | 403 | `PERMISSION_DENIED` |
-/// | `Unidentified` | 401 | `UNAUTHENTICATED` |
+/// | `Unidentified` | 401, with `WWW-Authenticate` | `UNAUTHENTICATED` |
 /// | `Unavailable` | 503, with `Retry-After` | `UNAVAILABLE`, with a pushback |
 /// | `Misconfigured` | 500 | `INTERNAL` |
 ///
 /// The inner service's errors and readiness pass through. What it reserved to become ready, such as a concurrency
 /// permit, is held while a request waits for the limiter, and is released on a refusal.
 ///
-/// Layers can be stacked, and each settles on its own: to the outer one, the inner one's 429 is a response like any
-/// other. For buckets that are charged all or nothing, use [`Charge::also`](crate::Charge::also).
+/// Layers can be stacked. Where those of one limiter, or of its clones, reach the same bucket, they charge each limit
+/// once, at the largest of their costs, and a request that the inner one refuses costs that bucket nothing. On other
+/// buckets the inner one's 429 is a response like any other. For buckets that are charged all or nothing, use
+/// [`Charge::also`](crate::Charge::also).
 ///
 /// ```
 /// use axum::{Router, routing::get};
@@ -57,7 +60,15 @@ impl RateLimitLayer {
         extract: impl Fn(&Parts) -> R + Send + Sync + 'static,
     ) -> Self {
         let extract = Arc::new(move |request: &Parts| extract(request).into());
-        let config = Config { limiter, extract, headers: HeaderStyle::default(), refund_if: None, on_reject: None };
+        let config = Config {
+            limiter,
+            extract,
+            headers: HeaderStyle::default(),
+            refund_if: None,
+            on_reject: None,
+            challenge: HeaderValue::from_static("Bearer"),
+            retry_spread: Duration::ZERO,
+        };
         Self { config: Arc::new(config) }
     }
 
@@ -65,6 +76,32 @@ impl RateLimitLayer {
     #[must_use]
     pub fn headers(mut self, style: HeaderStyle) -> Self {
         Arc::make_mut(&mut self.config).headers = style;
+        self
+    }
+
+    /// Sets the `WWW-Authenticate` of a 401, which tells a client how to identify itself. The default is `Bearer`.
+    ///
+    /// ```
+    /// # use tower_dynamo_limit::RateLimitLayer;
+    /// # fn keys(layer: RateLimitLayer) -> RateLimitLayer {
+    /// layer.challenge(http::HeaderValue::from_static(r#"ApiKey header="x-api-key""#))
+    /// # }
+    /// ```
+    #[must_use]
+    pub fn challenge(mut self, challenge: HeaderValue) -> Self {
+        Arc::make_mut(&mut self.config).challenge = challenge;
+        self
+    }
+
+    /// Adds a random time of up to `spread` to the wait of each refusal: its `Retry-After`, or its gRPC pushback. The
+    /// default is none.
+    ///
+    /// Clients that share a bucket are otherwise told the same moment, and all but one are refused again. A good spread
+    /// is about a third of the time that the limit takes to serve each of them once. A client that is alone waits
+    /// longer than it had to, by half of `spread` on average, and is never told to come back early.
+    #[must_use]
+    pub fn spread_retries(mut self, spread: Duration) -> Self {
+        Arc::make_mut(&mut self.config).retry_spread = spread;
         self
     }
 
@@ -91,14 +128,15 @@ impl RateLimitLayer {
     ///
     /// A rejection's text can hold the table's errors, so keep it for your logs.
     ///
+    /// After `edit`, a 401 with no [`challenge`](Self::challenge) gets one, a browser's empty gRPC-Web body gets the
+    /// status, and a reply to `HEAD` loses its body.
+    ///
     /// ```
     /// # use tower_dynamo_limit::{RateLimitLayer, RejectionKind};
-    /// use http::header::{HeaderValue, WWW_AUTHENTICATE};
-    ///
-    /// # fn challenge(layer: RateLimitLayer) -> RateLimitLayer {
+    /// # fn upsell(layer: RateLimitLayer) -> RateLimitLayer {
     /// layer.on_reject(|rejection, _request, response| {
-    ///     if rejection.kind() == RejectionKind::Unidentified {
-    ///         response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    ///     if rejection.kind() == RejectionKind::Limited {
+    ///         response.headers_mut().insert("link", http::HeaderValue::from_static("</plans>; rel=help"));
     ///     }
     /// })
     /// # }

@@ -28,7 +28,7 @@ impl<'a> Outcome<'a> {
         self.ending.status()
     }
 
-    /// The `grpc-status` in the response's trailers or headers.
+    /// The `grpc-status` in the response's trailers or headers, or in the trailers that end a gRPC-Web body.
     pub fn grpc_status(&self) -> Option<u32> {
         self.ending.grpc_status()
     }
@@ -89,8 +89,12 @@ impl Ending {
 
     pub(super) fn record_grpc_status(&self, fields: &HeaderMap) {
         if let Some(code) = fields.get(&grpc::STATUS).and_then(|code| code.to_str().ok()?.parse::<u32>().ok()) {
-            self.grpc_status.store(code.saturating_add(1), Relaxed);
+            self.record_grpc_code(code);
         }
+    }
+
+    pub(super) fn record_grpc_code(&self, code: u32) {
+        self.grpc_status.store(code.saturating_add(1), Relaxed);
     }
 
     pub(super) fn record_error(&self) {

@@ -3,13 +3,18 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
+use http::header::{
+    ACCESS_CONTROL_EXPOSE_HEADERS, CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, ORIGIN, RETRY_AFTER, WWW_AUTHENTICATE,
+};
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 
-use super::grpc;
-use super::headers::{number, whole_seconds};
+use super::grpc::{self, Protocol};
+use super::grpc_web;
+use super::headers::number;
 use super::memo::Memo;
+use super::window::whole_seconds;
+use crate::policy::public_name;
 use crate::{LimitStatus, Rejection, RejectionKind};
 
 /// The headers of a reply with those of any [`HeaderStyle`](super::HeaderStyle).
@@ -25,11 +30,27 @@ pub(super) fn to(rejection: &Rejection, request: &Parts) -> Response<Bytes> {
     let mut response = Response::new(Bytes::new());
     *response.headers_mut() = HeaderMap::with_capacity(MOST_HEADERS);
     response.headers_mut().insert(CACHE_CONTROL, const { HeaderValue::from_static("no-store") });
-    match grpc::content_type(request) {
-        Some(content_type) => write_grpc(rejection, content_type, response.headers_mut()),
+    match Protocol::of(request) {
+        Some(protocol) => write_grpc(rejection, protocol, request, response.headers_mut()),
         None => write_problem(rejection, &mut response),
     }
     response
+}
+
+/// Does what the protocol demands of the reply as the app has left it.
+pub(super) fn finish(response: &mut Response<Bytes>, request: &Parts, challenge: &HeaderValue) {
+    if response.status() == StatusCode::UNAUTHORIZED && !response.headers().contains_key(WWW_AUTHENTICATE) {
+        response.headers_mut().insert(WWW_AUTHENTICATE, challenge.clone());
+    }
+    // Every browser's POST has an origin. Other clients can read the headers.
+    if response.body().is_empty() && request.headers.contains_key(ORIGIN) {
+        *response.body_mut() = grpc_web::status_frame(response.headers()).unwrap_or_default();
+    }
+    if request.method == Method::HEAD {
+        // hyper drops the body on HTTP/1, but sends it on HTTP/2, where the client takes it for a protocol error.
+        let length = std::mem::take(response.body_mut()).len();
+        response.headers_mut().insert(CONTENT_LENGTH, length.into());
+    }
 }
 
 /// The HTTP status, the gRPC status, and the reason in words.
@@ -47,11 +68,15 @@ fn describe(kind: RejectionKind) -> (StatusCode, u32, &'static str) {
     }
 }
 
+pub(super) fn retry_seconds(rejection: &Rejection) -> Option<u64> {
+    rejection.retry_after().map(|wait| whole_seconds(wait).max(1))
+}
+
 fn write_problem(rejection: &Rejection, response: &mut Response<Bytes>) {
     *response.status_mut() = describe(rejection.kind()).0;
     response.headers_mut().insert(CONTENT_TYPE, const { HeaderValue::from_static("application/problem+json") });
-    if let Some(wait) = rejection.retry_after() {
-        response.headers_mut().insert(RETRY_AFTER, number(whole_seconds(wait).max(1)));
+    if let Some(seconds) = retry_seconds(rejection) {
+        response.headers_mut().insert(RETRY_AFTER, number(seconds));
     }
     *response.body_mut() = match rejection.kind() {
         RejectionKind::Limited => {
@@ -80,16 +105,21 @@ fn problem(rejection: &Rejection) -> Bytes {
 }
 
 fn violated_names(rejection: &Rejection) -> Vec<&str> {
-    let mut names: Vec<_> = rejection.violated().map(|status| status.limit().name()).collect();
+    let mut names: Vec<_> = rejection.violated().map(|status| public_name(status.limit())).collect();
     names.sort_unstable();
     names.dedup();
     names
 }
 
-/// A "trailers-only" reply: HTTP 200, the status in the headers, and no body.
-fn write_grpc(rejection: &Rejection, content_type: HeaderValue, headers: &mut HeaderMap) {
+/// A "trailers-only" reply: HTTP 200, the status in the headers, and no message.
+fn write_grpc(rejection: &Rejection, protocol: Protocol, request: &Parts, headers: &mut HeaderMap) {
     let (_, code, reason) = describe(rejection.kind());
-    headers.insert(CONTENT_TYPE, content_type);
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static(protocol.content_type()));
+    if protocol == Protocol::Native && request.headers.contains_key(ORIGIN) {
+        // A browser's call was translated further out, and its status will stay in the headers.
+        let exposed = HeaderValue::from_static("grpc-status, grpc-message, grpc-retry-pushback-ms");
+        headers.insert(ACCESS_CONTROL_EXPOSE_HEADERS, exposed);
+    }
     headers.insert(&grpc::STATUS, number(code.into()));
     let message = match violated_names(rejection).join(", ") {
         names if names.is_empty() => reason.to_owned(),

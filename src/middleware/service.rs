@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use http::request::Parts;
 use http::{Request, Response};
 use http_body::Body;
 use tower_service::Service;
@@ -12,8 +13,9 @@ use tower_service::Service;
 use super::config::Config;
 use super::extraction::Answer;
 use super::future::Waiting;
-use super::{ResponseBody, ResponseFuture};
-use crate::{Lease, Rejection};
+use super::stack::{Enclosing, Grant, Stack};
+use super::{Extraction, ResponseBody, ResponseFuture};
+use crate::{Lease, RateLimiter, Rejection};
 
 /// A service behind a [`RateLimitLayer`](crate::RateLimitLayer).
 #[derive(Clone, Debug)]
@@ -52,13 +54,15 @@ impl<S: Clone> RateLimit<S> {
 
     fn wait_for<B>(
         &mut self,
-        acquire: impl Future<Output = Result<Lease, Rejection>> + Send + 'static,
-        request: Request<B>,
+        acquire: impl Future<Output = Result<Grant, Rejection>> + Send + 'static,
+        enclosing: Option<Enclosing>,
+        (parts, body): (Parts, B),
     ) -> ResponseFuture<S, B>
     where
         S: Service<Request<B>>,
     {
-        let waiting = Waiting { service: self.take_ready(), request, config: self.config.clone() };
+        let request = Request::from_parts(parts, body);
+        let waiting = Waiting { service: self.take_ready(), request, config: self.config.clone(), enclosing };
         ResponseFuture::acquiring(Box::pin(acquire), waiting)
     }
 }
@@ -79,33 +83,51 @@ where
     fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
         let (mut parts, body) = request.into_parts();
         let extraction = (self.config.extract)(&parts);
+        let enclosing = Enclosing::of(&parts);
+        let stack = enclosing.as_ref().and_then(|enclosing| enclosing.stack(&self.config.limiter));
         let mut lease = Lease::empty();
         let answer = match extraction.0 {
-            Answer::Now(Err(rejection)) => Err(rejection),
-            Answer::Now(Ok(charge)) => match self.config.limiter.acquire_from_memory(&charge, &mut lease) {
-                Some(answer) => answer,
-                None => {
-                    let limiter = self.config.limiter.clone();
-                    let acquire = async move { limiter.acquire_from_table(charge).await };
-                    return self.wait_for(acquire, Request::from_parts(parts, body));
+            Answer::Now(Err(rejection)) => {
+                self.config.limiter.report_extractor_refusal(&rejection);
+                Err(rejection)
+            }
+            Answer::Now(Ok(charge)) if stack.is_none() => {
+                match self.config.limiter.acquire_from_memory(&charge, &mut lease) {
+                    Some(answer) => answer,
+                    None => {
+                        let limiter = self.config.limiter.clone();
+                        let acquire = async move { limiter.acquire_from_table(charge).await.map(Grant::alone) };
+                        return self.wait_for(acquire, enclosing, (parts, body));
+                    }
                 }
-            },
-            Answer::Later(lookup) => {
-                let limiter = self.config.limiter.clone();
-                let acquire = async move { limiter.acquire(lookup.await.resolve().await?).await };
-                return self.wait_for(acquire, Request::from_parts(parts, body));
+            }
+            answer => {
+                let acquire = look_up_and_acquire(self.config.limiter.clone(), Extraction(answer), stack);
+                return self.wait_for(acquire, enclosing, (parts, body));
             }
         };
         match answer {
             Ok(()) => {
-                let admission = self.config.admit(lease, &mut parts);
+                let admission = self.config.admit(lease, &[], enclosing, &mut parts);
                 ResponseFuture::calling(self.inner.call(Request::from_parts(parts, body)), admission)
             }
             Err(rejection) => {
                 // Left in place, the reservation would be held until this service's next request, which may never come.
                 drop(self.take_ready());
-                ResponseFuture::refused(self.config.refuse(&rejection, &parts))
+                ResponseFuture::refused(self.config.refuse(rejection, &parts))
             }
         }
+    }
+}
+
+async fn look_up_and_acquire(
+    limiter: RateLimiter,
+    extraction: Extraction,
+    stack: Option<Stack>,
+) -> Result<Grant, Rejection> {
+    let charge = extraction.resolve().await.inspect_err(|rejection| limiter.report_extractor_refusal(rejection))?;
+    match stack {
+        Some(stack) => stack.acquire(&limiter, charge).await,
+        None => limiter.acquire(charge).await.map(Grant::alone),
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{BucketId, Id, Limit, UnitCosts};
+use super::{BucketId, Id, Limit, LimitSource, UnitCosts};
 
 /// What to take from which buckets for one request.
 ///
@@ -26,6 +26,17 @@ pub struct Charge {
     /// Empty when exempt. No two name the same bucket.
     items: SmallVec<[Item; 1]>,
     max_wait: Duration,
+    /// What outer layers have charged for the same request, nearest first.
+    paid: Option<Arc<[Paid]>>,
+}
+
+/// What an outer layer took from one limit.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Paid {
+    pub(crate) bucket: BucketId,
+    pub(crate) limit: Limit,
+    pub(crate) source: LimitSource,
+    pub(crate) cost: u64,
 }
 
 /// The part of a charge that falls on one bucket.
@@ -40,12 +51,13 @@ impl Charge {
     /// Charges `entity` for a use of `resource`. Each limit costs 1 unless its unit is given a [`cost`](Self::cost).
     pub fn new(entity: impl AsRef<str>, resource: impl AsRef<str>) -> Self {
         let bucket = BucketId::new(Id::new(entity.as_ref()), Id::new(resource.as_ref()));
-        Self { items: smallvec![Item { bucket, limits: None, costs: UnitCosts::default() }], max_wait: Duration::ZERO }
+        let items = smallvec![Item { bucket, limits: None, costs: UnitCosts::default() }];
+        Self { items, max_wait: Duration::ZERO, paid: None }
     }
 
     /// Charges nobody, so the request is admitted with no call to the table.
     pub fn exempt() -> Self {
-        Self { items: SmallVec::new(), max_wait: Duration::ZERO }
+        Self { items: SmallVec::new(), max_wait: Duration::ZERO, paid: None }
     }
 
     /// Sets the cost, or an estimate of it, for each limit that counts `unit`.
@@ -108,14 +120,24 @@ impl Charge {
     }
 
     /// Moves the charge's own bucket to `resource`. Buckets added by [`also`](Self::also) keep theirs.
-    pub(crate) fn with_resource(mut self, resource: &str) -> Self {
+    pub fn with_resource(mut self, resource: impl AsRef<str>) -> Self {
         let Some((own, others)) = self.items.split_first_mut() else { return self };
-        own.bucket.resource = Id::new(resource);
+        own.bucket.resource = Id::new(resource.as_ref());
         if let Some(index) = others.iter().position(|other| other.bucket == own.bucket) {
             let twin = self.items.remove(index + 1);
             self.items[0].absorb(twin);
         }
         self
+    }
+
+    /// Makes the charge take only what `paid` does not cover.
+    pub(crate) fn after(mut self, paid: Vec<Paid>) -> Self {
+        self.paid = Some(paid.into());
+        self
+    }
+
+    pub(crate) fn paid(&self) -> Option<&[Paid]> {
+        self.paid.as_deref()
     }
 
     pub(crate) fn items(&self) -> &[Item] {
@@ -128,7 +150,11 @@ impl Charge {
 
     /// What `item`, one of this charge's, pays to a limit that counts `unit`.
     pub(crate) fn cost_for(&self, item: &Item, unit: &str) -> u64 {
-        item.costs.get(unit).or_else(|| self.items.first()?.costs.get(unit)).unwrap_or(1)
+        self.stated_cost(item, unit).unwrap_or(1)
+    }
+
+    pub(crate) fn stated_cost(&self, item: &Item, unit: &str) -> Option<u64> {
+        item.costs.get(unit).or_else(|| self.items.first()?.costs.get(unit))
     }
 }
 

@@ -80,6 +80,12 @@ pub enum Event<'a> {
         /// The size of the difference.
         by: Duration,
     },
+    /// A layer's extractor refused a request, so there was no charge.
+    #[non_exhaustive]
+    ExtractorRefused {
+        /// The answer.
+        rejection: &'a Rejection,
+    },
 }
 
 /// How a call to the table ended.

@@ -10,7 +10,7 @@ use super::Error;
 
 /// The most limits that one bucket takes, which keeps a claim inside DynamoDB's 4 KB for an expression.
 pub(crate) const MOST_LIMITS: usize = 32;
-const LONGEST_NAME: usize = 64;
+pub(crate) const LONGEST_NAME: usize = 64;
 const LONGEST_WINDOW: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// How much of something a bucket may spend: a rate with a burst, or a calendar quota.
@@ -109,7 +109,8 @@ impl Limit {
     }
 
     /// Sets what the limit counts, which is what [`Charge::cost`](crate::Charge::cost) names. The default is the
-    /// limit's name or, for a stored limit, the unit of the less specific one of that name.
+    /// limit's name. A stored limit's is the unit of the less specific one of that name, or else of one on another bucket
+    /// of the same charge.
     #[must_use]
     pub fn unit(mut self, unit: impl AsRef<str>) -> Self {
         Arc::make_mut(&mut self.0).unit = unit.as_ref().into();
@@ -121,6 +122,12 @@ impl Limit {
     #[must_use]
     pub fn shadow(mut self) -> Self {
         Arc::make_mut(&mut self.0).shadow = true;
+        self
+    }
+
+    /// The same limit, with the same unit, under another name.
+    pub(crate) fn renamed(mut self, name: &str) -> Self {
+        Arc::make_mut(&mut self.0).name = name.into();
         self
     }
 

@@ -12,7 +12,7 @@ use tower_dynamo_limit::{Limit, RateLimitLayer, Rejection, extract};
 use super::harness::{Fleet, app, fetch, get, header, send, serve, tenant};
 
 /// Ends each call with the status that the request names.
-struct Obedient;
+pub(super) struct Obedient;
 
 fn answer(request: &HealthCheckRequest) -> Result<HealthCheckResponse, Status> {
     match Code::from_i32(request.service.parse().unwrap()) {

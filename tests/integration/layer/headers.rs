@@ -2,10 +2,11 @@
 
 use axum::Router;
 use http::Response;
+use tokio::time::sleep;
 use tower_dynamo_limit::{Charge, HeaderStyle, Limit, RateLimitLayer};
 
 use super::harness::{Fleet, app, fetch, get, header, send, serve, tenant};
-use crate::support::ms;
+use crate::support::{ms, secs};
 
 /// Each member as its name and its integer parameters, such as `rpm r=1 t=2`, in order of name.
 fn parsed(reply: &Response<String>, name: &str) -> Vec<String> {
@@ -29,15 +30,15 @@ fn hourly(entity: &str, amount: u64) -> Charge {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_time_is_to_full_unless_the_limit_refused() {
+async fn the_time_is_to_the_next_unit_unless_the_limit_refused() {
     let fleet = Fleet::new([Limit::per_hour("rph", 2), Limit::per_hour("tph", 100).unit("tokens")]).await;
     let app = app(fleet.layer(tenant().cost("tokens", 10)));
     let first = send(&app, get("/")).await;
-    assert_eq!(parsed(&first, "ratelimit"), ["rph r=1 t=1800", "tph r=90 t=360"]);
+    assert_eq!(parsed(&first, "ratelimit"), ["rph r=1 t=1800", "tph r=90 t=36"]);
     assert_eq!(parsed(&first, "ratelimit-policy"), ["rph q=2 w=3600", "tph q=100 w=3600"]);
-    assert_eq!(parsed(&send(&app, get("/")).await, "ratelimit"), ["rph r=0 t=3600", "tph r=80 t=720"]);
+    assert_eq!(parsed(&send(&app, get("/")).await, "ratelimit"), ["rph r=0 t=1800", "tph r=80 t=36"]);
     let refused = send(&app, get("/")).await;
-    assert_eq!(parsed(&refused, "ratelimit"), ["rph r=0 t=1800", "tph r=80 t=720"]);
+    assert_eq!(parsed(&refused, "ratelimit"), ["rph r=0 t=1800", "tph r=80 t=36"]);
     assert_eq!(parsed(&refused, "ratelimit-policy"), parsed(&first, "ratelimit-policy"));
 }
 
@@ -144,4 +145,50 @@ async fn on_a_sharded_bucket_they_describe_the_whole_of_it() {
     let refused = send(&app(fleet.layer(tenant().cost("rpd", 300))), get("/")).await;
     assert_eq!(refused.status(), 429);
     assert!((95..=100).contains(&remaining(&refused)), "{refused:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_was_told_of_nothing_left_passes_when_the_window_ends_and_not_before() {
+    let limits = [
+        Limit::per_minute("rate", 5),
+        Limit::per_hour("rate", 7).burst(3),
+        Limit::per_minute("rate", 2).burst(9),
+        Limit::daily_quota("quota", 2),
+    ];
+    for limit in limits {
+        let app = app(Fleet::new([limit.clone()]).await.layer(tenant()));
+        for _ in 1..limit.capacity() {
+            send(&app, get("/")).await;
+        }
+        let last = parsed(&send(&app, get("/")).await, "ratelimit");
+        let window: u64 = last[0].split_once(" r=0 t=").unwrap().1.parse().unwrap();
+        sleep(secs(window - 2)).await;
+        assert_eq!(send(&app, get("/")).await.status(), 429, "{limit}");
+        sleep(secs(2)).await;
+        assert_eq!(send(&app, get("/")).await.status(), 200, "{limit}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_window_ends_after_retry_after() {
+    let slow = || [Limit::monthly_quota("month", 100), Limit::per_hour("rph", 9)];
+    let brief = |entity| Charge::new(entity, "api").limits([Limit::new("brief", 1, secs(5))]);
+    for (style, [left, window]) in [(HeaderStyle::Draft11, ["r", "t"]), (HeaderStyle::Draft12, ["a", "w"])] {
+        let (fleet, other) = (Fleet::new(slow()).await, Fleet::new([]).await);
+        let sooner =
+            fleet.layer(brief("b")).on_reject(|_, _, reply| _ = reply.headers_mut().insert("retry-after", 2.into()));
+        let apps = [
+            (app(fleet.layer(brief("a")).headers(style)), 5, 1),
+            (app(sooner.headers(style)), 2, 1),
+            (app(other.layer(brief("c")).headers(style)).layer(fleet.layer(tenant()).headers(style)), 5, 2),
+        ];
+        for (app, wait, spent) in apps {
+            send(&app, get("/")).await;
+            let refused = send(&app, get("/")).await;
+            assert_eq!(header(&refused, "retry-after"), Some(wait.to_string().as_str()));
+            let expected = [("brief", 0), ("month", 100 - spent), ("rph", 9 - spent)];
+            let expected = expected.map(|(name, units)| format!("{name} {left}={units} {window}={wait}"));
+            assert_eq!(parsed(&refused, "ratelimit"), expected);
+        }
+    }
 }

@@ -10,9 +10,9 @@ use metrics::{
 };
 use parking_lot::Mutex;
 use tokio::time::sleep;
-use tower_dynamo_limit::{Charge, FailureMode, Limit, RateLimiter};
+use tower_dynamo_limit::{Charge, Extraction, FailureMode, Limit, RateLimitLayer, RateLimiter, Rejection};
 
-use super::harness::{Fleet, tenant};
+use super::harness::{Fleet, app, get, send, tenant};
 use crate::support::{Call, Fault, ServiceError, ms, secs};
 
 const PREFIX: &str = "dynamo_limit_";
@@ -210,4 +210,28 @@ async fn the_manual_lists_every_series_and_label() {
     }
     let names: BTreeSet<_> = series.keys().map(|name| name.split(' ').next().unwrap().to_owned()).collect();
     assert_eq!(names, *ledger.described.lock());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_extractors_refusals_are_counted_once_each() {
+    let ledger = Ledger::default();
+    let _guard = set_default_local_recorder(&ledger);
+    let node = Fleet::new([]).await.builder().metrics().build().unwrap();
+    let rejections = [
+        ("unidentified", Rejection::unidentified()),
+        ("disabled", Rejection::disabled()),
+        ("unavailable", Rejection::unavailable("down")),
+        ("misconfigured", Rejection::misconfigured("broken")),
+    ];
+    for (decision, rejection) in rejections {
+        let extract = move |request: &http::request::Parts| match request.uri.path() {
+            "/later" => Extraction::later(std::future::ready(rejection.clone())),
+            _ => rejection.clone().into(),
+        };
+        let app = app(RateLimitLayer::new(node.clone(), extract));
+        send(&app, get("/now")).await;
+        send(&app, get("/later")).await;
+        assert_eq!(ledger.total(&format!("decisions_total decision={decision} source=extractor")), 2);
+    }
+    assert_eq!(ledger.total("decisions_total"), 8);
 }

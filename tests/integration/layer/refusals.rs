@@ -1,11 +1,16 @@
 //! What a refused client is told.
 
-use http::{Response, StatusCode};
+use std::convert::Infallible;
+
+use http::{HeaderValue, Response, StatusCode};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::service::TowerToHyperService;
 use serde_json::{Value, json};
 use tokio::time::sleep;
+use tower::{Layer, service_fn};
 use tower_dynamo_limit::{Charge, Extraction, Limit, RateLimitLayer, Rejection};
 
-use super::harness::{Fleet, Log, app, get, header, send, tenant};
+use super::harness::{Fleet, Log, app, get, header, read, send, tenant};
 use crate::support::{Fault, Faults, ServiceError, ms, secs};
 
 /// The reply to a second request, made at the same instant as the first.
@@ -106,4 +111,72 @@ async fn on_reject_edits_the_default_reply() {
     let reply = send(&app, get("/orders")).await;
     assert_eq!((reply.status().as_u16(), reply.body().as_str()), (402, "/orders Limited"));
     assert_eq!(header(&reply, "retry-after"), Some("3600"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_401_and_nothing_else_has_one_challenge() {
+    let node = Fleet::new([]).await.node();
+    let refusing = |rejection: Rejection| RateLimitLayer::new(node.clone(), move |_| rejection.clone());
+    let stranger = || refusing(Rejection::unidentified());
+    let basic = || HeaderValue::from_static(r#"Basic realm="api""#);
+    let cases = [
+        (stranger(), Some("Bearer")),
+        (stranger().challenge(basic()), Some(r#"Basic realm="api""#)),
+        (
+            stranger().on_reject(move |_, _, reply| _ = reply.headers_mut().append("www-authenticate", basic())),
+            Some(r#"Basic realm="api""#),
+        ),
+        (stranger().on_reject(|_, _, reply| *reply.status_mut() = StatusCode::BAD_REQUEST), None),
+        (refusing(Rejection::disabled()), None),
+        (
+            refusing(Rejection::disabled()).on_reject(|_, _, reply| *reply.status_mut() = StatusCode::UNAUTHORIZED),
+            Some("Bearer"),
+        ),
+    ];
+    for (layer, challenge) in cases {
+        assert_eq!(header(&send(&app(layer), get("/")).await, "www-authenticate"), challenge);
+    }
+}
+
+#[tokio::test]
+async fn a_refused_head_has_no_body_on_http_2() {
+    let fleet = Fleet::new([Limit::per_hour("rph", 0)]).await;
+    let edited = fleet.layer(tenant()).on_reject(|_, _, reply| *reply.body_mut() = "Slow down.".into());
+    for layer in [fleet.layer(tenant()), edited, RateLimitLayer::new(fleet.node(), |_| None)] {
+        // With no router, which would drop the body itself.
+        let service = layer.layer(service_fn(async |_| Ok::<_, Infallible>(Response::new(String::new()))));
+        let (near, far) = tokio::io::duplex(4_096);
+        let server = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
+        tokio::spawn(server.serve_connection(TokioIo::new(far), TowerToHyperService::new(service)));
+        let (mut client, connection) =
+            hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(near)).await.unwrap();
+        tokio::spawn(connection);
+        let mut fetch = async |method| {
+            let request = get("http://localhost/").method(method).body(String::new()).unwrap();
+            read(client.send_request(request).await.unwrap()).await
+        };
+        let (whole, head) = (fetch("GET").await, fetch("HEAD").await);
+        assert_eq!((head.status(), head.body().as_str()), (whole.status(), ""));
+        assert_eq!(header(&head, "content-length"), Some(whole.body().len().to_string().as_str()));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_extractors_failures_are_logged_once_in_ten_seconds_with_their_number() {
+    let app = app(RateLimitLayer::new(Fleet::new([]).await.node(), |request| match request.uri.path() {
+        "/down" => Extraction::later(async { Rejection::unavailable("db-7 timed out") }),
+        _ => Rejection::misconfigured("db-7 has no schema").into(),
+    }));
+    let (log, _guard) = Log::capture();
+    for _ in 0..250 {
+        send(&app, get("/down")).await;
+        send(&app, get("/broken")).await;
+        sleep(ms(100)).await;
+    }
+    for (level, cause) in [("WARN", "timed out"), ("ERROR", "no schema")] {
+        let text = log.text();
+        let lines = text.lines().filter(|line| line.contains(level) && line.contains(cause));
+        let counts: Vec<_> = lines.map(|line| line.rsplit_once("failures=").unwrap().1).collect();
+        assert_eq!(counts, ["1", "100", "100"]);
+    }
 }

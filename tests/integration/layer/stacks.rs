@@ -93,7 +93,7 @@ async fn stacked_layers_both_settle_and_join_their_lists() {
     let app = app(fleet.layer(key.clone().cost("tokens", 10))).layer(fleet.layer(team.clone().cost("tokens", 20)));
 
     let reply = send(&app, get("/").header("x-actual", 35)).await;
-    assert_eq!(header(&reply, "ratelimit"), Some(r#""own";r=90;t=8640, "shared";r=80;t=17280"#));
+    assert_eq!(header(&reply, "ratelimit"), Some(r#""own";r=90;t=864, "shared";r=80;t=864"#));
     assert_eq!(header(&reply, "ratelimit-policy"), Some(r#""own";q=100;w=86400, "shared";q=100;w=86400"#));
     assert_eq!(send(&app, get("/").header("x-status", 500)).await.status(), 500);
 

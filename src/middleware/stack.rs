@@ -1,0 +1,88 @@
+//! A layer inside others that have charged the same request to the same limiter.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use http::request::Parts;
+
+use super::LeaseHandle;
+use super::outcome::RefundPolicy;
+use crate::{Charge, Lease, LimitStatus, RateLimiter, Rejection};
+
+/// The limiter's answer to a request that it admits.
+pub(super) struct Grant {
+    pub(super) lease: Lease,
+    /// Where the limits stood that outer layers charged on the same buckets.
+    pub(super) shared: Vec<LimitStatus>,
+}
+
+impl Grant {
+    pub(super) fn alone(lease: Lease) -> Self {
+        Self { lease, shared: Vec::new() }
+    }
+}
+
+/// The layer next further out.
+pub(super) struct Enclosing {
+    lease: LeaseHandle,
+    /// Whether no copy of the request has been this far in before.
+    is_first: bool,
+}
+
+/// The leases that outer layers hold from one limiter, nearest first.
+pub(super) struct Stack(Vec<LeaseHandle>);
+
+impl Enclosing {
+    pub(super) fn of(request: &Parts) -> Option<Self> {
+        let lease = request.extensions.get::<LeaseHandle>()?.clone();
+        let is_first = !lease.nesting().is_passed_on.swap(true, Relaxed);
+        Some(Self { lease, is_first })
+    }
+
+    /// Makes the handle of the layer inside.
+    pub(super) fn enclose(self, lease: Lease, policy: Option<Arc<RefundPolicy>>) -> LeaseHandle {
+        let handle = LeaseHandle::new(Some(lease), policy, Some(self.lease));
+        handle.nesting().is_covered.store(self.is_first, Relaxed);
+        handle
+    }
+
+    /// `None` if no layer further out holds anything from `limiter` for this request.
+    pub(super) fn stack(&self, limiter: &RateLimiter) -> Option<Stack> {
+        let (mut leases, mut next) = (Vec::new(), self.is_first.then_some(&self.lease));
+        while let Some(handle) = next {
+            if handle.with_lease(|lease| limiter.has_granted(lease)) == Some(true) {
+                leases.push(handle.clone());
+            }
+            next = handle.enclosing().filter(|_| handle.nesting().is_covered.load(Relaxed));
+        }
+        (!leases.is_empty()).then_some(Stack(leases))
+    }
+}
+
+impl Stack {
+    /// Takes what the outer layers have not. If that is refused, the buckets that they share with `charge` are charged
+    /// nothing, as under one layer. Otherwise each retry would use up the refill that it had waited for.
+    pub(super) async fn acquire(self, limiter: &RateLimiter, charge: Charge) -> Result<Grant, Rejection> {
+        let paid = self.0.iter().filter_map(|outer| outer.with_lease(|lease| lease.paid())).flatten().collect();
+        let answer = limiter.acquire(charge.clone().after(paid)).await;
+        let reach = limiter.reach_of(&charge);
+        match answer {
+            Ok(mut lease) => {
+                let mut shared = Vec::new();
+                for outer in &self.0 {
+                    outer.with_lease(|outer| {
+                        lease.stack_inside(outer);
+                        shared.extend(outer.statuses().into_iter().filter(|status| reach.contains(&status.bucket)));
+                    });
+                }
+                Ok(Grant { lease, shared })
+            }
+            Err(rejection) => {
+                for outer in &self.0 {
+                    outer.with_lease(|outer| outer.withdraw_from(&reach));
+                }
+                Err(rejection)
+            }
+        }
+    }
+}
