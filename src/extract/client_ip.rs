@@ -7,6 +7,7 @@ use http::header::FORWARDED;
 use http::request::Parts;
 use http::{HeaderName, HeaderValue};
 
+use super::identity::header_name;
 use super::syntax::{only_value, split_from_right};
 use super::{DEFAULT_RESOURCE, Proxies, address, peer};
 use crate::Charge;
@@ -39,6 +40,8 @@ enum Source {
     XForwardedFor(Proxies),
     Forwarded(Proxies),
     CloudFront,
+    /// `None` if the name is invalid.
+    Header(Option<HeaderName>),
 }
 
 impl ClientIp {
@@ -57,6 +60,10 @@ impl ClientIp {
     }
 
     /// The `X-Forwarded-For` header, as far as `proxies` wrote it.
+    ///
+    /// A Lambda function URL keeps only the header's leftmost entry, which the client chose. With the feature `lambda`
+    /// the header is ignored there: the source address stands for the one hop that is known, and a count of more hops
+    /// finds no identity. Without that feature, do not use this behind a function URL.
     pub fn x_forwarded_for(proxies: Proxies) -> Self {
         Self::new(Source::XForwardedFor(proxies))
     }
@@ -71,6 +78,14 @@ impl ClientIp {
     /// reachable only through CloudFront.
     pub fn cloudfront() -> Self {
         Self::new(Source::CloudFront)
+    }
+
+    /// The header `name`, which holds one address, such as `cf-connecting-ip`, `true-client-ip` or `x-real-ip`. A list
+    /// is no identity.
+    ///
+    /// The proxy must overwrite the header, and the server must be reachable only through it.
+    pub fn header(name: &str) -> Self {
+        Self::new(Source::Header(header_name(name)))
     }
 
     fn new(source: Source) -> Self {
@@ -91,9 +106,16 @@ impl ClientIp {
         let entries = |name| lines(name).flat_map(|line| split_from_right(line, b','));
         let found = match &self.source {
             Source::Peer => peer(),
+            Source::XForwardedFor(proxies) if peer::is_function_url(&request.extensions) => {
+                proxies.client(peer, std::iter::once_with(peer))
+            }
             Source::XForwardedFor(proxies) => proxies.client(peer, entries(&X_FORWARDED_FOR).map(address::node)),
             Source::Forwarded(proxies) => proxies.client(peer, entries(&forwarded).map(address::forwarded_element)),
             Source::CloudFront => address::cloudfront_viewer(only_value(&request.headers, &CLOUDFRONT_VIEWER_ADDRESS)?),
+            Source::Header(Some(name)) if *name == X_FORWARDED_FOR && peer::is_function_url(&request.extensions) => {
+                peer()
+            }
+            Source::Header(name) => address::node(only_value(&request.headers, name.as_ref()?)?.as_bytes()),
         };
         found.map(|address| address.to_canonical())
     }

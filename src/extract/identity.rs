@@ -77,7 +77,7 @@ where
     move |request| Some(Charge::new(entity(request.extensions.get()?), DEFAULT_RESOURCE))
 }
 
-fn header_name(name: &str) -> Option<HeaderName> {
+pub(super) fn header_name(name: &str) -> Option<HeaderName> {
     let parsed = HeaderName::try_from(name).ok();
     if parsed.is_none() {
         tracing::error!(?name, "an extractor was given an invalid header name, so it will identify nobody");

@@ -7,7 +7,9 @@
 //! | [`header`], [`extension`] | the text as it is |
 //!
 //! Each charges the resource [`DEFAULT_RESOURCE`], unless it is wrapped in [`resource`], `per_route` (feature `axum`) or
-//! [`per_grpc_method`]. A header that is missing, empty, repeated or malformed gives `None`, which the layer answers with
+//! [`per_grpc_method`], and [`per_method`] splits any of those by HTTP method.
+//!
+//! A header that is missing, empty, repeated or malformed gives `None`, which the layer answers with
 //! 401 and [`or`] passes to a second extractor.
 //!
 //! All are plain functions from a request to an `Option<Charge>`, so a closure can build on them:
@@ -46,7 +48,7 @@ pub use identity::{api_key, bearer, extension, header};
 pub use proxies::Proxies;
 #[cfg(feature = "axum")]
 pub use resource::per_route;
-pub use resource::{per_grpc_method, resource};
+pub use resource::{per_grpc_method, per_method, resource};
 
 use crate::Charge;
 

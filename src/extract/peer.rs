@@ -44,3 +44,17 @@ fn from_api_gateway(extensions: &Extensions) -> Option<IpAddr> {
     };
     source.as_ref()?.parse().ok()
 }
+
+/// Whether the request came to a Lambda function URL. Its events are API Gateway's, but for the domain that AWS puts in
+/// their context.
+#[cfg(feature = "lambda")]
+pub(super) fn is_function_url(extensions: &Extensions) -> bool {
+    let Some(lambda_http::request::RequestContext::ApiGatewayV2(context)) = extensions.get() else { return false };
+    let service = context.domain_name.as_ref().and_then(|domain| domain.split('.').nth(1));
+    service.is_some_and(|service| service.eq_ignore_ascii_case("lambda-url"))
+}
+
+#[cfg(not(feature = "lambda"))]
+pub(super) fn is_function_url(_: &Extensions) -> bool {
+    false
+}

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use compact_str::format_compact;
 use http::request::Parts;
 
 use super::UNMATCHED_RESOURCE;
@@ -14,7 +15,7 @@ where
     F: Fn(&Parts) -> Option<Charge> + Clone + Send + Sync,
 {
     let name = Arc::<str>::from(name);
-    move |request| Some(caller(request)?.with_resource(&name))
+    move |request| Some(caller(request)?.with_resource(&*name))
 }
 
 /// Gives each caller a bucket for each of axum's routes, named by its pattern, such as `/users/{id}`.
@@ -33,6 +34,35 @@ where
     move |request| {
         let route = request.extensions.get().map_or(UNMATCHED_RESOURCE, MatchedPath::as_str);
         Some(caller(request)?.with_resource(route))
+    }
+}
+
+/// Splits the resource that `caller` charges by HTTP method, as in `POST /users/{id}` or `GET default`.
+///
+/// `HEAD` counts as `GET`, since the same handler does the same work. A client can make up methods, so all but the
+/// standard ones share the name `OTHER`. [`UNMATCHED_RESOURCE`] stays one resource.
+///
+/// ```
+/// use tower_dynamo_limit::extract;
+///
+/// let charge = extract::per_method(extract::resource("orders", extract::bearer()));
+/// ```
+pub fn per_method<F>(caller: F) -> impl Fn(&Parts) -> Option<Charge> + Clone + Send + Sync + use<F>
+where
+    F: Fn(&Parts) -> Option<Charge> + Clone + Send + Sync,
+{
+    move |request| {
+        let charge = caller(request)?;
+        let Some(resource) = charge.resource().filter(|resource| *resource != UNMATCHED_RESOURCE) else {
+            return Some(charge);
+        };
+        let method = match request.method.as_str() {
+            "HEAD" => "GET",
+            known @ ("GET" | "POST" | "PUT" | "PATCH" | "DELETE" | "OPTIONS" | "QUERY" | "CONNECT" | "TRACE") => known,
+            _ => "OTHER",
+        };
+        let resource = format_compact!("{method} {resource}");
+        Some(charge.with_resource(resource))
     }
 }
 

@@ -252,3 +252,44 @@ async fn each_source_of_identity_works_over_a_connection() {
     }
     assert_eq!(fetch(server, with_lines("forwarded", &["for=nonsense"])).await.status(), 401);
 }
+
+#[test]
+fn an_address_in_a_header_is_grouped_like_any_other() {
+    let found = |client, lines: &[&str]| entity(extract::ip(client), with_lines("cf-connecting-ip", lines));
+    let cloudflare = || ClientIp::header("CF-Connecting-IP");
+    for address in ["2001:db8::1", "2001:DB8:0:0:ffff::2", " [2001:db8::3]:443"] {
+        assert_eq!(found(cloudflare(), &[address]).unwrap(), "ip:2001:db8::/64");
+    }
+    for address in ["192.0.2.1", "::ffff:192.0.2.1", "192.0.2.1:80"] {
+        assert_eq!(found(cloudflare(), &[address]).unwrap(), "ip:192.0.2.1");
+    }
+    assert_eq!(found(cloudflare().ipv6_prefix(48), &["2001:db8:0:7::1"]).unwrap(), "ip:2001:db8::/48");
+    for lines in [&[][..], &[""], &["unknown"], &["192.0.2.1, 192.0.2.2"], &["192.0.2.1", "192.0.2.2"]] {
+        assert_eq!(found(cloudflare(), lines), None, "{lines:?}");
+    }
+    assert_eq!(found(ClientIp::header("not a name"), &["192.0.2.1"]), None);
+}
+
+#[cfg(feature = "axum")]
+#[tokio::test(start_paused = true)]
+async fn each_method_of_a_route_has_a_bucket_and_a_client_cannot_make_up_more() {
+    let fleet = Fleet::new([Limit::per_hour("rph", 1)]).await;
+    let charge = extract::per_method(extract::per_route(extract::header("x-tenant")));
+    let router = axum::Router::new().route("/users/{id}", axum::routing::any(async || "a user"));
+    let app = router.layer(RateLimitLayer::new(fleet.node(), charge));
+    let cases = [
+        ("GET", "/users/1", 200),
+        ("POST", "/users/1", 200),
+        ("POST", "/users/2", 429),
+        ("HEAD", "/users/1", 429),
+        ("BREW", "/users/1", 200),
+        ("get", "/users/1", 429),
+        ("GET", "/nowhere", 404),
+        ("POST", "/nowhere", 429),
+    ];
+    for (method, path, status) in cases {
+        let reply = send(&app, get(path).method(method).header("x-tenant", "a")).await;
+        assert_eq!(reply.status(), status, "{method} {path}");
+    }
+    assert_eq!(fleet.spent_now(Charge::new("a", "POST /users/{id}"), "rph").await, 1);
+}

@@ -62,3 +62,31 @@ async fn api_gateway_v2_events_are_limited_by_source_address() {
 async fn alb_events_are_limited_by_forwarded_address() {
     limits_and_leaves_nothing_to_do(alb, ClientIp::x_forwarded_for(Proxies::hops(1))).await;
 }
+
+/// Its header has only what the client wrote.
+fn function_url(mut headers: Value) -> Value {
+    headers["x-forwarded-for"] = "203.0.113.1".into();
+    let mut event = api_gateway_v2(headers);
+    event["requestContext"]["domainName"] = "a1b2c3.lambda-url.eu-west-1.on.aws".into();
+    event
+}
+
+#[tokio::test(start_paused = true)]
+async fn function_url_events_are_limited_by_source_address_whatever_the_client_forwards() {
+    limits_and_leaves_nothing_to_do(function_url, ClientIp::x_forwarded_for(Proxies::hops(1))).await;
+}
+
+#[test]
+fn only_behind_a_function_url_is_the_forwarded_address_ignored() {
+    let found = |event: &Value, client: ClientIp| {
+        let (request, _) = lambda_http::request::from_str(&event.to_string()).unwrap().into_parts();
+        client.find(&request).map(|address| address.to_string())
+    };
+    let (mut event, behind) = (function_url(json!({})), ClientIp::x_forwarded_for);
+    assert_eq!(found(&event, behind(Proxies::ranges([CLIENT]).unwrap())).unwrap(), CLIENT);
+    assert_eq!(found(&event, ClientIp::header("x-forwarded-for")).unwrap(), CLIENT);
+    assert_eq!(found(&event, behind(Proxies::hops(2))), None);
+
+    event["requestContext"]["domainName"] = "a1b2c3.execute-api.eu-west-1.amazonaws.com".into();
+    assert_eq!(found(&event, behind(Proxies::hops(1))).unwrap(), "203.0.113.1");
+}
