@@ -81,7 +81,7 @@ impl Faults {
         }
     }
 
-    pub(super) fn draw(&self, rng: &mut Rng) -> Option<Fault> {
+    pub(crate) fn draw(&self, rng: &mut Rng) -> Option<Fault> {
         let delay = ms(rng.u64(1..=self.longest_delay.as_millis() as u64));
         let shares = [
             (self.fail_before, Fault::Refuse(ServiceError::Internal)),

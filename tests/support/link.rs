@@ -5,7 +5,7 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use aws_sdk_dynamodb::config::{BehaviorVersion, Credentials, IdentityCache, Region, StalledStreamProtectionConfig};
+use aws_sdk_dynamodb::config::{BehaviorVersion, IdentityCache, Region, StalledStreamProtectionConfig};
 use aws_sdk_dynamodb::{Client, Config};
 use aws_smithy_async::rt::sleep::TokioSleep;
 use aws_smithy_runtime_api::client::http::{HttpConnector, HttpConnectorFuture, SharedHttpConnector, http_client_fn};
@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::call::Call;
 use super::clock::{NodeClock, ms};
+use super::credentials::Issuer;
 use super::faults::{Fault, Faults, ServiceError};
 use super::table::Table;
 
@@ -27,6 +28,7 @@ pub(crate) struct Link {
     table: Table,
     node: usize,
     clock: NodeClock,
+    issuer: Issuer,
     state: Arc<Mutex<State>>,
 }
 
@@ -44,7 +46,8 @@ impl Link {
     pub(super) fn new(table: Table, node: usize, rng: Rng) -> Self {
         let (faults, frozen_until) = (Faults::default(), Instant::now());
         let state = State { rng, faults, dead: false, frozen_until, sent: 0, in_flight: 0, most_in_flight: 0 };
-        Self { clock: NodeClock::new(table.clock()), table, node, state: Arc::new(Mutex::new(state)) }
+        let (clock, issuer) = (NodeClock::new(table.clock()), Issuer::new(table.clock()));
+        Self { clock, issuer, table, node, state: Arc::new(Mutex::new(state)) }
     }
 
     /// A real SDK client whose calls and clock are this link's. It opens no socket.
@@ -53,7 +56,7 @@ impl Link {
         let config = Config::builder()
             .behavior_version(BehaviorVersion::latest())
             .region(Region::from_static("us-east-1"))
-            .credentials_provider(Credentials::new("simulated", "simulated", None, None, "simulator"))
+            .credentials_provider(self.issuer.clone())
             // The cache draws its own random numbers, and reads a clock that tests move.
             .identity_cache(IdentityCache::no_cache())
             .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
@@ -81,6 +84,16 @@ impl Link {
     /// Holds every call and reply for `duration`, as a paused process would.
     pub(crate) fn freeze(&self, duration: Duration) {
         self.state.lock().frozen_until = Instant::now() + duration;
+    }
+
+    /// Expires the node's credentials. Its next call must fetch new ones, which takes `fetch_time`.
+    pub(crate) fn expire_credentials(&self, fetch_time: Duration) {
+        self.issuer.expire(fetch_time);
+    }
+
+    /// For each expiry that a call has met: the true time at which it first did, and how long a fetch takes.
+    pub(crate) fn credential_fetches(&self) -> Vec<(Duration, Duration)> {
+        self.issuer.fetches()
     }
 
     /// From now on nothing leaves the node or reaches it. Calls already on their way still land.

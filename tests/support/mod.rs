@@ -9,6 +9,7 @@
 mod call;
 mod capacity;
 mod clock;
+mod credentials;
 mod engine;
 mod faults;
 mod link;

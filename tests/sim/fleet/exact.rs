@@ -1,4 +1,6 @@
-//! No fleet admits more than its limits, whatever goes wrong.
+//! Random fleets keep every promise, whatever features they mix and whatever goes wrong.
+
+use std::panic;
 
 use fastrand::Rng;
 
@@ -7,7 +9,7 @@ use super::judge::judge;
 use super::random::scenario;
 use super::run::run;
 use super::scenario::{Action, Kind, Node, Request, Rule, Scenario, Tenant};
-use super::seeds::{check_each, seeds};
+use super::seeds::{check_each, seeds, seeds_in_time};
 use crate::oracle::Rate;
 use crate::support::{ms, secs};
 
@@ -21,11 +23,12 @@ fn check(seed: u64, census: &Census) -> Result<(), String> {
 }
 
 #[test]
-fn random_fleets_stay_within_their_limits() {
-    let (seeds, census) = (seeds(USUAL_SEEDS), Census::default());
-    check_each(seeds.clone(), |seed| check(seed, &census));
+fn random_fleets_keep_their_promises() {
+    let census = Census::default();
+    let outcome = panic::catch_unwind(|| check_each(seeds_in_time(USUAL_SEEDS), |seed| check(seed, &census)));
     println!("{census}");
-    if seeds.start == 0 && seeds.end >= USUAL_SEEDS {
+    outcome.unwrap_or_else(|failure| panic::resume_unwind(failure));
+    if (0..USUAL_SEEDS).all(|seed| census.has_counted(seed)) {
         assert_eq!(census.missing(), [""; 0], "no run had these");
     }
 }
@@ -37,7 +40,7 @@ fn refunds_that_have_refilled_add_nothing() {
         let (mut rng, mut scenario) = (Rng::with_seed(seed), Scenario::empty(seed));
         let rate = Rate { amount: 12, period: secs(1), burst: 12 };
         scenario.nodes = (0..rng.usize(1..=3)).map(|_| Node::new(rng.bool())).collect();
-        scenario.tenants = vec![Tenant::new(0, vec![vec![Rule { unit: 0, kind: Kind::Rate(rate) }]])];
+        scenario.tenants = vec![Tenant::new(0, vec![vec![Rule::new(0, Kind::Rate(rate))]])];
         for tick in 0..40 {
             let plain = Request::plain(rng.usize(..scenario.nodes.len()), [rng.u64(1..=6); 3]);
             // A refund comes just as a later request waits for its claim.
@@ -54,7 +57,10 @@ fn a_seed_reproduces_its_run() {
     check_each(0..8, |seed| {
         let [first, second] = [(); 2].map(|()| {
             let history = run(&scenario(seed));
-            format!("{:?}", (history.records, history.sightings, history.grants, history.audits, history.bill.calls))
+            format!(
+                "{:?}",
+                (history.records, history.sightings, history.operations, history.audits, history.bill.calls)
+            )
         });
         if first == second { Ok(()) } else { Err("two runs differed".into()) }
     });

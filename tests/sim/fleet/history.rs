@@ -1,45 +1,98 @@
 //! What came of a scenario.
 
+use std::fmt;
 use std::time::Duration;
 
+use tower_dynamo_limit::admin::Usage;
 use tower_dynamo_limit::{Limit, LimitStatus, Rejection};
 
-use super::scenario::{Grant, Request};
+use super::scenario::{Costs, Grant, Request};
+use super::spells::Spells;
 use super::wire::Sightings;
 use crate::oracle::Span;
-use crate::support::Bill;
+use crate::support::{Bill, Logged};
 
 #[derive(Debug)]
 pub(super) struct History {
     /// One for each request, in order.
     pub(super) records: Vec<Record>,
     pub(super) sightings: Sightings,
-    /// What the operator gave, when, and whether a call confirmed it.
-    pub(super) grants: Vec<(Grant, Span, bool)>,
-    /// When each tenant's last plan was stored.
-    pub(super) stores: Vec<(usize, Duration)>,
+    pub(super) spells: Spells,
+    pub(super) operations: Vec<Operation>,
+    pub(super) shutdowns: Vec<Shutdown>,
     /// What each look found.
     pub(super) looks: Vec<u64>,
     /// One for each tenant.
     pub(super) audits: Vec<Audit>,
+    pub(super) usage: Vec<UsageReport>,
+    /// Whether a shadow limit reported a charge that it would have refused.
+    pub(super) has_shadow_objected: bool,
     pub(super) bill: Bill,
+    /// Empty unless the run is traced.
+    pub(super) calls: Vec<Logged>,
 }
 
 #[derive(Debug)]
 pub(super) struct Record {
     pub(super) request: Request,
+    /// The number of its node's link. Unlike the node's own, it changes when the node is replaced.
+    pub(super) link: usize,
     pub(super) acquire: Span,
     pub(super) answer: Answer,
-    /// Whether its node lived to shut down.
+    /// Whether its node died before it answered, so that no caller heard the answer.
+    pub(super) is_posthumous: bool,
+    /// Whether its node lived to write what the request left pending.
     pub(super) has_survived: bool,
 }
 
+/// A limit, with the name of the tenant that it was applied to.
+pub(super) type Applied = (String, Limit);
+
 #[derive(Debug, PartialEq)]
 pub(super) enum Answer {
-    Admitted { limits: Vec<(String, Limit)>, settled: Span },
-    Limited { by: Vec<String>, is_from_memory: bool },
-    Unavailable,
+    Admitted(Admission),
+    Limited {
+        by: Vec<Applied>,
+        is_from_memory: bool,
+    },
+    Disabled,
+    /// With the rejection's text.
+    Unavailable(String),
     HungUp,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Admission {
+    pub(super) limits: Vec<Applied>,
+    pub(super) is_degraded: bool,
+    /// What the lease was settled at, and when.
+    pub(super) costs: Costs,
+    pub(super) settled: Span,
+    /// What usage should say of it.
+    pub(super) usage: Costs,
+    pub(super) was_open_at_shutdown: bool,
+}
+
+/// Something that an operator did.
+#[derive(Debug)]
+pub(super) enum Operation {
+    /// With whether a call confirmed it.
+    Gave(Grant, Span, bool),
+    /// Stored a tenant's last plan.
+    Stored(usize, Span),
+    /// Disabled a tenant, and enabled it again.
+    Disabled(usize, Span, Span),
+}
+
+#[derive(Debug)]
+pub(super) struct Shutdown {
+    pub(super) link: usize,
+    pub(super) during: Span,
+    /// Whether the process ended with it, while the run went on.
+    pub(super) exits: bool,
+    /// Whether the node died first.
+    pub(super) is_posthumous: bool,
+    pub(super) result: Result<(), String>,
 }
 
 /// A tenant's standing some minutes after the fleet has shut down.
@@ -51,8 +104,50 @@ pub(super) struct Audit {
     pub(super) refusal: Option<Rejection>,
 }
 
+/// What usage says of one tenant.
+#[derive(Debug)]
+pub(super) struct UsageReport {
+    pub(super) tenant: usize,
+    /// Whether it takes in what cascaded up to the tenant.
+    pub(super) has_cascades: bool,
+    pub(super) hours: Vec<Usage>,
+}
+
 impl History {
     pub(super) fn admitted(&self) -> impl Iterator<Item = &Record> {
-        self.records.iter().filter(|record| matches!(record.answer, Answer::Admitted { .. }))
+        self.records.iter().filter(|record| record.admission().is_some())
+    }
+}
+
+impl Record {
+    pub(super) fn admission(&self) -> Option<&Admission> {
+        if let Answer::Admitted(admission) = &self.answer { Some(admission) } else { None }
+    }
+
+    pub(super) fn is_degraded(&self) -> bool {
+        self.admission().is_some_and(|admission| admission.is_degraded)
+    }
+
+    /// From the start of the acquire to the end of its settlement.
+    pub(super) fn life(&self) -> Span {
+        Span { ended: self.admission().map_or(self.acquire, |admission| admission.settled).ended, ..self.acquire }
+    }
+}
+
+impl fmt::Display for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { request: Request { node, tenants, estimates, max_wait, .. }, link, acquire, .. } = self;
+        write!(f, "{acquire} node {node} (link {link}) charged tenants {tenants:?} {estimates:?}")?;
+        if !max_wait.is_zero() {
+            write!(f, " waiting up to {max_wait:?}")?;
+        }
+        match &self.answer {
+            Answer::Admitted(Admission { is_degraded, costs, settled, .. }) => {
+                let how = if *is_degraded { "degraded" } else { "admitted" };
+                write!(f, ": {how}, and settled at {costs:?} during {settled}")?;
+            }
+            other => write!(f, ": {other:?}")?,
+        }
+        f.write_str(if self.has_survived { "" } else { " (its node died)" })
     }
 }

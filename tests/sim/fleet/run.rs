@@ -1,30 +1,50 @@
 //! Plays a scenario on real limiters, and records what their callers saw.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use fastrand::Rng;
-use futures_util::future::{FutureExt, try_join_all};
-use tokio::time::{Instant, advance, sleep, sleep_until, timeout};
-use tower_dynamo_limit::{Charge, LimitStatus, RateLimiter, RejectionKind};
+use futures_util::future::{FutureExt, join_all, try_join_all};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, advance, sleep, sleep_until};
+use tower_dynamo_limit::{Event, RateLimiter};
 
-use super::history::{Answer, History, Record};
-use super::operator;
-use super::scenario::{Action, Node, Request, Scenario, UNITS};
-use super::wire::Wire;
+use super::history::{History, Operation, Record, Shutdown};
+use super::scenario::{Action, Node, Scenario};
+use super::spells::{Spell, Spells, Trouble};
+use super::weather::Weather;
+use super::wire::{Ambush, Sightings, Wire};
+use super::{caller, operator, trace};
 use crate::oracle::Span;
-use crate::support::{Capacity, Clock, Faults, Link, Table, run_paused, secs};
+use crate::support::{Capacity, Clock, Fault, Faults, Link, Table, run_paused, secs};
 
 pub(super) const DEADLINE: Duration = secs(1);
 pub(super) const CACHE_TIME: Duration = secs(4);
 /// Long enough for late calls to land, breakers to close and backoffs to end.
-const RECOVERY: Duration = secs(20);
+const CALM: Duration = secs(20);
+/// The operator's own node is started first.
+const OPERATOR_LINK: usize = 0;
 
 struct Fleet<'a> {
     scenario: &'a Scenario,
     table: Table,
+    clock: Clock,
     wire: Wire,
+    weather: Weather,
     rng: Rng,
     nodes: Vec<Running>,
+    /// Nodes that have shut down and are seeing their leases out.
+    retired: Vec<Running>,
+    /// Of every node that there has been, by number.
+    links: Vec<Link>,
+    has_shadow_objected: Arc<AtomicBool>,
+    /// Those that the weather and the wire do not know of.
+    spells: Vec<Spell>,
+    requests: Vec<JoinHandle<Record>>,
+    operations: Vec<JoinHandle<Operation>>,
+    shutdowns: Vec<JoinHandle<Shutdown>>,
+    looks: Vec<u64>,
 }
 
 #[derive(Clone)]
@@ -34,80 +54,85 @@ struct Running {
 }
 
 pub(super) fn run(scenario: &Scenario) -> History {
-    run_paused(async {
-        let table = Table::starting_at(scenario.start - RECOVERY, scenario.seed, Capacity::default());
-        let clock = table.clock();
-        table.set_ttl_deletion(0.5);
-        let wire = Wire::tap(&table);
-        let mut fleet = Fleet { scenario, table, wire, rng: Rng::with_seed(scenario.seed), nodes: Vec::new() };
-        fleet.nodes = scenario.nodes.iter().map(|node| fleet.start(*node)).collect();
+    let history = run_paused(async {
+        let mut fleet = Fleet::new(scenario);
         let operator = fleet.start(Node::new(true)).limiter;
+        fleet.nodes = scenario.nodes.iter().map(|node| fleet.start(*node)).collect();
         operator::set_up(&operator, scenario).await;
         fleet.table.take_bill();
         fleet.table.set_capacity(scenario.capacity);
         // Setting up takes a varying time, and a scenario may aim at midnight.
-        sleep(scenario.start - clock.now()).await;
+        sleep(scenario.start - fleet.clock.now()).await;
 
         let origin = Instant::now();
-        let (mut requests, mut grants, mut stores, mut looks) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (at, action) in &scenario.actions {
             fleet.wait_until(origin + *at).await;
-            match action {
-                Action::Request(request) => {
-                    let charge = scenario.charge(&request.tenants, request.plan, request.estimates);
-                    let node = fleet.nodes[request.node].clone();
-                    requests.push(tokio::spawn(serve(node, clock, charge, request.clone())));
-                }
-                Action::Give(grant) => {
-                    let (admin, name) = (fleet.nodes[grant.node].limiter.admin(), &scenario.tenants[grant.tenant].name);
-                    grants.push(tokio::spawn(operator::give(admin, clock, name.clone(), *grant, grants.len())));
-                }
-                &Action::Store { tenant } => {
-                    let store = operator::store(operator.admin(), scenario.tenants[tenant].clone(), usize::MAX);
-                    stores.push(tokio::spawn(store.map(move |()| (tenant, clock.now()))));
-                }
-                Action::Look => {
-                    looks.push(operator.status(scenario.charge(&[0], 0, [0; 3])).await.unwrap()[0].remaining());
-                }
-                _ => fleet.disturb(action),
-            }
+            fleet.act(action, &operator).await;
         }
-        fleet.heal().await;
-        let (served, grants, stores) =
-            tokio::try_join!(try_join_all(requests), try_join_all(grants), try_join_all(stores)).unwrap();
-        for node in &fleet.nodes {
-            node.limiter.shutdown().await.expect("a healthy table takes what is pending");
-        }
-        let records = served.into_iter().map(|(record, link)| Record { has_survived: !link.is_dead(), ..record });
-        let (bill, sightings) = (fleet.table.bill(), fleet.wire.sightings());
-        fleet.table.set_capacity(Capacity::default());
-        let audits = operator::audit(&operator, clock, scenario).await;
-        History { records: records.collect(), sightings, grants, stores, looks, audits, bill }
-    })
+        fleet.finish(&operator).await
+    });
+    if trace::is_wanted() {
+        trace::print(scenario, &history);
+    }
+    history
 }
 
-impl Fleet<'_> {
+impl<'a> Fleet<'a> {
+    fn new(scenario: &'a Scenario) -> Self {
+        let table = Table::starting_at(scenario.start - CALM, scenario.seed, Capacity::default());
+        table.set_ttl_deletion(0.5);
+        if trace::is_wanted() {
+            table.start_log();
+        }
+        Self {
+            scenario,
+            clock: table.clock(),
+            wire: Wire::tap(&table),
+            weather: Weather::over(&table, scenario, OPERATOR_LINK),
+            table,
+            rng: Rng::with_seed(scenario.seed),
+            nodes: Vec::new(),
+            retired: Vec::new(),
+            links: Vec::new(),
+            has_shadow_objected: Arc::default(),
+            spells: Vec::new(),
+            requests: Vec::new(),
+            operations: Vec::new(),
+            shutdowns: Vec::new(),
+            looks: Vec::new(),
+        }
+    }
+
     fn start(&mut self, node: Node) -> Running {
-        let link = self.table.link();
-        link.set_faults(Faults::latency_ms(self.scenario.latency_ms.clone()));
+        let (scenario, link, has_objected) = (self.scenario, self.table.link(), self.has_shadow_objected.clone());
+        link.set_faults(Faults::latency_ms(scenario.latency_ms.clone()));
         link.set_skew_ms(node.skew_ms);
-        let builder = RateLimiter::builder(link.client(), "limits")
+        self.links.push(link.clone());
+        let mut builder = RateLimiter::builder(link.client(), "limits")
+            .default_limits(scenario.defaults.clone())
             .deadline(DEADLINE)
+            .failure_mode(scenario.failure_mode)
             .serverless(node.is_serverless)
-            .partition_wcu(self.scenario.partition_wcu)
+            .partition_wcu(scenario.partition_wcu)
             .max_shards(node.max_shards)
             .max_buckets(64)
             .config_cache_time(CACHE_TIME)
+            .on_event(caller::note_admission)
+            .on_event(move |event| _ = has_objected.fetch_or(matches!(event, Event::WouldRefuse { .. }), Relaxed))
             .random_seed(self.rng.u64(..));
+        if scenario.records_usage && link.node() != OPERATOR_LINK {
+            builder = builder.record_usage(secs(90 * 86_400)).usage_flush_interval(secs(2));
+        }
         Running { link, limiter: builder.build().unwrap() }
     }
 
     /// Replaces the nodes that die meanwhile, which would otherwise spend a long wait retrying.
     async fn wait_until(&mut self, time: Instant) {
-        for time in [time.min(Instant::now() + RECOVERY / 2), time] {
+        for time in [time.min(Instant::now() + CALM / 2), time] {
             if time > Instant::now() {
                 sleep_until(time).await;
             }
+            self.retired.retain(|node| !node.link.is_dead());
             for index in 0..self.nodes.len() {
                 if self.nodes[index].link.is_dead() {
                     self.nodes[index] = self.start(self.scenario.nodes[index]);
@@ -116,52 +141,128 @@ impl Fleet<'_> {
         }
     }
 
-    fn disturb(&mut self, action: &Action) {
-        match action.clone() {
-            Action::Request(_) | Action::Give(_) | Action::Store { .. } | Action::Look => {}
-            Action::SetFaults { node, faults } => self.nodes[node].link.set_faults(faults),
-            Action::Freeze { node, time } => self.nodes[node].link.freeze(time),
-            // With no yield, the requests that came meanwhile run before the nodes' timers do.
-            Action::Stall(time) => drop(advance(time).now_or_never()),
+    async fn act(&mut self, action: &Action, operator: &RateLimiter) {
+        let (scenario, clock) = (self.scenario, self.clock);
+        let lasting = |time| Span::instant(clock.now()).extended(time);
+        match *action {
+            Action::Request(ref request) => {
+                let charge = scenario.charge(&request.tenants, request.plan, request.estimates);
+                let Running { link, limiter } = self.nodes[request.node].clone();
+                self.requests.push(tokio::spawn(caller::call(limiter, link, clock, charge, request.clone())));
+            }
+            Action::Give(grant) => {
+                let (admin, name) =
+                    (self.nodes[grant.node].limiter.admin(), scenario.tenants[grant.tenant].name.clone());
+                self.operations.push(tokio::spawn(operator::give(admin, clock, name, grant, self.operations.len())));
+            }
+            Action::Store { tenant } => {
+                let change = operator::change_plan(operator.admin(), clock, scenario.tenants[tenant].clone());
+                self.operations.push(tokio::spawn(change.map(move |during| Operation::Stored(tenant, during))));
+            }
+            Action::Disable { tenant, time } => {
+                let disable = operator::disable(operator.admin(), clock, scenario.tenants[tenant].name.clone(), time);
+                self.operations.push(tokio::spawn(disable.map(move |(off, on)| Operation::Disabled(tenant, off, on))));
+            }
+            Action::Look => {
+                self.looks.push(operator.status(scenario.charge(&[0], 0, [0; 3])).await.unwrap()[0].remaining());
+            }
+            Action::Fail(ref failure) => {
+                self.weather.begin(failure, failure.node.map(|node| self.nodes[node].link.node()), clock.now());
+            }
+            Action::ExpireCredentials { node, time } => self.nodes[node].link.expire_credentials(time),
+            Action::ShutDown { node, exits } => {
+                let successor = self.start(scenario.nodes[node]);
+                let old = std::mem::replace(&mut self.nodes[node], successor);
+                self.retired.extend((!exits).then(|| old.clone()));
+                self.shutdowns.push(tokio::spawn(shut_down(old, clock, exits)));
+            }
+            Action::Freeze { node, time } => {
+                let link = &self.nodes[node].link;
+                link.freeze(time);
+                self.spells
+                    .push(Spell { link: Some(link.node()), ..Spell::everywhere(Trouble::Flakiness, lasting(time)) });
+            }
+            Action::Stall(time) => {
+                self.spells.push(Spell::everywhere(Trouble::Flakiness, lasting(time)));
+                // With no yield, the requests that came meanwhile run before the nodes' timers do.
+                let _ = advance(time).now_or_never();
+            }
             Action::Kill { node } => self.nodes[node].link.kill(),
-            Action::SetClock { node, skew_ms } => self.nodes[node].link.set_skew_ms(skew_ms),
-            Action::FailReshard { step, fault } => self.wire.fail_once(&self.table, step, fault),
+            Action::SetClock { node, skew_ms } => {
+                self.nodes[node].link.set_skew_ms(skew_ms);
+                self.spells.push(Spell::everywhere(Trouble::ClockJump, lasting(Duration::ZERO)));
+            }
+            Action::FailReshard { step, ref fault } => self.wire.fail_once(&self.table, step, fault.clone()),
         }
     }
 
-    async fn heal(&mut self) {
+    /// Lets every lease end on a healthy table, shuts the fleet down, and reads what the table then says.
+    async fn finish(mut self, operator: &RateLimiter) -> History {
         self.wait_until(Instant::now() + DEADLINE).await;
         self.table.clear_scripts();
-        self.nodes.iter().for_each(|node| node.link.set_faults(Faults::latency_ms(self.scenario.latency_ms.clone())));
-        self.wait_until(Instant::now() + RECOVERY).await;
+        self.table.set_capacity(Capacity::default());
+        self.wait_until(Instant::now() + CALM).await;
+        let mut records = try_join_all(self.requests.drain(..)).await.unwrap();
+        let operations = try_join_all(self.operations.drain(..)).await.unwrap();
+        let mut shutdowns = try_join_all(self.shutdowns.drain(..)).await.unwrap();
+        for record in &mut records {
+            record.has_survived = !self.links[record.link].is_dead();
+            if let Some(shutdown) = shutdowns.iter().find(|shutdown| shutdown.link == record.link) {
+                caller::apply_shutdown(record, shutdown);
+            }
+        }
+        let running = self.nodes.iter().chain(&self.retired);
+        shutdowns.extend(join_all(running.map(|node| shut_down(node.clone(), self.clock, false))).await);
+
+        let (bill, sightings) = (self.table.bill(), self.wire.sightings());
+        let usage = operator::read_usage(operator.admin(), self.scenario).await;
+        let audits = operator::audit(operator, self.clock, self.scenario).await;
+        History {
+            records,
+            spells: self.all_spells(&sightings),
+            sightings,
+            operations,
+            shutdowns,
+            looks: self.looks,
+            audits,
+            usage,
+            has_shadow_objected: self.has_shadow_objected.load(Relaxed),
+            bill,
+            calls: if trace::is_wanted() { self.table.take_log() } else { Vec::new() },
+        }
+    }
+
+    fn all_spells(&self, sightings: &Sightings) -> Spells {
+        let mut spells = [self.spells.clone(), self.weather.spells()].concat();
+        for link in &self.links {
+            for (began, time) in link.credential_fetches() {
+                let spell = Spell::everywhere(Trouble::SlowCredentials, Span::instant(began).extended(time));
+                spells.push(Spell { link: Some(link.node()), ..spell });
+            }
+        }
+        for Ambush { at, tenant, fault, .. } in &sightings.ambushes {
+            let time = match fault {
+                Fault::Late(time) => *time,
+                Fault::LoseReply => Duration::ZERO,
+                // The table is healthy, and the living must finish the reshard within their deadlines.
+                _ => continue,
+            };
+            let spell = Spell::everywhere(Trouble::Flakiness, Span::instant(*at).extended(time));
+            spells.push(Spell { tenant: self.scenario.tenant_named(tenant), ..spell });
+        }
+        for run in sightings.overloads.chunk_by(|earlier, later| *later < *earlier + DEADLINE) {
+            spells.push(Spell::everywhere(Trouble::Throttling, Span { began: run[0], ended: run[run.len() - 1] }));
+        }
+        Spells(spells)
     }
 }
 
-async fn serve(Running { link, limiter }: Running, clock: Clock, charge: Charge, request: Request) -> (Record, Link) {
-    let (began, calls) = (clock.now(), link.calls_sent());
-    let result = timeout(request.hangs_up.unwrap_or(secs(3_600)), limiter.acquire(charge)).await;
-    drop(limiter);
-    let acquire = Span { began, ended: clock.now() };
-    let limit_of = |status: &LimitStatus| (status.entity().to_owned(), status.limit().clone());
-    let answer = match result {
-        Ok(Ok(mut lease)) => {
-            let limits = lease.statuses().iter().map(limit_of).collect();
-            sleep(request.work).await;
-            UNITS.into_iter().zip(request.true_costs).for_each(|(unit, cost)| lease.set_cost(unit, cost));
-            let began = clock.now();
-            // What a failed settlement may do is among the oracle's allowances for trouble.
-            let _ = lease.commit().await;
-            Answer::Admitted { limits, settled: Span { began, ended: clock.now() } }
-        }
-        Ok(Err(rejection)) => match rejection.kind() {
-            RejectionKind::Limited | RejectionKind::NeverFits => Answer::Limited {
-                by: rejection.violated().map(|status| status.entity().to_owned()).collect(),
-                is_from_memory: acquire.ended == began && link.calls_sent() == calls,
-            },
-            RejectionKind::Unavailable => Answer::Unavailable,
-            _ => panic!("a valid charge was refused: {rejection}"),
-        },
-        Err(_) => Answer::HungUp,
-    };
-    (Record { request, acquire, answer, has_survived: true }, link)
+async fn shut_down(Running { link, limiter }: Running, clock: Clock, exits: bool) -> Shutdown {
+    let began = clock.now();
+    let result = limiter.shutdown().await.map_err(|error| error.to_string());
+    let (during, is_posthumous) = (Span { began, ended: clock.now() }, link.is_dead());
+    if exits {
+        link.kill();
+    }
+    Shutdown { link: link.node(), during, exits, is_posthumous, result }
 }

@@ -3,14 +3,16 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use tower_dynamo_limit::{Charge, Limit};
+use tower_dynamo_limit::{Charge, FailureMode, Limit};
 
 use super::wire::ReshardStep;
 use crate::oracle::Rate;
 use crate::support::{Capacity, Clock, Fault, Faults};
 
-/// A bucket has up to one limit for each of these, named after it.
+/// A bucket enforces up to one limit for each of these.
 pub(super) const UNITS: [&str; 3] = ["requests", "tokens", "credits"];
+/// What the limit on each unit is called, unless it is named after the unit.
+pub(super) const SHORT_NAMES: [&str; 3] = ["rpm", "tpm", "cpm"];
 pub(super) const RESOURCE: &str = "api";
 
 /// A cost in each of the [`UNITS`].
@@ -25,6 +27,10 @@ pub(super) struct Scenario {
     /// What the nodes are told that a partition takes.
     pub(super) partition_wcu: u32,
     pub(super) latency_ms: RangeInclusive<u64>,
+    pub(super) failure_mode: FailureMode,
+    pub(super) records_usage: bool,
+    /// Default limits that count nothing, and only lend their units to stored limits of the same names.
+    pub(super) defaults: Vec<Limit>,
     pub(super) nodes: Vec<Node>,
     pub(super) tenants: Vec<Tenant>,
     /// By the time since the start.
@@ -45,12 +51,19 @@ pub(super) struct Tenant {
     pub(super) plans: Vec<Vec<Rule>>,
     /// Whether they are in the table, and not in each charge.
     pub(super) is_stored: bool,
+    /// Limits that each charge carries, and that stored ones of the same names replace.
+    pub(super) replaced: Vec<Rule>,
+    /// The names of the stored limits that leave their unit out, and must inherit it.
+    pub(super) unitless: Vec<&'static str>,
+    /// A limit beside each plan, which must refuse nothing.
+    pub(super) shadow: Option<Rule>,
     /// The tenant that its charges cascade to.
     pub(super) parent: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Rule {
+    pub(super) name: &'static str,
     /// An index into [`UNITS`].
     pub(super) unit: usize,
     pub(super) kind: Kind,
@@ -73,9 +86,21 @@ pub(super) enum Action {
     Give(Grant),
     /// An operator reads what the first tenant has left of its first limit.
     Look,
-    SetFaults {
+    /// An operator disables the tenant, and enables it again after this long.
+    Disable {
+        tenant: usize,
+        time: Duration,
+    },
+    Fail(Failure),
+    /// The node's credentials expire, and new ones take this long to fetch.
+    ExpireCredentials {
         node: usize,
-        faults: Faults,
+        time: Duration,
+    },
+    /// A cold node takes the node's place, and the old one shuts down. Its process then exits, or sees its leases out.
+    ShutDown {
+        node: usize,
+        exits: bool,
     },
     /// The node's calls and replies are held.
     Freeze {
@@ -99,6 +124,23 @@ pub(super) enum Action {
     },
 }
 
+/// Faults that calls meet for a time.
+#[derive(Clone, Debug)]
+pub(super) struct Failure {
+    /// `None` is every node.
+    pub(super) node: Option<usize>,
+    /// Whose items fail. `None` is the whole table.
+    pub(super) tenant: Option<usize>,
+    pub(super) calls: Calls,
+    pub(super) time: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Calls {
+    All(Fault),
+    Some(Faults),
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Request {
     pub(super) node: usize,
@@ -108,6 +150,9 @@ pub(super) struct Request {
     pub(super) plan: usize,
     pub(super) estimates: Costs,
     pub(super) true_costs: Costs,
+    /// Whether the true costs are set as the lease opens, and not as it ends.
+    pub(super) reports_early: bool,
+    pub(super) max_wait: Duration,
     /// The caller drops the acquire after this long.
     pub(super) hangs_up: Option<Duration>,
     /// How long the lease is open.
@@ -119,7 +164,7 @@ pub(super) struct Request {
 pub(super) struct Grant {
     pub(super) node: usize,
     pub(super) tenant: usize,
-    pub(super) unit: usize,
+    pub(super) limit: &'static str,
     pub(super) units: Option<u64>,
 }
 
@@ -132,23 +177,24 @@ impl Scenario {
             capacity: Capacity::default(),
             partition_wcu: 1_000,
             latency_ms: 4..=6,
+            failure_mode: FailureMode::Closed,
+            records_usage: false,
+            defaults: Vec::new(),
             nodes: Vec::new(),
             tenants: Vec::new(),
             actions: Vec::new(),
         }
     }
 
-    /// Whether `request` names `tenant` or cascades to it.
-    pub(super) fn falls_on(&self, request: &Request, tenant: usize) -> bool {
-        let lineage = |named: &usize| std::iter::successors(Some(*named), |child| self.tenants[*child].parent);
-        request.tenants.iter().flat_map(lineage).any(|charged| charged == tenant)
+    pub(super) fn tenant_named(&self, name: &str) -> Option<usize> {
+        self.tenants.iter().position(|tenant| tenant.name == name)
     }
 
     pub(super) fn charge(&self, tenants: &[usize], plan: usize, costs: Costs) -> Charge {
-        let charges = tenants.iter().map(|&tenant| &self.tenants[tenant]).map(|tenant| {
-            Charge::new(&tenant.name, RESOURCE)
-                .limits(tenant.plan(plan).iter().filter(|_| !tenant.is_stored).map(Rule::limit))
-        });
+        let charges = tenants
+            .iter()
+            .map(|&tenant| &self.tenants[tenant])
+            .map(|tenant| Charge::new(&tenant.name, RESOURCE).limits(tenant.inline_limits(plan)));
         let charge = charges.reduce(Charge::also).expect("a request names a tenant");
         UNITS.into_iter().zip(costs).fold(charge, |charge, (unit, cost)| charge.cost(unit, cost))
     }
@@ -162,18 +208,53 @@ impl Node {
 
 impl Tenant {
     pub(super) fn new(number: usize, plans: Vec<Vec<Rule>>) -> Self {
-        Self { name: format!("tenant-{number}"), plans, is_stored: false, parent: None }
+        Self {
+            name: format!("tenant-{number}"),
+            plans,
+            is_stored: false,
+            replaced: Vec::new(),
+            unitless: Vec::new(),
+            shadow: None,
+            parent: None,
+        }
     }
 
     /// A tenant with fewer changes keeps its last plan.
     pub(super) fn plan(&self, index: usize) -> &[Rule] {
         &self.plans[index.min(self.plans.len() - 1)]
     }
+
+    /// What a charge that names the tenant carries.
+    pub(super) fn inline_limits(&self, plan: usize) -> Vec<Limit> {
+        if self.is_stored {
+            return self.replaced.iter().map(Rule::limit).collect();
+        }
+        self.plan(plan).iter().map(Rule::limit).chain(self.shadow_limit()).collect()
+    }
+
+    /// What an operator stores for it.
+    pub(super) fn stored_limits(&self, plan: usize) -> Vec<Limit> {
+        let stored = |rule: &Rule| if self.unitless.contains(&rule.name) { rule.without_unit() } else { rule.limit() };
+        self.plan(plan).iter().map(stored).chain(self.shadow_limit()).collect()
+    }
+
+    fn shadow_limit(&self) -> Option<Limit> {
+        self.shadow.map(|rule| rule.limit().shadow())
+    }
 }
 
 impl Rule {
+    /// One that is named after its unit.
+    pub(super) fn new(unit: usize, kind: Kind) -> Self {
+        Self { name: UNITS[unit], unit, kind }
+    }
+
     pub(super) fn limit(&self) -> Limit {
-        let name = UNITS[self.unit];
+        self.without_unit().unit(UNITS[self.unit])
+    }
+
+    fn without_unit(&self) -> Limit {
+        let name = self.name;
         match self.kind {
             Kind::Rate(Rate { amount, period, burst }) => Limit::new(name, amount, period).burst(burst),
             Kind::Daily(amount) => Limit::daily_quota(name, amount),
@@ -206,6 +287,8 @@ impl Request {
             plan: 0,
             estimates: costs,
             true_costs: costs,
+            reports_early: false,
+            max_wait: Duration::ZERO,
             hangs_up: None,
             work: Duration::ZERO,
         }

@@ -4,10 +4,14 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::random::pick;
-use super::scenario::{Action, Scenario};
+use super::random::{one_in, pick};
+use super::scenario::{Action, Calls, Failure, Scenario};
+use super::spells::{RECOVERY, RECOVERY_FROM_THROTTLING};
+use super::traffic::Habits;
 use super::wire::ReshardStep;
-use crate::support::{Fault, Faults, ms};
+use crate::support::{Fault, Faults, ServiceError, ms};
+
+const LONGEST_FETCH: Duration = ms(2_500);
 
 /// Mostly too little for a node to notice, and sometimes an hour.
 pub(super) fn skew_ms(rng: &mut Rng) -> i64 {
@@ -18,34 +22,75 @@ pub(super) fn skew_ms(rng: &mut Rng) -> i64 {
     }
 }
 
-/// Adds a few kinds of trouble to a spell of traffic.
-pub(super) fn trouble(rng: &mut Rng, scenario: &mut Scenario, start: Duration, length: Duration) {
-    let (healthy, nodes) = (Faults::latency_ms(scenario.latency_ms.clone()), scenario.nodes.len());
-    for _ in 0..rng.usize(1..=3) {
-        let (at, node, time) = (start + length.mul_f64(rng.f64()), rng.usize(..nodes), ms(rng.u64(50..2_500)));
-        let mut set_faults = |faults: Faults, from: Duration, until: Duration| {
-            for node in 0..nodes {
-                scenario.actions.push((from, Action::SetFaults { node, faults: faults.clone() }));
-                scenario.actions.push((until, Action::SetFaults { node, faults: healthy.clone() }));
+/// Adds a few kinds of trouble to a round of traffic.
+pub(super) fn trouble(rng: &mut Rng, scenario: &mut Scenario, habits: &Habits, start: Duration, length: Duration) {
+    for _ in 0..pick(rng, &[1, 1, 2, 3]) {
+        let (mut at, node) = (start + length.mul_f64(rng.f64()), rng.usize(..scenario.nodes.len()));
+        let (brief, time) = (ms(rng.u64(50..=200)), ms(rng.u64(50..2_500)));
+        let tenant = one_in(rng, 3).then(|| rng.usize(..habits.tenants));
+        let failure = Failure { node: one_in(rng, 4).then_some(node), tenant, calls: outage(rng), time };
+        let action = match rng.u8(..20) {
+            0..5 => {
+                at = start;
+                Action::Fail(Failure { calls: Calls::Some(flaky(rng)), time: length + time, ..failure })
             }
-        };
-        let action = match rng.u8(..13) {
-            0..7 => {
-                set_faults(flaky(rng, healthy.clone()), start, start + length + time);
-                continue;
+            5..8 => Action::Fail(Failure { time: pick(rng, &[time, time + length]), ..failure }),
+            8 | 9 => {
+                at = next_request(scenario, node, at);
+                Action::Fail(Failure { time: brief, ..failure })
             }
-            7 => {
-                let outages = [Faults { hang: 1.0, ..healthy.clone() }, Faults { fail_after: 1.0, ..healthy.clone() }];
-                set_faults(pick(rng, &outages), at, at + time);
-                continue;
+            10 | 11 => {
+                // Every node is new at the start of a run, and so is one that takes over from the dead.
+                let birth = if start.is_zero() { start } else { at };
+                scenario.actions.extend((!start.is_zero()).then_some((birth, Action::Kill { node })));
+                at = next_request(scenario, node, birth);
+                Action::Fail(Failure { time: brief, ..failure })
             }
-            8 => Action::Freeze { node, time },
-            9 | 10 => Action::Stall(time),
-            11 => Action::Kill { node },
+            12 => Action::Freeze { node, time },
+            13 => Action::Stall(time),
+            14 => Action::Kill { node },
+            15 | 16 => Action::ShutDown { node, exits: rng.bool() },
+            17 | 18 => {
+                at = pick(rng, &[start, at]);
+                Action::ExpireCredentials { node, time: time.min(LONGEST_FETCH) }
+            }
             _ => Action::SetClock { node, skew_ms: skew_ms(rng) },
         };
         scenario.actions.push((at, action));
     }
+}
+
+fn outage(rng: &mut Rng) -> Calls {
+    let [internal, throttled] = [ServiceError::Internal, ServiceError::HotPartition].map(Fault::Refuse);
+    let (reset, hang) = (Fault::Disconnect, Fault::Hang);
+    Calls::All(pick(
+        rng,
+        &[reset.clone(), reset, internal.clone(), internal, throttled, hang, Fault::FailAfter, Fault::LoseReply],
+    ))
+}
+
+/// Just before the first request that `node` gets from `at` on.
+fn next_request(scenario: &Scenario, node: usize, at: Duration) -> Duration {
+    let is_own = |action: &Action| matches!(action, Action::Request(request) if request.node == node);
+    let times = scenario.actions.iter().filter(|(time, action)| *time >= at && is_own(action)).map(|(time, _)| *time);
+    times.min().unwrap_or(at).saturating_sub(ms(1))
+}
+
+/// A time at which every node must have recovered from all that the scenario holds so far.
+pub(super) fn calm_after(scenario: &Scenario) -> Duration {
+    let recovered = |(at, action): &(Duration, Action)| {
+        *at + match action {
+            Action::Fail(Failure { calls: Calls::Some(_), time, .. }) => *time + RECOVERY_FROM_THROTTLING,
+            Action::Fail(Failure { calls: Calls::All(Fault::Refuse(error)), time, .. }) if error.is_throttle() => {
+                *time + RECOVERY_FROM_THROTTLING
+            }
+            Action::Fail(Failure { time, .. }) | Action::Freeze { time, .. } | Action::Stall(time) => *time + RECOVERY,
+            // The fetch begins with the node's next call, which may be for the last request.
+            Action::Request(_) => LONGEST_FETCH + RECOVERY,
+            _ => RECOVERY,
+        }
+    };
+    scenario.actions.iter().map(recovered).max().unwrap_or_default() + ms(100)
 }
 
 /// Lies in wait for some steps of the reshards that the run may make.
@@ -62,7 +107,7 @@ pub(super) fn ambush_reshards(rng: &mut Rng, scenario: &mut Scenario) {
     }
 }
 
-fn flaky(rng: &mut Rng, healthy: Faults) -> Faults {
+fn flaky(rng: &mut Rng) -> Faults {
     let mut share = |share: f64| if rng.u8(..3) == 0 { share } else { 0.0 };
     Faults {
         fail_before: share(0.1),
@@ -76,6 +121,6 @@ fn flaky(rng: &mut Rng, healthy: Faults) -> Faults {
         stale: share(0.5),
         unprocessed: share(0.3),
         longest_delay: ms(pick(rng, &[100, 1_500, 3_000])),
-        ..healthy
+        ..Faults::default()
     }
 }

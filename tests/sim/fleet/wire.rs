@@ -7,12 +7,35 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::run::DEADLINE;
+use crate::oracle::Span;
 use crate::support::{Call, Fault, ItemKey, Logged, Operation, Outcome, ServiceError, Table};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Change {
-    Reshard,
+    /// A new layout, of this many shards.
+    Reshard(u32),
     Return,
+    /// Any other write: a claim, a debt or a seal.
+    Other,
+}
+
+/// A write that was applied to a tenant's enforced bucket.
+#[derive(Clone, Debug)]
+pub(super) struct Write {
+    pub(super) tenant: String,
+    pub(super) link: usize,
+    /// From its sending to its landing.
+    pub(super) during: Span,
+    pub(super) change: Change,
+}
+
+/// A fault that a reshard met.
+#[derive(Clone, Debug)]
+pub(super) struct Ambush {
+    pub(super) at: Duration,
+    pub(super) tenant: String,
+    pub(super) step: ReshardStep,
+    pub(super) fault: Fault,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +45,7 @@ pub(super) struct ReshardStep(pub(super) Reshard, pub(super) Stage);
 pub(super) enum Reshard {
     Split,
     Merge,
-    /// A reset or a top-up, which keeps the number of shards.
+    /// A reset, a top-up or a raise, which keeps the number of shards.
     Grant,
 }
 
@@ -35,10 +58,10 @@ pub(super) enum Stage {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Sightings {
-    /// When, to which tenant's bucket, and what.
-    pub(super) changes: Vec<(Duration, String, Change)>,
-    /// The faults that reshards met.
-    pub(super) ambushes: Vec<(ReshardStep, Fault)>,
+    pub(super) writes: Vec<Write>,
+    pub(super) ambushes: Vec<Ambush>,
+    /// When the table throttled a call for want of capacity.
+    pub(super) overloads: Vec<Duration>,
     /// Each error that the table answered, once.
     pub(super) refusals: Vec<ServiceError>,
     pub(super) has_failed_after_applying: bool,
@@ -53,7 +76,7 @@ pub(super) struct Wire(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     sightings: Sightings,
-    /// By tenant.
+    /// By bucket.
     shards: HashMap<String, u32>,
     last_sent: HashMap<ItemKey, Duration>,
 }
@@ -80,7 +103,10 @@ impl Wire {
         table.fail_once(fault.clone(), move |call| {
             let mut state = state.lock();
             let is_met = state.step(call) == Some(step);
-            state.sightings.ambushes.extend(is_met.then(|| (step, fault.clone())));
+            if is_met {
+                let ambush = Ambush { at: call.sent, tenant: tenant_of(call).into(), step, fault: fault.clone() };
+                state.sightings.ambushes.push(ambush);
+            }
             is_met
         });
     }
@@ -93,26 +119,43 @@ impl Wire {
 impl State {
     fn note(&mut self, Logged { at, call, outcome, fault }: &Logged) {
         let seen = &mut self.sightings;
+        if matches!(outcome, Outcome::Refused(error) if error.is_throttle()) && !matches!(fault, Some(Fault::Refuse(_)))
+        {
+            seen.overloads.push(*at);
+        }
         match outcome {
             Outcome::Refused(error) if !seen.refusals.contains(error) => seen.refusals.push(*error),
             Outcome::Applied if matches!(call.operation, Operation::UpdateItem | Operation::PutItem) => {
                 seen.has_failed_after_applying |= *fault == Some(Fault::FailAfter);
                 seen.has_applied_after_deadline |= *at > call.sent + DEADLINE;
                 seen.has_reordered |= self.last_sent.insert(call.keys[0].clone(), call.sent) > Some(call.sent);
-                if call.operation == Operation::PutItem && is_reshard_step(call) {
-                    seen.changes.push((*at, tenant_of(call).into(), Change::Reshard));
-                    self.shards.insert(tenant_of(call).into(), next_shards(call));
-                } else if call.request["UpdateExpression"].as_str().is_some_and(|update| update.contains(" - ")) {
-                    seen.changes.push((*at, tenant_of(call).into(), Change::Return));
+                if call.keys[0].sk == "bucket" {
+                    self.note_write(call, *at);
                 }
             }
             _ => {}
         }
     }
 
+    fn note_write(&mut self, call: &Call, at: Duration) {
+        let change = if call.operation == Operation::PutItem {
+            self.shards.insert(bucket_of(call), next_shards(call));
+            Change::Reshard(next_shards(call))
+        } else if call.request["UpdateExpression"].as_str().is_some_and(|update| update.contains(" - ")) {
+            Change::Return
+        } else {
+            Change::Other
+        };
+        let is_shadow = call.touches("#h#");
+        if !is_shadow {
+            let during = Span { began: call.sent, ended: at };
+            self.sightings.writes.push(Write { tenant: tenant_of(call).into(), link: call.node, during, change });
+        }
+    }
+
     fn step(&self, call: &Call) -> Option<ReshardStep> {
         is_reshard_step(call).then(|| {
-            let reshard = match next_shards(call).cmp(self.shards.get(tenant_of(call)).unwrap_or(&1)) {
+            let reshard = match next_shards(call).cmp(self.shards.get(&bucket_of(call)).unwrap_or(&1)) {
                 std::cmp::Ordering::Greater => Reshard::Split,
                 std::cmp::Ordering::Less => Reshard::Merge,
                 std::cmp::Ordering::Equal => Reshard::Grant,
@@ -136,6 +179,11 @@ pub(super) fn is_reshard_step(call: &Call) -> bool {
 
 fn tenant_of(call: &Call) -> &str {
     call.keys[0].pk.split('#').nth(2).unwrap()
+}
+
+/// The part of the key that all the shards of a bucket share.
+fn bucket_of(call: &Call) -> String {
+    call.keys[0].pk.split('#').take(4).collect()
 }
 
 /// The number of shards that a step of a reshard leads to.

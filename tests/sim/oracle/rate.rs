@@ -42,15 +42,16 @@ pub(crate) fn check_rate(rate: Rate, account: &Account, conditions: Conditions) 
         weight: -weight.max(0),
     };
 
-    let mut entries = Vec::new();
+    let (mut entries, claims) = (Vec::new(), certain_claims(account, linger));
     for used in &account.uses {
         let Span { began, ended } = used.acquire;
         let weight = rate.weigh(used.units, used.amount);
         match used.fate {
             // A window that holds the claim as well as its return gains nothing: the two entries cancel.
-            Fate::Abandoned => {
+            Fate::Refused => continue,
+            Fate::Abandoned | Fate::Degraded { .. } => {
                 entries.push(Entry { began, ended: began, weight });
-                entries.push(allowance(Span { began, ended: ended + linger }, weight));
+                entries.push(allowance(used.life().extended(linger), weight));
                 continue;
             }
             Fate::Refunded { units, during } => {
@@ -62,8 +63,12 @@ pub(crate) fn check_rate(rate: Rate, account: &Account, conditions: Conditions) 
             // Debt on one shard does not hold back the others, and trouble can put off its write.
             Fate::Owed { units, during, .. } if account.reshards.is_empty() && !is_troubled => {
                 let weight = rate.weigh(units, used.amount);
-                let held_back = first_claim_after(during.ended + 2 * linger, account, linger);
-                entries.extend(held_back.map(|ended| Entry { began: during.began - 2 * delay, ended, weight }));
+                let held_back = claims.iter().find(|claim| claim.began > during.ended + 2 * linger);
+                entries.extend(held_back.map(|claim| Entry {
+                    began: during.began - 2 * delay,
+                    ended: claim.ended,
+                    weight,
+                }));
             }
             Fate::Owed { .. } | Fate::Kept => {}
         }
@@ -89,18 +94,18 @@ pub(crate) fn check_rate(rate: Rate, account: &Account, conditions: Conditions) 
     }
 }
 
-/// The end of the first acquire after `time` that no refund can have served, and so had to claim from the table.
-fn first_claim_after(time: Duration, account: &Account, linger: Duration) -> Option<Duration> {
+/// The acquires that no refund can have served, and so had to claim from the table, in the order of their ends.
+fn certain_claims(account: &Account, linger: Duration) -> Vec<Span> {
     let follows_refund = |acquire: Span| {
         account.uses.iter().any(|used| {
             matches!(used.fate, Fate::Refunded { during, .. }
                 if during.began <= acquire.ended && acquire.began <= during.ended + linger)
         })
     };
-    let spends = account.uses.iter().filter(|used| used.units > 0 && !matches!(used.fate, Fate::Abandoned));
-    let mut later: Vec<_> = spends.map(|used| used.acquire).filter(|acquire| acquire.began > time).collect();
-    later.sort_by_key(|acquire| acquire.ended);
-    later.into_iter().find(|acquire| !follows_refund(*acquire)).map(|acquire| acquire.ended)
+    let spends = account.uses.iter().filter(|used| used.units > 0 && used.is_admitted());
+    let mut claims: Vec<_> = spends.map(|used| used.acquire).filter(|acquire| !follows_refund(*acquire)).collect();
+    claims.sort_by_key(|acquire| acquire.ended);
+    claims
 }
 
 #[cfg(test)]
@@ -116,7 +121,7 @@ mod tests {
     }
 
     fn holds(uses: &[(u64, u64, Fate)]) -> bool {
-        let uses = uses.iter().map(|&(at_ms, units, fate)| Use { acquire: instant(at_ms), units, amount: 10, fate });
+        let uses = uses.iter().map(|&(at_ms, units, fate)| Use::new(instant(at_ms), units, 10, fate));
         check_rate(TEN_A_SECOND, &Account { uses: uses.collect(), ..Account::default() }, Conditions::default()).is_ok()
     }
 

@@ -1,0 +1,94 @@
+//! One request, as an application makes it.
+
+use std::cell::Cell;
+
+use tokio::time::{sleep, timeout};
+use tower_dynamo_limit::{Charge, Event, Lease, LimitStatus, RateLimiter, RejectionKind};
+
+use super::history::{Admission, Answer, Applied, Record, Shutdown};
+use super::scenario::{Costs, Request, UNITS};
+use crate::oracle::Span;
+use crate::support::{Clock, Link, secs};
+
+tokio::task_local! {
+    /// Only an event tells of this, and it is emitted in the task that acquires.
+    static IS_DEGRADED: Cell<bool>;
+}
+
+pub(super) fn note_admission(event: &Event<'_>) {
+    if let Event::Admitted { degraded, .. } = event {
+        let _ = IS_DEGRADED.try_with(|is_degraded| is_degraded.set(*degraded));
+    }
+}
+
+pub(super) async fn call(limiter: RateLimiter, link: Link, clock: Clock, charge: Charge, request: Request) -> Record {
+    let (began, calls) = (clock.now(), link.calls_sent());
+    let acquire = timeout(request.hangs_up.unwrap_or(secs(3_600)), limiter.acquire(charge.max_wait(request.max_wait)));
+    let (result, is_degraded) =
+        IS_DEGRADED.scope(Cell::new(false), async { (acquire.await, IS_DEGRADED.with(Cell::get)) }).await;
+    drop(limiter);
+    let (acquire, is_posthumous) = (Span { began, ended: clock.now() }, link.is_dead());
+    let answer = match result {
+        Ok(Ok(lease)) => Answer::Admitted(work(lease, &request, clock, is_degraded).await),
+        Ok(Err(rejection)) => match rejection.kind() {
+            RejectionKind::Limited | RejectionKind::NeverFits => Answer::Limited {
+                by: rejection.violated().map(applied).collect(),
+                is_from_memory: acquire.ended == began && link.calls_sent() == calls,
+            },
+            RejectionKind::Disabled => Answer::Disabled,
+            RejectionKind::Unavailable => Answer::Unavailable(rejection.to_string()),
+            _ => panic!("a valid charge was refused: {rejection}"),
+        },
+        Err(_) => Answer::HungUp,
+    };
+    Record { request, link: link.node(), acquire, answer, is_posthumous, has_survived: true }
+}
+
+async fn work(mut lease: Lease, request: &Request, clock: Clock, is_degraded: bool) -> Admission {
+    let (limits, costs) = (lease.statuses().iter().map(applied).collect(), request.true_costs);
+    if request.reports_early {
+        report(&mut lease, costs);
+    }
+    sleep(request.work).await;
+    report(&mut lease, costs);
+    let began = clock.now();
+    // What a failed settlement may do is among the oracle's allowances for trouble.
+    let _ = lease.commit().await;
+    let settled = Span { began, ended: clock.now() };
+    Admission { limits, is_degraded, costs, settled, usage: costs, was_open_at_shutdown: false }
+}
+
+fn report(lease: &mut Lease, costs: Costs) {
+    UNITS.into_iter().zip(costs).for_each(|(unit, cost)| lease.set_cost(unit, cost));
+}
+
+fn applied(status: &LimitStatus) -> Applied {
+    (status.entity().to_owned(), status.limit().clone())
+}
+
+/// Amends `record` for the first shutdown of its node, which settles an open lease at the costs last set.
+pub(super) fn apply_shutdown(record: &mut Record, shutdown: &Shutdown) {
+    let (Shutdown { during, exits, .. }, request) = (shutdown, &record.request);
+    let is_clean = shutdown.result.is_ok() && !shutdown.is_posthumous;
+    if *exits {
+        record.has_survived = is_clean && record.acquire.ended < during.began;
+    }
+    let Answer::Admitted(admission) = &mut record.answer else { return };
+    if record.acquire.ended > during.ended || admission.settled.began < during.began {
+        return;
+    }
+    admission.was_open_at_shutdown = true;
+    let known = if request.reports_early { request.true_costs } else { request.estimates };
+    let ends_after = admission.settled.began > during.ended;
+    if *exits && ends_after {
+        (admission.costs, admission.usage, admission.settled) = (known, known, *during);
+        return;
+    }
+    // Usage is never lowered again.
+    admission.usage = [0, 1, 2].map(|unit| known[unit].max(request.true_costs[unit]));
+    if request.reports_early {
+        admission.settled.began = during.began;
+    }
+    // A lease that opens or ends while the node is shutting down may be settled either way.
+    record.has_survived &= ends_after && record.acquire.ended < during.began;
+}

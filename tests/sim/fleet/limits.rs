@@ -1,0 +1,209 @@
+//! Holds each limit of a tenant to its promises: it admits no more than it has, refuses only for want of room, and
+//! counts what was truly spent.
+
+use std::time::Duration;
+
+use tower_dynamo_limit::FailureMode;
+
+use super::account::Case;
+use super::history::{Answer, Audit, Record};
+use super::model::Model;
+use super::scenario::{Kind, Rule, Tenant};
+use super::spells::{Spell, Trouble};
+use crate::oracle::{
+    Account, Calendar, Fate, RateModel, Refusal, Share, Span, Use, check_books, check_quota, check_rate, check_share,
+    explain_quota_refusal,
+};
+use crate::support::secs;
+
+/// The longest that a flooded node refuses by what it last heard.
+const LONGEST_PAUSE: Duration = secs(1);
+
+pub(super) fn check(model: &Model<'_>) -> Vec<String> {
+    let (mut faults, mut unexplained) = (Vec::new(), Vec::new());
+    for (number, (tenant, audit)) in model.scenario.tenants.iter().zip(&model.history.audits).enumerate() {
+        for rule in distinct_rules(tenant) {
+            let (case, subject) = (Case::new(model, number, rule), format!("{} under {}", tenant.name, rule.limit()));
+            let results = [
+                ("exact", check_exact(&case)),
+                ("books", check_audit(model, &case, audit)),
+                ("local share", check_shares(model, &case)),
+            ];
+            for (promise, result) in results {
+                faults.extend(result.err().map(|fault| format!("{promise}: {subject}: {fault}")));
+            }
+            for (record, fault) in unexplained_refusals(model, &case) {
+                unexplained.push((record, format!("needless refusal: {subject}: {fault}: {record}")));
+            }
+        }
+        faults
+            .extend(audit.refusal.iter().map(|refusal| format!("the rest: {} was refused it: {refusal}", tenant.name)));
+    }
+    // One limit with no room is reason enough for a refusal that names several.
+    for (record, fault) in &unexplained {
+        let with_room = unexplained.iter().filter(|(other, _)| std::ptr::eq(*other, *record)).count();
+        if matches!(&record.answer, Answer::Limited { by, .. } if by.len() == with_room) {
+            faults.push(fault.clone());
+        }
+    }
+    faults
+}
+
+/// Each limit of the tenant once, with its least amount, which makes the most of a top-up.
+fn distinct_rules(tenant: &Tenant) -> Vec<Rule> {
+    let (mut rules, mut distinct) = (tenant.plans.concat(), Vec::<Rule>::new());
+    rules.sort_by_key(Rule::amount);
+    for rule in rules {
+        if !distinct.iter().any(|earlier| earlier.continues(&rule)) {
+            distinct.push(rule);
+        }
+    }
+    distinct
+}
+
+/// `None` for a rate.
+fn calendar(rule: &Rule) -> Option<Calendar> {
+    match rule.kind {
+        Kind::Rate(_) => None,
+        Kind::Daily(_) => Some(|time| time.as_secs() / 86_400),
+        Kind::Monthly(_) => {
+            Some(|time| time::UtcDateTime::from_unix_timestamp(time.as_secs() as i64).unwrap().month() as u64)
+        }
+    }
+}
+
+/// While nodes disagree on an amount, the fleet is held to the larger. Before and after that, it is held to the lesser.
+fn check_exact(case: &Case<'_>) -> Result<(), String> {
+    let Case { rule, account, conditions, sources, .. } = case;
+    let largest = sources.iter().map(|(_, largest)| *largest).max().unwrap_or(0);
+    let knew_larger = sources.iter().filter(|(_, known)| *known > rule.amount()).map(|(record, _)| record.life());
+    let larger_era = knew_larger.reduce(|era, life| Span { began: era.began, ended: era.ended.max(life.ended) });
+    // Trouble can keep what was taken under the larger amount in a purse for any length of time.
+    let lasting = if conditions.is_troubled { secs(86_400) } else { 2 * conditions.linger() + LONGEST_PAUSE };
+    let larger_era = larger_era.map(|era| era.extended(lasting));
+    let with_uses = |keep: &dyn Fn(Use) -> Option<Use>| Account {
+        uses: account.uses.iter().copied().filter_map(keep).collect(),
+        ..account.clone()
+    };
+    let held_to_era = |used: Use| {
+        let is_larger = larger_era.is_some_and(|era| era.overlaps(used.acquire));
+        Some(Use { amount: if is_larger { largest } else { rule.amount() }, ..used })
+    };
+    let Kind::Rate(rate) = rule.kind else {
+        return check_quota(calendar(rule).expect("it is a quota"), &with_uses(&held_to_era), *conditions);
+    };
+    let Some(era) = larger_era else { return check_rate(rate, account, *conditions) };
+
+    // A debt holds nothing back for certain across a change, since a cut keeps only its share.
+    let without_debt =
+        |used: Use| if matches!(used.fate, Fate::Owed { .. }) { Use { fate: Fate::Kept, ..used } } else { used };
+    check_rate(rate, &with_uses(&|used| Some(Use { amount: largest, ..without_debt(used) })), *conditions)?;
+    check_rate(rate, &with_uses(&|used| (used.acquire.ended < era.began).then_some(used)), *conditions)?;
+    check_rate(rate, &with_uses(&|used| (used.acquire.began > era.ended).then_some(used)), *conditions)
+}
+
+/// The refusals in the name of this limit, with no trouble about, for which the model has no reason.
+fn unexplained_refusals<'a>(model: &Model<'_>, case: &Case<'a>) -> Vec<(&'a Record, String)> {
+    let Case { rule, account, conditions, sources, tenant } = case;
+    let name = &model.scenario.tenants[*tenant].name;
+    let rate_model =
+        if let Kind::Rate(rate) = rule.kind { Some(RateModel::new(rate, account, *conditions)) } else { None };
+    let mut unexplained = Vec::new();
+    for (index, (record, _)) in sources.iter().enumerate() {
+        let Answer::Limited { by, .. } = &record.answer else { continue };
+        let is_named = |(refuser, limit): &(String, _)| {
+            let plans = model.plans(record, *tenant).concat();
+            refuser == name && plans.iter().any(|known| known.continues(rule) && known.limit() == *limit)
+        };
+        if !by.iter().any(is_named) || record.is_posthumous || model.is_troubled(record, record.acquire) {
+            continue;
+        }
+        let patience = (record.acquire.began + record.request.max_wait).saturating_sub(record.acquire.ended);
+        let refusal = Refusal { index, heard: last_heard(&sources[..index], record), patience };
+        let reason = match (&rate_model, calendar(rule)) {
+            (Some(rate_model), _) => rate_model.explain(refusal),
+            (None, calendar) => explain_quota_refusal(calendar.expect("it is a quota"), account, *conditions, refusal),
+        };
+        unexplained.extend(reason.err().map(|fault| (*record, fault)));
+    }
+    unexplained
+}
+
+/// A node that has just refused others may be in a pause, and answer by what it knew then.
+fn last_heard(earlier: &[(&Record, u64)], record: &Record) -> Duration {
+    let pause = Span { began: record.acquire.began - LONGEST_PAUSE, ..record.acquire };
+    let is_in_flood =
+        |other: &&Record| other.link == record.link && other.admission().is_none() && other.acquire.overlaps(pause);
+    let flood = earlier.iter().map(|(other, _)| *other).find(is_in_flood);
+    flood.map_or(record.acquire.began, |first| first.acquire.began.max(pause.began))
+}
+
+fn check_audit(model: &Model<'_>, case: &Case<'_>, Audit { at, statuses, .. }: &Audit) -> Result<(), String> {
+    let tenant = &model.scenario.tenants[case.tenant];
+    let Some(last) = tenant.plan(usize::MAX).iter().find(|last| last.continues(&case.rule)) else { return Ok(()) };
+    let status = statuses.iter().find(|status| status.entity() == tenant.name && *status.limit() == last.limit());
+    let status = status.ok_or_else(|| format!("it is missing from {statuses:?}"))?;
+    if let Some(calendar) = calendar(last) {
+        let counted = i128::from(last.amount()) - i128::from(status.remaining()) + i128::from(status.debt());
+        return check_books(calendar, &case.account, case.conditions, (*at, counted));
+    }
+    if matches!(last.kind, Kind::Rate(rate) if rate.window() < secs(10)) && !status.full_in().is_zero() {
+        return Err(format!("it has not refilled after a long rest: {status:?}"));
+    }
+    Ok(())
+}
+
+/// Checks each node in each outage that failed every call, since a reply may end an outage and start a new share.
+fn check_shares(model: &Model<'_>, case: &Case<'_>) -> Result<(), String> {
+    let FailureMode::Local { nodes, .. } = model.scenario.failure_mode else { return Ok(()) };
+    let is_outage = |spell: &&Spell| spell.trouble == Trouble::Outage && spell.is_on_any(&[case.tenant]);
+    let mut links: Vec<_> = case.sources.iter().map(|(record, _)| record.link).collect();
+    links.sort_unstable();
+    links.dedup();
+    for outage in model.history.spells.met().filter(is_outage) {
+        let silence = Span { began: outage.during.began + case.conditions.delay, ..outage.during };
+        // A quota starts again at midnight.
+        if calendar(&case.rule).is_some_and(|period_of| {
+            period_of(silence.began - case.conditions.skew) != period_of(silence.ended + case.conditions.skew)
+        }) {
+            continue;
+        }
+        for &link in links.iter().filter(|link| outage.is_on_link(**link)) {
+            let (share, uses) = admitted_alone(model, case, link, silence, nodes);
+            check_share(share, &uses)
+                .map_err(|fault| format!("link {link} of {nodes}, cut off during {}: {fault}", outage.during))?;
+        }
+    }
+    Ok(())
+}
+
+/// What a node certainly admitted from its share during `silence`, in order, and the most that the share can have been.
+fn admitted_alone(model: &Model<'_>, case: &Case<'_>, link: usize, silence: Span, nodes: u32) -> (Share, Vec<Use>) {
+    let (mut uses, mut given_back, mut amount) = (Vec::new(), 0, 0);
+    for (used, (record, largest)) in case.account.uses.iter().zip(&case.sources).filter(|(used, _)| used.node == link) {
+        amount = amount.max(*largest);
+        let Fate::Degraded { true_cost, during } = used.fate else { continue };
+        // With several buckets, it may be another that the failure mode decided.
+        let is_only_bucket = model.charged(&record.request).len() == 1;
+        let has_limit = record.admission().is_some_and(|admission| {
+            let plans = model.plans(record, case.tenant).concat();
+            let mut known = plans.iter().filter(|known| known.continues(&case.rule));
+            known.any(|known| admission.limits.iter().any(|(_, limit)| *limit == known.limit()))
+        });
+        if is_only_bucket && has_limit && silence.began < used.acquire.ended && used.acquire.ended < silence.ended {
+            uses.push(*used);
+        } else if during.overlaps(silence) {
+            given_back += used.units.saturating_sub(true_cost);
+        }
+    }
+    uses.sort_by_key(|used| used.acquire.ended);
+    let (whole, per_second) = match case.rule.kind {
+        Kind::Rate(rate) => {
+            let per_second = amount as f64 / rate.period.as_secs_f64();
+            (per_second * (rate.window() + case.conditions.skew).as_secs_f64(), per_second)
+        }
+        _ => ((amount + case.account.gifts.iter().filter_map(|gift| gift.units).sum::<u64>()) as f64, 0.0),
+    };
+    let at_once = whole / f64::from(nodes) + given_back as f64;
+    (Share { at_once, per_second: per_second / f64::from(nodes) }, uses)
+}
