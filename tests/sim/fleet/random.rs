@@ -32,15 +32,21 @@ pub(super) fn scenario(seed: u64) -> Scenario {
     let habits = Habits::draw(rng, &scenario, is_sharded);
     if habits.is_dense {
         // Settlements must come faster than a round trip, and a slow table lets few requests do that.
-        scenario.latency_ms = pick(rng, &[20..=30, 30..=40]);
+        scenario.latency_ms = pick(rng, &[30..=40, 40..=50]);
     }
     plans::tenants(rng, &mut scenario, &habits);
 
     let (is_troubled, has_grants, has_bans) = (rng.bool(), one_in(rng, 4), one_in(rng, 10));
-    if (is_sharded || has_grants) && rng.u8(..5) < 2 {
+    let has_ambushes = (is_sharded || has_grants) && rng.u8(..5) < 2;
+    if has_ambushes {
         ambush_reshards(rng, &mut scenario);
     }
-    let rounds = if habits.size >= 50 { 1 } else { pick(rng, &[1, 2, 2, 3]) };
+    let rounds = match habits.size {
+        50.. => 1,
+        // Shards merge in a later round than they split.
+        _ if has_ambushes && is_sharded => pick(rng, &[2, 3]),
+        _ => pick(rng, &[1, 1, 1, 2, 2]),
+    };
     let (change_in, midnight_in, mut at) = (rng.usize(..rounds), rng.usize(..4 * rounds), Duration::ZERO);
     for round in 0..rounds {
         if round > 0 {
@@ -90,7 +96,7 @@ fn fleet(rng: &mut Rng, scenario: &mut Scenario, is_sharded: bool) {
         scenario.nodes.push(Node { skew_ms, ..Node::new(rng.f64() < serverless) });
     }
     scenario.latency_ms = pick(rng, &[1..=2, 4..=6, 4..=6, 1..=25]);
-    scenario.records_usage = one_in(rng, 5);
+    scenario.records_usage = one_in(rng, 6);
     let local = FailureMode::local(pick(rng, &[scenario.nodes.len() as u32, 10]));
     scenario.failure_mode = pick(rng, &[FailureMode::Closed, FailureMode::Closed, FailureMode::Open, local, local]);
     if is_sharded {

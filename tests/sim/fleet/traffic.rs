@@ -1,5 +1,6 @@
 //! The requests of a random scenario.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -27,23 +28,24 @@ pub(super) struct Habits {
     hang_ups: f64,
     patient: f64,
     joint: f64,
-    longest_work: Duration,
+    /// How long leases are open.
+    work: Range<Duration>,
 }
 
 impl Habits {
     pub(super) fn draw(rng: &mut Rng, scenario: &Scenario, is_sharded: bool) -> Self {
         let window = ms(pick(rng, &[400, 1_000, 1_000, 2_000, 6_000]));
         let has_lasting = scenario.nodes.iter().any(|node| !node.is_serverless);
-        let is_dense = has_lasting && one_in(rng, 20);
+        let is_dense = has_lasting && one_in(rng, 16);
         let (refunds, debts) = match rng.u8(..8) {
-            0..4 if is_dense => (0.0, 1.0),
+            0..5 if is_dense => (0.0, 1.0),
             0 => (1.0, 0.0),
             _ => (pick(rng, &[0.0, 0.1, 0.4]), pick(rng, &[0.0, 0.0, 0.1, 0.4])),
         };
         Self {
             window,
             // A few requests fill a small burst, so most runs are short. Only a large one makes nodes claim ahead.
-            size: match rng.u8(..12) {
+            size: match rng.u8(..20) {
                 _ if is_dense => window.as_millis() as u64 / pick(rng, &[1, 2, 8]),
                 0 if has_lasting => rng.u64(50..100),
                 1 => rng.u64(8..20),
@@ -59,16 +61,16 @@ impl Habits {
             hang_ups: pick(rng, &[0.0, 0.0, 0.0, 0.1]),
             patient: pick(rng, &[0.0, 0.0, 0.0, 0.0, 0.2, 0.8]),
             joint: pick(rng, &[0.0, 0.3, 1.0]),
-            longest_work: if is_dense {
-                ms(pick(rng, &[20, 500, 1_000]))
-            } else {
-                pick(rng, &[ms(20), ms(20), window / 2, 2 * window, secs(90)])
+            work: match pick(rng, &[ms(20), ms(20), window / 2, 2 * window, secs(90)]) {
+                // Streams of one length end as densely as they began.
+                _ if is_dense && !one_in(rng, 4) => ms(1_500)..ms(1_600),
+                longest => Duration::ZERO..longest,
             },
         }
     }
 
     pub(super) fn length_of_round(&self, rng: &mut Rng) -> Duration {
-        if self.is_dense { ms(rng.u64(2_000..3_500)) } else { self.window.mul_f64(0.3 + 1.5 * rng.f64()) }
+        if self.is_dense { ms(rng.u64(2_000..3_000)) } else { self.window.mul_f64(0.3 + 1.5 * rng.f64()) }
     }
 }
 
@@ -131,10 +133,10 @@ fn request(rng: &mut Rng, node: usize, habits: &Habits) -> Request {
         _ => estimates,
     };
     let last = habits.tenants - 1;
-    let mut named = vec![if rng.bool() { 0 } else { rng.usize(..=last) }];
-    if named[0] != last && rng.f64() < habits.joint {
-        named.push(last);
-    }
+    let named = match last > 0 && rng.f64() < habits.joint {
+        true => vec![rng.usize(..last), last],
+        false => vec![if rng.bool() { 0 } else { rng.usize(..=last) }],
+    };
     let max_wait =
         if rng.f64() < habits.patient { habits.window.mul_f64(pick(rng, &[0.1, 0.5, 2.0])) } else { Duration::ZERO };
     Request {
@@ -143,7 +145,7 @@ fn request(rng: &mut Rng, node: usize, habits: &Habits) -> Request {
         reports_early: rng.bool(),
         max_wait,
         hangs_up: (rng.f64() < habits.hang_ups).then(|| ms(rng.u64(..12)) + max_wait.mul_f64(rng.f64())),
-        work: habits.longest_work.mul_f64(rng.f64()),
+        work: habits.work.start + (habits.work.end - habits.work.start).mul_f64(rng.f64()),
         ..Request::plain(node, estimates)
     }
 }

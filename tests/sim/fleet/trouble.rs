@@ -29,28 +29,32 @@ pub(super) fn trouble(rng: &mut Rng, scenario: &mut Scenario, habits: &Habits, s
         let (brief, time) = (ms(rng.u64(50..=200)), ms(rng.u64(50..2_500)));
         let tenant = one_in(rng, 3).then(|| rng.usize(..habits.tenants));
         let failure = Failure { node: one_in(rng, 4).then_some(node), tenant, calls: outage(rng), time };
-        let action = match rng.u8(..20) {
+        let action = match rng.u8(..22) {
             0..5 => {
                 at = start;
                 Action::Fail(Failure { calls: Calls::Some(flaky(rng)), time: length + time, ..failure })
             }
-            5..8 => Action::Fail(Failure { time: pick(rng, &[time, time + length]), ..failure }),
-            8 | 9 => {
+            5..7 => Action::Fail(failure),
+            7..10 => {
+                at = start + length.mul_f64(rng.f64() / 4.0);
+                Action::Fail(Failure { time: length + time, ..failure })
+            }
+            10 | 11 => {
                 at = next_request(scenario, node, at);
                 Action::Fail(Failure { time: brief, ..failure })
             }
-            10 | 11 => {
+            12 | 13 => {
                 // Every node is new at the start of a run, and so is one that takes over from the dead.
                 let birth = if start.is_zero() { start } else { at };
                 scenario.actions.extend((!start.is_zero()).then_some((birth, Action::Kill { node })));
                 at = next_request(scenario, node, birth);
                 Action::Fail(Failure { time: brief, ..failure })
             }
-            12 => Action::Freeze { node, time },
-            13 => Action::Stall(time),
-            14 => Action::Kill { node },
-            15 | 16 => Action::ShutDown { node, exits: rng.bool() },
-            17 | 18 => {
+            14 => Action::Freeze { node, time },
+            15 => Action::Stall(time),
+            16 => Action::Kill { node },
+            17 | 18 => Action::ShutDown { node, exits: rng.bool() },
+            19 | 20 => {
                 at = pick(rng, &[start, at]);
                 Action::ExpireCredentials { node, time: time.min(LONGEST_FETCH) }
             }
