@@ -177,23 +177,30 @@ fn check_shares(model: &Model<'_>, case: &Case<'_>) -> Result<(), String> {
     Ok(())
 }
 
-/// What a node certainly admitted from its share during `silence`, in order, and the most that the share can have been.
+/// What a node admitted by the failure mode during `silence`, in order, and the most that its share can have been.
 fn admitted_alone(model: &Model<'_>, case: &Case<'_>, link: usize, silence: Span, nodes: u32) -> (Share, Vec<Use>) {
-    let (mut uses, mut given_back, mut amount) = (Vec::new(), 0, 0);
+    let name = &model.scenario.tenants[case.tenant].name;
+    let (mut uses, mut given_back, mut amount, mut may_use_purse) = (Vec::new(), 0, 0, false);
     for (used, (record, largest)) in case.account.uses.iter().zip(&case.sources).filter(|(used, _)| used.node == link) {
         amount = amount.max(*largest);
-        let Fate::Degraded { true_cost, during } = used.fate else { continue };
-        // With several buckets, it may be another that the failure mode decided.
-        let is_only_bucket = model.charged(&record.request).len() == 1;
+        // A node that has never read a stored limit goes without it.
         let has_limit = record.admission().is_some_and(|admission| {
             let plans = model.plans(record, case.tenant).concat();
             let mut known = plans.iter().filter(|known| known.continues(&case.rule));
-            known.any(|known| admission.limits.iter().any(|(_, limit)| *limit == known.limit()))
+            known.any(|known| admission.limits.contains(&(name.clone(), known.limit())))
         });
-        if is_only_bucket && has_limit && silence.began < used.acquire.ended && used.acquire.ended < silence.ended {
-            uses.push(*used);
-        } else if during.overlaps(silence) {
-            given_back += used.units.saturating_sub(true_cost);
+        let is_in_silence = silence.began < used.acquire.ended && used.acquire.ended < silence.ended;
+        match used.fate {
+            Fate::Degraded { .. } if has_limit && is_in_silence => {
+                uses.push(*used);
+                // The failure mode may have been for another bucket, while this one was served from its purse.
+                may_use_purse |= case.conditions.purses > 0 && model.charged(&record.request).len() > 1;
+            }
+            _ if !used.life().extended(case.conditions.linger()).overlaps(silence) => {}
+            Fate::Degraded { true_cost, .. } => given_back += used.units.saturating_sub(true_cost),
+            Fate::Refunded { units, .. } => given_back += units,
+            Fate::Abandoned if used.acquire.began <= silence.began => given_back += used.units,
+            _ => {}
         }
     }
     uses.sort_by_key(|used| used.acquire.ended);
@@ -204,6 +211,7 @@ fn admitted_alone(model: &Model<'_>, case: &Case<'_>, link: usize, silence: Span
         }
         _ => ((amount + case.account.gifts.iter().filter_map(|gift| gift.units).sum::<u64>()) as f64, 0.0),
     };
-    let at_once = whole / f64::from(nodes) + given_back as f64;
+    let purse = (1.5 * case.conditions.hold.as_secs_f64() * per_second).max(whole / 1_000.0);
+    let at_once = whole / f64::from(nodes) + given_back as f64 + if may_use_purse { purse } else { 0.0 };
     (Share { at_once, per_second: per_second / f64::from(nodes) }, uses)
 }

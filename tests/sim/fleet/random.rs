@@ -97,7 +97,7 @@ fn fleet(rng: &mut Rng, scenario: &mut Scenario, is_sharded: bool) {
     }
     scenario.latency_ms = pick(rng, &[1..=2, 4..=6, 4..=6, 1..=25]);
     scenario.records_usage = one_in(rng, 6);
-    let local = FailureMode::local(pick(rng, &[scenario.nodes.len() as u32, 10]));
+    let local = FailureMode::local(pick(rng, &[scenario.nodes.len() as u32, 10, 40]));
     scenario.failure_mode = pick(rng, &[FailureMode::Closed, FailureMode::Closed, FailureMode::Open, local, local]);
     if is_sharded {
         scenario.partition_wcu = pick(rng, &[4, 8, 16]);
