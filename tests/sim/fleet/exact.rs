@@ -23,7 +23,7 @@ fn check(seed: u64, census: &Census) -> Result<(), String> {
 }
 
 #[test]
-fn random_fleets_keep_their_promises() {
+fn random_fleets_stay_within_their_limits() {
     let census = Census::default();
     let outcome = panic::catch_unwind(|| check_each(seeds_in_time(USUAL_SEEDS), |seed| check(seed, &census)));
     println!("{census}");

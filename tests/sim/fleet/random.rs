@@ -11,7 +11,7 @@ use super::plans;
 use super::run::CACHE_TIME;
 use super::scenario::{Action, Grant, Node, Scenario, Tenant};
 use super::traffic::{Habits, roll_call, traffic};
-use super::trouble::{ambush_reshards, calm_after, skew_ms, trouble};
+use super::trouble::{ambush_reshards, calm_after, long_outage, skew_ms, trouble};
 use crate::support::{Clock, ms, secs};
 
 /// 2030-02-01 00:00:00 UTC.
@@ -53,8 +53,15 @@ pub(super) fn scenario(seed: u64) -> Scenario {
             // A minute of calm lets shards merge, and three days let TTL delete them.
             at += pick(rng, &[Duration::ZERO, habits.window / 2, CACHE_TIME, secs(70), secs(70), secs(3 * 86_400)]);
         }
-        let (length, first) = (habits.length_of_round(rng), scenario.actions.len());
-        traffic(rng, &mut scenario, &habits, at, length);
+        // A failure mode has little to decide unless an outage lasts, and traffic goes on through it.
+        let has_long_outage =
+            is_troubled && one_in(rng, if scenario.failure_mode == FailureMode::Closed { 10 } else { 3 });
+        let (first, mut length) = (scenario.actions.len(), Duration::ZERO);
+        for _ in 0..if has_long_outage && habits.size < 8 { 4 } else { 1 } {
+            let part = habits.length_of_round(rng);
+            traffic(rng, &mut scenario, &habits, at + length, part);
+            length += part;
+        }
         if round == change_in {
             roll_out(rng, &mut scenario, first, at, length);
         } else if round > change_in {
@@ -70,7 +77,10 @@ pub(super) fn scenario(seed: u64) -> Scenario {
             let (tenant, time) = (rng.usize(..habits.tenants), pick(rng, &[length / 2, secs(8), secs(80)]));
             scenario.actions.push((length.mul_f64(rng.f64() / 2.0), Action::Disable { tenant, time }));
         }
-        if is_troubled {
+        if has_long_outage {
+            long_outage(rng, &mut scenario, &habits, at, length);
+        }
+        if is_troubled && !(has_long_outage && rng.bool()) {
             trouble(rng, &mut scenario, &habits, at, length);
         } else if one_in(rng, 8) {
             let shut_down = Action::ShutDown { node: rng.usize(..scenario.nodes.len()), exits: rng.bool() };

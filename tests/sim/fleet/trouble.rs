@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use tower_dynamo_limit::FailureMode;
 
 use super::random::{one_in, pick};
 use super::scenario::{Action, Calls, Failure, Scenario};
@@ -25,15 +24,6 @@ pub(super) fn skew_ms(rng: &mut Rng) -> i64 {
 
 /// Adds a few kinds of trouble to a round of traffic.
 pub(super) fn trouble(rng: &mut Rng, scenario: &mut Scenario, habits: &Habits, start: Duration, length: Duration) {
-    // A failure mode has nothing to decide unless an outage lasts.
-    if one_in(rng, if scenario.failure_mode == FailureMode::Closed { 8 } else { 3 }) {
-        let (tenant, time) = (one_in(rng, 3).then(|| rng.usize(..habits.tenants)), length + ms(rng.u64(..2_500)));
-        let failure = Failure { node: None, tenant, calls: outage(rng), time };
-        scenario.actions.push((start + length.mul_f64(rng.f64() / 4.0), Action::Fail(failure)));
-        if rng.bool() {
-            return;
-        }
-    }
     for _ in 0..pick(rng, &[1, 1, 2, 3]) {
         let (mut at, node) = (start + length.mul_f64(rng.f64()), rng.usize(..scenario.nodes.len()));
         let (brief, time) = (ms(rng.u64(50..=200)), ms(rng.u64(50..2_500)));
@@ -68,6 +58,13 @@ pub(super) fn trouble(rng: &mut Rng, scenario: &mut Scenario, habits: &Habits, s
         };
         scenario.actions.push((at, action));
     }
+}
+
+/// Adds an outage that begins early in a round, and lasts to its end.
+pub(super) fn long_outage(rng: &mut Rng, scenario: &mut Scenario, habits: &Habits, start: Duration, length: Duration) {
+    let tenant = one_in(rng, 3).then(|| rng.usize(..habits.tenants));
+    let failure = Failure { node: None, tenant, calls: outage(rng), time: length + ms(rng.u64(..2_500)) };
+    scenario.actions.push((start + length.mul_f64(rng.f64() / 6.0), Action::Fail(failure)));
 }
 
 fn outage(rng: &mut Rng) -> Calls {

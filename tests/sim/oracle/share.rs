@@ -14,7 +14,8 @@ pub(crate) struct Share {
 /// Checks what one node admitted alone in one outage, in order. A request may overdraw the share, but only while the
 /// share still has room.
 pub(crate) fn check_share(share: Share, uses: &[Use]) -> Result<(), String> {
-    for (index, used) in uses.iter().enumerate().filter(|(_, used)| used.units > 0) {
+    // From the last back, so that the fault that is reported shows how far it went.
+    for (index, used) in uses.iter().enumerate().rev().filter(|(_, used)| used.units > 0) {
         let earlier = &uses[..index];
         let spent: u64 = earlier.iter().map(|earlier| least_cost(earlier, used.acquire.ended)).sum();
         let elapsed = used.acquire.ended.saturating_sub(uses[0].acquire.began);
