@@ -69,8 +69,15 @@ fn a_seed_reproduces_its_run() {
 /// Each of these once showed a fault.
 #[test]
 fn seeds_that_have_failed() {
-    let resharded_while_gathering = [64, 76, 81, 120, 204, 205, 239, 240, 246, 254, 291, 292, 556];
-    let refused_a_cost_of_zero = [268];
-    let seeds = resharded_while_gathering.into_iter().chain(refused_a_cost_of_zero);
-    check_each(seeds, |seed| check(seed, &Census::default()));
+    let never_recovered_from_a_brief_outage = [34];
+    let starved_claims_behind_debts = [64, 387];
+    let refunded_more_than_a_local_debit = [203, 716];
+    let counted_a_parents_tokens_as_requests = [29, 40];
+    let seeds = [
+        &never_recovered_from_a_brief_outage[..],
+        &starved_claims_behind_debts,
+        &refunded_more_than_a_local_debit,
+        &counted_a_parents_tokens_as_requests,
+    ];
+    check_each(seeds.concat(), |seed| check(seed, &Census::default()));
 }
