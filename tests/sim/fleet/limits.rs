@@ -203,7 +203,8 @@ fn admitted_alone(model: &Model<'_>, case: &Case<'_>, link: usize, silence: Span
             _ => {}
         }
     }
-    uses.sort_by_key(|used| used.acquire.ended);
+    // The order within one instant is not known, so the largest is taken to be the one that overdrew the share.
+    uses.sort_by_key(|used| (used.acquire.ended, used.units));
     let (whole, per_second) = match case.rule.kind {
         Kind::Rate(rate) => {
             let per_second = amount as f64 / rate.period.as_secs_f64();
