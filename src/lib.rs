@@ -79,10 +79,12 @@ pub mod blocking;
 mod bucket;
 mod dynamo;
 pub mod extract;
+mod ledger;
 mod limiter;
 mod middleware;
 mod model;
 mod policy;
+mod protocol;
 #[cfg(feature = "metrics")]
 mod telemetry;
 

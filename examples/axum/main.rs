@@ -1,7 +1,7 @@
 //! Limits `GET /` to five requests a minute for each `x-api-key`.
 //!
 //! Run it with `cargo run --example axum --features local`. It uses an embedded table, unless `RATE_LIMIT_TABLE` names a
-//! DynamoDB table to use or create.
+//! DynamoDB table to use.
 
 use std::env;
 
@@ -17,7 +17,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         Err(_) => RateLimiter::local(),
     };
     let limiter = builder.default_limits([Limit::per_minute("rpm", 5)]).build()?;
-    limiter.create_table().await?;
+    limiter.warm_up().await?;
 
     let app = Router::new()
         .route("/", get(async || "Hello!\n"))

@@ -1,7 +1,7 @@
 //! Limits a plain hyper server to five requests a minute for each `x-api-key`.
 //!
 //! Run it with `cargo run --example hyper --features local`. It uses an embedded table, unless `RATE_LIMIT_TABLE` names a
-//! DynamoDB table to use or create.
+//! DynamoDB table to use.
 
 use std::convert::Infallible;
 use std::env;
@@ -27,7 +27,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         Err(_) => RateLimiter::local(),
     };
     let limiter = builder.default_limits([Limit::per_minute("rpm", 5)]).build()?;
-    limiter.create_table().await?;
+    limiter.warm_up().await?;
 
     let layer = RateLimitLayer::new(limiter, extract::api_key("x-api-key"));
     let service = TowerToHyperService::new(ServiceBuilder::new().layer(layer).service_fn(hello));

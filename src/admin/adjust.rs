@@ -20,7 +20,7 @@ enum Request<'a> {
 
 impl Admin {
     /// Refills the limit called `limit` of one bucket, or all of its limits, and forgives their debt. Ancestors keep what
-    /// they were charged, and a quota keeps top-ups that are unspent.
+    /// they were charged, and a quota keeps top-ups that are unspent. Its own amount counts as spent before any top-up.
     ///
     /// It is done once for each `operation_id` on a bucket, so it is safe to retry. The result is `false` if an earlier
     /// call had done it. Other nodes see it within a second.
@@ -84,7 +84,8 @@ impl Admin {
             for bucket in &mut buckets {
                 let Some(edit) = request.edit(bucket, now)? else { continue };
                 let layout = &bucket.snapshot.layout;
-                let seal = Seal { next_epoch: self.node.random(), next_shift: layout.shift, at: now, edit: Some(edit) };
+                let (next_epoch, amounts) = (self.node.random(), bucket.snapshot.amounts(&bucket.plan, now));
+                let seal = Seal { next_epoch, next_shift: layout.shift, at: now, edit: Some(edit), amounts };
                 writes.push(Write::Seal(bucket.id.clone(), layout.epoch, seal.clone()));
                 bucket.snapshot.images[0].seal = Some(seal);
             }

@@ -84,7 +84,7 @@ impl Admin {
     }
 
     pub(super) async fn commit(&self, record: &AuditRecord, writes: &[Write]) -> Result<Committed, Error> {
-        let operation = Operation { name: "TransactWriteItems", write_units: 2 * (writes.len() as u64 + 1) };
+        let operation = Operation::new("TransactWriteItems", 2 * (writes.len() as u64 + 1));
         Ok(self.call(operation, || self.node.store.transact(record, writes)).await?)
     }
 

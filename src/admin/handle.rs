@@ -41,7 +41,7 @@ pub struct Admin {
 impl RateLimiter {
     /// A handle for operating on this limiter's entities, stored limits and buckets.
     pub fn admin(&self) -> Admin {
-        Admin { limiter: self.clone(), node: self.operator_node().into(), actor: Id::new("unknown"), progress: None }
+        Admin { limiter: self.clone(), node: self.operator_node(), actor: Id::new("unknown"), progress: None }
     }
 }
 
@@ -125,7 +125,7 @@ impl Admin {
         let (mut picked, mut from) = (Vec::new(), None);
         loop {
             let next_page = || self.node.store.page(&listing, from.as_ref());
-            let page = self.call(Operation { name, write_units: 0 }, next_page).await?;
+            let page = self.call(Operation::new(name, 0), next_page).await?;
             if let Some(unreadable) = page.unreadable.into_iter().find(|unreadable| needs(&unreadable.scope)) {
                 return Err(unreadable.cause.into());
             }

@@ -48,6 +48,15 @@ impl RateLimiter {
         Ok(Self(Arc::new(Shared { limiter, worker })))
     }
 
+    /// Fetches credentials, opens a connection and checks the table, so that the first request does not pay for those.
+    ///
+    /// # Errors
+    ///
+    /// As for the async [`warm_up`](crate::RateLimiter::warm_up).
+    pub fn warm_up(&self) -> Result<(), Error> {
+        self.0.run(|limiter| async move { limiter.warm_up().await })
+    }
+
     /// Takes `charge` from all of its buckets, or from none. It blocks for up to the deadline and any
     /// [`max_wait`](Charge::max_wait).
     ///

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::attr::Weight;
 use super::image::MOST_SHIFT;
 use super::plan::{Costs, Plan, Rule};
 use super::purse::Slice;
 use super::state::{Bucket, Waiter};
 use super::step::Context;
-use super::time::{MILLI, Nanos, SECOND, within};
 use super::track::{Pause, Track};
+use crate::ledger::Weight;
+use crate::ledger::time::{MILLI, Nanos, SECOND, within};
 use crate::model::Balance;
 
 /// This many refusals in a row are a flood. Fewer are a client that overshot, and is owed an exact answer.
@@ -37,6 +37,10 @@ impl Ask {
         self.rules().all(|(rule, cost)| rule.can_fit(cost))
     }
 
+    fn may_fit(&self) -> bool {
+        self.rules().all(|(rule, cost)| rule.may_fit(cost))
+    }
+
     /// Each rule with its cost and the index of its track.
     pub(super) fn needs<'a>(&'a self, indices: &'a [usize]) -> impl Iterator<Item = (&'a Rule, u64, usize)> {
         self.rules().zip(indices).map(|((rule, cost), index)| (rule, cost, *index))
@@ -51,13 +55,20 @@ pub(crate) type Balances = SmallVec<[Balance; 1]>;
 pub(crate) struct Receipt {
     pub(super) pieces: SmallVec<[Piece; 1]>,
     pub(crate) balances: Balances,
+    /// It decides which period of a quota pays, however late the true cost comes.
+    pub(super) admitted_at: Nanos,
+}
+
+impl Receipt {
+    /// Moves out what can be given back, and keeps the figures.
+    pub(crate) fn hand_over(&mut self) -> Self {
+        Self { pieces: std::mem::take(&mut self.pieces), balances: Balances::new(), admitted_at: self.admitted_at }
+    }
 }
 
 #[derive(Debug)]
 pub(super) struct Piece {
     pub(super) rule: usize,
-    /// Ties the slice to its quota's period.
-    pub(super) span: u64,
     pub(super) slice: Slice,
 }
 
@@ -106,13 +117,13 @@ impl Place<'_> {
 impl<T> Bucket<T> {
     /// Looks at a request and takes nothing.
     pub(crate) fn outlook(&mut self, ask: &Ask, cx: &Context) -> Outlook {
-        let indices = self.indices(&ask.plan, cx.now);
+        let indices = self.arrive(&ask.plan, cx.now);
         self.outlook_on(ask, &indices, cx)
     }
 
     fn outlook_on(&self, ask: &Ask, indices: &[usize], cx: &Context) -> Outlook {
         let is_fresh = self.map.is_fresh(cx.now) && !self.awaits_edit();
-        if !ask.can_fit() {
+        if !ask.may_fit() {
             return Outlook::Refused;
         }
         let is_roomy = |(rule, cost, index): (&Rule, u64, usize)| {
@@ -133,7 +144,7 @@ impl<T> Bucket<T> {
     /// Answers a request if that needs no call.
     pub(crate) fn answer(&mut self, ask: &Ask, cx: &Context) -> Option<Answer> {
         self.cap_tracks(cx);
-        let indices = self.indices(&ask.plan, cx.now);
+        let indices = self.arrive(&ask.plan, cx.now);
         match self.outlook_on(ask, &indices, cx) {
             Outlook::Covered => {
                 self.record_demand(ask, &indices, cx);
@@ -152,9 +163,12 @@ impl<T> Bucket<T> {
     /// Queues a request that [`answer`](Self::answer) has just left open.
     pub(crate) fn join(&mut self, token: T, ask: Ask, began: Nanos, cx: &Context) {
         let indices = self.indices(&ask.plan, cx.now);
-        self.record_demand(&ask, &indices, cx);
-        for (rule, cost, index) in ask.needs(&indices) {
-            self.tracks[index].strain.iter_mut().for_each(|strain| strain.pause.room -= rule.weight(cost));
+        // One that no full bucket holds is most likely refused, and must not hold back or size anything for others.
+        if ask.can_fit() {
+            self.record_demand(&ask, &indices, cx);
+            for (rule, cost, index) in ask.needs(&indices) {
+                self.tracks[index].strain.iter_mut().for_each(|strain| strain.pause.room -= rule.weight(cost));
+            }
         }
         self.queue.push_back(Waiter { token, ask, began, round: self.map.round, misses: 0, losses: 0, gathers: 0 });
     }
@@ -201,30 +215,37 @@ impl<T> Bucket<T> {
         self.queue = kept;
     }
 
-    /// Whether a reset or a top-up is under way, so that the levels seen are no ground to refuse. A node that refused on
-    /// them would never finish the reshard of an operator who died.
+    /// Whether a reset, a top-up or a raise is due or under way, so that the levels seen are no ground to refuse. A node
+    /// that refused on them would never finish the reshard of an operator who died.
     fn awaits_edit(&self) -> bool {
-        self.sealed.as_ref().and_then(|sealed| sealed.image.seal.as_ref()).is_some_and(|seal| seal.edit.is_some())
+        let seal = self.sealed.as_ref().and_then(|sealed| sealed.image.seal.as_ref());
+        self.is_raise_due || seal.is_some_and(|seal| seal.edit.is_some() || !seal.amounts.is_empty())
     }
 
     fn judge(&self, ask: &Ask, indices: &[usize], began: Nanos, place: Place, is_fresh: bool, now: Nanos) -> Verdict {
         let verdicts = ask.needs(indices).map(|(rule, cost, index)| {
             let track = &self.tracks[index];
-            let short = rule.weight(cost) + if cost == 0 { 0 } else { place.ahead(index) } - track.held(began);
-            match cost {
-                0 if short < 0 => Verdict::Covered,
+            let needed = rule.weight(cost) + if cost == 0 { 0 } else { place.ahead(index) };
+            let short = needed - track.held(began);
+            // A quota can be overdrawn by a cut as well as by debt, and what is in the purse must then go to fill the hole.
+            let minds_overdraft = if cost == 0 { short >= 0 } else { short <= 0 && !track.attr.is_rate() };
+            if minds_overdraft && track.estimated_room(now) < short {
                 // One shard's debt is no proof that the whole bucket owes.
-                0 if track.estimated_room(now) < short => {
-                    let is_certain = self.map.total_room(track, now) < short || self.map.is_surveyed();
-                    if is_certain { Verdict::NoRoom } else { Verdict::NeedsTable }
-                }
-                0 if is_fresh => Verdict::Covered,
+                let is_certain = self.map.lacks(track, short, now) || self.map.is_surveyed();
+                return if is_certain { Verdict::NoRoom } else { Verdict::NeedsTable };
+            }
+            match cost {
+                0 if short < 0 || is_fresh => Verdict::Covered,
                 0 => Verdict::NeedsTable,
                 _ if short <= 0 => Verdict::Covered,
                 _ if matches!(place, Place::Arriving) && track.pause(now).is_some_and(|pause| pause.room < short) => {
                     Verdict::NoRoom
                 }
-                _ if self.map.total_room(track, now) < short => Verdict::NoRoom,
+                _ if self.map.lacks(track, short, now) => Verdict::NoRoom,
+                // Only debt is in its way, and the table has room for that. Debts may come faster than they are written.
+                _ if is_fresh && track.in_purse(began) >= needed && self.map.total_room(track, now) >= short => {
+                    Verdict::Covered
+                }
                 _ => Verdict::NeedsTable,
             }
         });
@@ -239,11 +260,11 @@ impl<T> Bucket<T> {
     }
 
     fn take(&mut self, ask: &Ask, indices: &[usize], began: Nanos, cx: &Context) -> Receipt {
-        let mut receipt = Receipt::default();
+        let mut receipt = Receipt { admitted_at: cx.now, ..Receipt::default() };
         for (number, (rule, cost, index)) in ask.needs(indices).enumerate() {
             let track = &mut self.tracks[index];
-            let (from, span) = (track.valid_from(began), track.attr.span);
-            track.purse.take(rule.weight(cost), from, |slice| receipt.pieces.push(Piece { rule: number, span, slice }));
+            let from = track.valid_from(began);
+            track.purse.take(rule.weight(cost), from, |slice| receipt.pieces.push(Piece { rule: number, slice }));
             let room = track.estimated_room(cx.now) + track.held(cx.now);
             receipt.balances.push(rule.balance(room, self.map.layout.shift, cx.now));
             self.watch_purse(index, cx);
@@ -255,6 +276,7 @@ impl<T> Bucket<T> {
     pub(super) fn refuse(&mut self, ask: &Ask, indices: &[usize], place: Place, cx: &Context) -> Balances {
         let (now, shift) = (cx.now, self.map.layout.shift);
         let can_fit = ask.can_fit();
+        self.check_descriptions(ask);
         let is_flood = can_fit && self.count_refusal(ask, now);
         let mut balances = Balances::new();
         for (rule, cost, index) in ask.needs(indices) {
@@ -262,12 +284,9 @@ impl<T> Bucket<T> {
             let held = track.held(now) - if cost == 0 { 0 } else { place.ahead(index) };
             let short = rule.weight(cost) - held;
             let in_table = if cost == 0 { track.estimated_room(now) } else { self.map.total_room(track, now) };
-            let mut balance = rule.balance_for(
-                cost,
-                held + if short > 0 || (cost, short) == (0, 0) { in_table } else { in_table.max(0) },
-                shift,
-                now,
-            );
+            let is_covered = if cost == 0 { short < 0 } else { short <= 0 && track.attr.is_rate() };
+            let room = held + if is_covered { in_table.max(0) } else { in_table };
+            let mut balance = rule.balance_for(cost, room, shift, now);
             if balance.is_violated() && can_fit && shift > 0 {
                 self.wait_for_one_shard(&mut balance, rule, track, short, now);
             }
@@ -302,6 +321,7 @@ impl<T> Bucket<T> {
         let Some(Waiter { token, ask, .. }) = self.queue.pop_front() else { return };
         let (indices, shard) = (self.indices(&ask.plan, cx.now), self.map.layout.shard(self.map.latest));
         let is_flood = self.count_refusal(&ask, cx.now);
+        self.check_descriptions(&ask);
         let mut balances = Balances::new();
         for (rule, cost, index) in ask.needs(&indices) {
             let track = &self.tracks[index];

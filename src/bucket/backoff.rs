@@ -3,10 +3,13 @@
 use fastrand::Rng;
 
 use super::step::Context;
-use super::time::{MILLI, Nanos, SECOND};
+use crate::ledger::time::{MILLI, Nanos, SECOND, within};
 
 /// A strike is forgiven after this long with no other.
 const STRIKE_LIFE: Nanos = 4 * SECOND;
+/// After this many throttles in a row a light bucket hurries. A full table serves whoever asks next, so otherwise those
+/// who came later would go on overtaking it. The node's budget for retries caps what that costs.
+const LONG_WAIT: u8 = 10;
 const FIRST_SHED: Nanos = 125 * MILLI;
 /// Serverless nodes are many, and each serves little. After a short pause they would all be back at once.
 const FIRST_SERVERLESS_SHED: Nanos = 2 * SECOND;
@@ -64,7 +67,7 @@ impl Backoff {
         let (now, calm) = (cx.now, cx.now.saturating_sub(self.struck_until));
         // A node that has been away has only an old image, which makes any bucket look light.
         let is_heavy = is_heavy || (self.is_shedding && self.throttles > 0 && calm < STRIKE_LIFE);
-        let mut length = (10 * MILLI) << self.throttles.min(2);
+        let mut length = if self.throttles < LONG_WAIT { (10 * MILLI) << self.throttles.min(2) } else { 4 * MILLI };
         (self.throttles, self.failures, self.is_shedding) = (self.throttles.saturating_add(1), 0, false);
         if is_heavy {
             let strikes = self.strikes.saturating_sub((calm / STRIKE_LIFE).clamp(0, 255) as u8);
@@ -81,13 +84,21 @@ impl Backoff {
 
     /// Whether the node has been throttled for so long that what it knows of the bucket's load may be out of date.
     pub(super) fn is_starved(&self) -> bool {
-        self.throttles >= 2
+        self.throttles >= 2 && (self.throttles < LONG_WAIT || self.throttles.is_multiple_of(LONG_WAIT))
     }
 
     pub(super) fn failed(&mut self, now: Nanos, rng: &mut Rng) {
         let length = (4 * MILLI) << self.failures.min(8);
         (self.failures, self.is_shedding) = (self.failures.saturating_add(1), false);
         (self.since, self.length) = (now, rng.i64(length / 2..=length));
+    }
+
+    pub(super) fn throttles(&self) -> u8 {
+        self.throttles
+    }
+
+    pub(super) fn stand_down(&mut self, now: Nanos, rng: &mut Rng) {
+        (self.since, self.length) = (now, rng.i64(SECOND / 2..=SECOND));
     }
 
     pub(super) fn answered(&mut self) {
@@ -99,10 +110,10 @@ impl Backoff {
         self.failures > 0
     }
 
-    /// The time left. A request does not sit out the long waits between retries of a settlement.
-    pub(super) fn remaining(&self, has_waiters: bool, now: Nanos) -> Option<Nanos> {
-        let length = if has_waiters && self.is_failing() { self.length.min(100 * MILLI) } else { self.length };
-        super::within(self.since, length, now).then(|| self.since + length - now)
+    /// The time left. Whoever has a deadline does not sit out the long waits between retries of a settlement.
+    pub(super) fn remaining(&self, is_awaited: bool, now: Nanos) -> Option<Nanos> {
+        let length = if is_awaited && !self.is_shedding { self.length.min(100 * MILLI) } else { self.length };
+        within(self.since, length, now).then(|| self.since + length - now)
     }
 
     /// The time for which requests that need the table are refused.

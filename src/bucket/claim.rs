@@ -1,12 +1,13 @@
 //! Planning the write that serves the waiters: which shard, how much, and in which form.
 
 use super::admit::Answer;
-use super::attr::{Level, Weight};
 use super::image::Shard;
+use super::raise::spent_marks;
 use super::state::Bucket;
-use super::step::{Claim, Context, Form, Part, Purpose, Step};
-use super::time::{Nanos, SECOND, attos, expiry_seconds, to_nanos, within};
+use super::step::{Claim, Context, Description, Form, Part, Purpose, Step};
 use super::track::Track;
+use crate::ledger::time::{DAY, Nanos, SECOND, attos, expiry_seconds, to_nanos, within};
+use crate::ledger::{Level, Weight};
 use crate::model::MOST_LIMITS;
 
 /// The shards that a request tries before the node refuses it or reads them all.
@@ -30,7 +31,7 @@ impl<T> Bucket<T> {
         let indices = self.indices(&ask.plan, cx.now);
         let mut wants = vec![0; self.tracks.len()];
         for (rule, cost, index) in ask.needs(&indices).filter(|(_, cost, _)| *cost > 0) {
-            wants[index] = (rule.weight(cost) - self.tracks[index].held(began)).max(0);
+            wants[index] = (rule.weight(cost) - self.tracks[index].in_purse(began)).max(0);
         }
 
         let is_fresh = self.map.round > joined || self.map.is_fresh(cx.now);
@@ -154,7 +155,7 @@ impl<T> Bucket<T> {
             self.set_capacities(&lowest);
             let began = start.max(waiter.began);
             let short =
-                |(track, asked): (&Track, &Weight)| if *asked > 0 { (asked - track.held(began)).max(0) } else { 0 };
+                |(track, asked): (&Track, &Weight)| if *asked > 0 { (asked - track.in_purse(began)).max(0) } else { 0 };
             let next: Wants = self.tracks.iter().zip(&asked).map(short).collect();
             let is_too_wide = next.iter().filter(|want| **want > 0).count() > MOST_LIMITS;
             if !wants.is_empty() && (is_too_wide || !self.fits(shard, &next, cx)) {
@@ -220,9 +221,8 @@ impl<T> Bucket<T> {
             let guess = if is_just_seen { Guess::Trust { padding } } else { Guess::Predict { padding } };
             let mut part = bucket.part(shard, track, length, start, guess, cx);
             if purpose == Purpose::Debt {
-                // A debt has no limit, and the slack only keeps the level inside the TTL that the write sets. After a
-                // failure there is none, or a table that applies writes and loses its replies would charge every retry.
-                let slack = if bucket.backoff.is_failing() { 0 } else { track.capacity.max(attos(super::DAY)) };
+                // A debt has no limit, and the slack only keeps the level inside the TTL that the write sets.
+                let slack = track.capacity.max(attos(DAY));
                 let level = bucket.map.level(shard.index, &track.attr).unwrap_or(part.floor);
                 part.ceiling = level.max(part.floor) + length + slack;
             }
@@ -258,6 +258,8 @@ impl<T> Bucket<T> {
         forgotten.dedup();
         Claim {
             shard,
+            spent_marks: view.map(|view| spent_marks(&view.marks, &parts, cx.now)).unwrap_or_default(),
+            payment: None,
             parts,
             now: cx.now,
             checkpoint: view.and_then(|view| view.heat.checkpoint(view.seen_at, cx)),
@@ -273,8 +275,10 @@ impl<T> Bucket<T> {
 
     fn part(&self, shard: Shard, track: &Track, length: Level, start: Nanos, guess: Guess, cx: &Context) -> Part {
         let (attr, seed) = (&track.attr, self.map.layout.seeds.get(&track.attr));
-        let (ceiling, floor) = (track.ceiling(cx.now), attr.top(seed, start));
         let stored = self.map.stored(shard.index, attr);
+        // A refund from an earlier epoch can take a level below its seed, and a rate's floor must not undo that.
+        let (ceiling, floor) =
+            (track.ceiling(cx.now), attr.top(seed.filter(|_| stored.is_none() || !attr.is_rate()), start));
         let (form, padding) = match guess {
             _ if !attr.is_rate() => (Form::Quota, 0),
             _ if stored > Some(floor) => (Form::Busy, 0),
@@ -282,8 +286,9 @@ impl<T> Bucket<T> {
             Guess::Predict { padding } | Guess::Trust { padding } => (Form::Idle, padding),
         };
         let floor = if padding > 0 { floor.max(attos(start + padding).min(ceiling - length)) } else { floor };
-        let describe = track.source.is_code().then(|| (track.limit.clone(), track.source));
-        Part { attr: attr.clone(), form, length, floor, ceiling, describe }
+        let marking = attr.is_rate().then(|| self.marking(shard, track, floor, cx.now));
+        let description = Description::of(&track.limit, track.source);
+        Part { attr: attr.clone(), form, length, floor, ceiling, marking, description }
     }
 
     /// How far ahead an idle claim should start, so that the claims after it can all count on the busy form.

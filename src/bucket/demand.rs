@@ -1,7 +1,7 @@
 //! How much of one limit a node's requests ask for.
 
-use super::attr::Weight;
-use super::time::{Nanos, within};
+use crate::ledger::Weight;
+use crate::ledger::time::{Nanos, within};
 
 /// Counts in halves of a hold, and trusts only what two halves in a row show, so one burst is not lasting demand.
 #[derive(Debug, Default)]

@@ -2,7 +2,7 @@
 
 use super::image::Layout;
 use super::step::Context;
-use super::time::{MILLI, Nanos, SECOND, within};
+use crate::ledger::time::{MILLI, Nanos, SECOND, within};
 
 /// How long writes are counted before the count starts again.
 const SAMPLE: Nanos = SECOND;

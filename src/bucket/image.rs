@@ -1,8 +1,8 @@
 //! One shard's item, as a reply showed it.
 
-use super::attr::{Attr, Level, Levels, Weight};
 use super::heat::Heat;
-use super::time::Nanos;
+use crate::ledger::time::Nanos;
+use crate::ledger::{Attr, Carried, Level, Levels, Marks, PaymentId, Weight};
 use crate::model::{Limit, LimitSource};
 
 /// A bucket has `2^shift` shards, and so at most 1,024.
@@ -26,6 +26,11 @@ impl Shard {
     pub(super) fn length(self, weight: Weight) -> Level {
         -(-weight >> (MOST_SHIFT - self.shift))
     }
+
+    /// The most length of this shard that `weight` covers, which is how a refund is rounded.
+    pub(super) fn length_within(self, weight: Weight) -> Level {
+        weight >> (MOST_SHIFT - self.shift)
+    }
 }
 
 /// How a bucket is spread over shards. Shard 0 holds it.
@@ -38,9 +43,35 @@ pub(crate) struct Layout {
     pub(crate) since: Nanos,
     /// The levels of a shard that has not yet written its own. An unsharded bucket has none.
     pub(crate) seeds: Levels,
+    /// Most buckets are never resharded, and have none.
+    pub(crate) past: Option<Box<Past>>,
+}
+
+/// What earlier epochs have left to a layout, besides its seeds.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Past {
+    /// In order of attribute.
+    pub(crate) carried: Vec<(Attr, Carried)>,
+    pub(crate) seed_marks: Marks,
+}
+
+impl Past {
+    pub(crate) fn boxed(self) -> Option<Box<Self>> {
+        (self != Self::default()).then(|| Box::new(self))
+    }
 }
 
 impl Layout {
+    pub(super) fn carried(&self, attr: &Attr) -> Carried {
+        let known = self.past.iter().flat_map(|past| &past.carried).find(|(known, _)| known == attr);
+        known.map_or(Carried::new(self.epoch), |(_, carried)| *carried)
+    }
+
+    /// The marks that bear on a shard of this layout whose item holds `own`.
+    pub(super) fn marks(&self, own: &Marks) -> Marks {
+        self.past.as_ref().map_or_else(|| own.clone(), |past| own.and(&past.seed_marks))
+    }
+
     pub(crate) fn count(&self) -> u16 {
         1 << self.shift
     }
@@ -61,6 +92,9 @@ pub(crate) struct Seal {
     pub(crate) next_shift: u8,
     pub(crate) at: Nanos,
     pub(crate) edit: Option<Edit>,
+    /// The burst of each rate that is to be raised, and the amount of each quota that is to be reset. Whoever finishes
+    /// the reshard may not know the limits.
+    pub(crate) amounts: Levels,
 }
 
 /// An operator's change to the levels that the next epoch starts from.
@@ -78,10 +112,22 @@ pub(crate) struct Image {
     /// Meaningful on shard 0 only.
     pub(crate) layout: Layout,
     pub(crate) levels: Levels,
+    pub(crate) marks: Marks,
     pub(crate) seal: Option<Seal>,
     pub(crate) heat: Heat,
+    /// The time of the last claim by its node's clock, or zero.
+    pub(crate) claimed_at: Nanos,
+    /// The last payment of a debt in each slot that has one.
+    pub(crate) payments: Vec<PaymentId>,
     /// In seconds, and zero for none.
     pub(crate) expiry: u64,
     /// The limits that were set in code when it was last claimed, so that an operator can see them.
     pub(crate) described: Vec<(Limit, LimitSource)>,
+}
+
+impl Image {
+    /// Whether this, the item of `shard`, shows that the shard's epoch is ending or over.
+    pub(super) fn has_closed(&self, shard: Shard) -> bool {
+        self.seal.is_some() || (shard.index == 0 && self.layout.epoch != shard.epoch)
+    }
 }

@@ -8,10 +8,12 @@
 //! that does not depend on N: see [`Shard::weight`].
 
 mod admit;
-mod attr;
 mod backoff;
 mod claim;
+mod debt;
 mod demand;
+mod describe;
+mod fallback;
 mod heat;
 mod image;
 mod plan;
@@ -19,22 +21,24 @@ mod prefetch;
 #[cfg(test)]
 mod properties;
 mod purse;
+mod raise;
 mod reply;
 mod settle;
 mod shard_map;
 mod snapshot;
 mod state;
 mod step;
-mod time;
 mod track;
 
 pub(crate) use admit::{Answer, Ask, Balances, Outlook, Receipt};
-pub(crate) use attr::{Attr, Level, Levels};
 pub(crate) use backoff::Throttle;
+pub(crate) use fallback::Alone;
 pub(crate) use heat::Heat;
-pub(crate) use image::{Edit, Image, Layout, MOST_SHIFT, Seal, Shard};
+pub(crate) use image::{Edit, Image, Layout, MOST_SHIFT, Past, Seal, Shard};
 pub(crate) use plan::{Costs, Plan, Rule};
 pub(crate) use snapshot::Snapshot;
 pub(crate) use state::Bucket;
-pub(crate) use step::{Claim, Context, Credit, Form, Part, Step, Written};
-pub(crate) use time::{DAY, MILLI, Nanos, SECOND, duration, nanos, seal_expiry, within};
+pub(crate) use step::{Claim, Context, Credit, Description, Form, Marking, Part, Refund, Step, Written};
+
+pub(crate) use crate::ledger::time::{MILLI, Nanos, SECOND, duration, nanos, seal_expiry, within};
+pub(crate) use crate::ledger::{Attr, Level, Levels};

@@ -3,9 +3,9 @@
 use compact_str::{CompactString, format_compact};
 use smallvec::SmallVec;
 
-use super::attr::{Attr, Level, Weight};
 use super::image::MOST_SHIFT;
-use super::time::{Nanos, attos, end_of_day, end_of_month, nanos, to_nanos};
+use crate::ledger::time::{Nanos, SECOND, attos, end_of_day, end_of_month, nanos, to_nanos};
+use crate::ledger::{Attr, Level, Weight};
 use crate::model::{Balance, Limit, LimitSource, Period};
 
 /// The most that one debt weighs. It keeps every sum far inside `i128`, and for a rate is some 3,000 years.
@@ -78,8 +78,14 @@ impl Rule {
         if cost <= self.heaviest_cost { (self.unit << MOST_SHIFT) * Weight::from(cost) } else { HEAVIEST }
     }
 
+    /// Whether a full bucket holds `cost`, so that some wait is enough.
     pub(crate) fn can_fit(&self, cost: u64) -> bool {
         self.capacity > 0 && cost <= self.limit.capacity()
+    }
+
+    /// Whether the table must be asked before `cost` is refused. A top-up can take a quota above its amount.
+    pub(super) fn may_fit(&self, cost: u64) -> bool {
+        self.can_fit(if self.is_rate() { cost } else { 0 })
     }
 
     /// How long a rate takes to refill `cost` units. A quota does not refill bit by bit.
@@ -87,7 +93,7 @@ impl Rule {
         if self.is_rate() { to_nanos(self.length(cost)) } else { 0 }
     }
 
-    fn is_rate(&self) -> bool {
+    pub(super) fn is_rate(&self) -> bool {
         matches!(self.limit.period(), Period::Every(_))
     }
 
@@ -96,7 +102,7 @@ impl Rule {
         if self.is_rate() {
             to_nanos(-(-weight >> MOST_SHIFT))
         } else {
-            to_nanos(Level::from(self.span(now)) * attos(super::SECOND) - attos(now))
+            to_nanos(Level::from(self.span(now)) * attos(SECOND) - attos(now))
         }
     }
 
@@ -121,7 +127,8 @@ impl Rule {
     pub(super) fn balance_for(&self, cost: u64, room: Weight, shift: u8, now: Nanos) -> Balance {
         let short = self.weight(cost) - room;
         let wait_nanos = match short {
-            _ if !self.can_fit(cost) => Balance::NEVER,
+            _ if !self.may_fit(cost) => Balance::NEVER,
+            1.. if !self.can_fit(cost) => Balance::NEVER,
             1.. => self.time_to_gain(short, now).max(1).unsigned_abs(),
             _ => 0,
         };

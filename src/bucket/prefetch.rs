@@ -3,13 +3,13 @@
 //! What waits in one node's purse is lost to the others for a moment. The rules here keep that from refusing a tenant
 //! that is inside its limit.
 
-use super::attr::{Level, Weight};
 use super::claim::Wants;
 use super::image::{MOST_SHIFT, Shard};
 use super::state::{Bucket, TopUp};
 use super::step::{Claim, Context, Purpose, Step};
-use super::time::{Nanos, attos, within};
 use super::track::Track;
+use crate::ledger::time::{Nanos, attos, within};
+use crate::ledger::{Level, Weight};
 use crate::model::MOST_LIMITS;
 
 impl<T> Bucket<T> {

@@ -4,8 +4,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::purse::{Purse, Slice};
-use super::time::{attos, end_of_day, end_of_month, expiry_seconds};
 use super::*;
+use crate::ledger::time::{DAY, attos, end_of_day, end_of_month, expiry_seconds};
 use crate::model::arbitrary::{amount, limit, rate, seeded};
 use crate::model::{Limit, LimitSource, Period};
 
@@ -26,6 +26,7 @@ fn slices() -> impl Strategy<Value = Vec<Slice>> {
         start,
         end: start + length,
         shard: Shard { shift, ..Shard::default() },
+        lineage: 0,
         due: 0,
         spare: false,
     });
@@ -94,7 +95,7 @@ proptest! {
             ..Image::default()
         };
         let before = Snapshot { layout: Layout { shift, ..Layout::default() }, images: spent.iter().map(image).collect() };
-        let next = before.successor(&Seal { next_epoch: 1, next_shift, at: now, edit: None }, now);
+        let next = before.successor(&Seal { next_epoch: 1, next_shift, at: now, edit: None, amounts: Levels::default() }, now);
         let used = next.levels.get(&attr).or(next.layout.seeds.get(&attr)).unwrap() - attr.full(now);
         let total: Level = spent.iter().map(|spent| rule.length(*spent)).sum();
         prop_assert!((used - 1) << shift < total && total <= used << shift);

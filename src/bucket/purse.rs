@@ -1,8 +1,8 @@
 //! The slices of one limit that a node has claimed and not yet spent.
 
-use super::attr::{Level, Weight};
 use super::image::Shard;
-use super::time::Nanos;
+use crate::ledger::time::Nanos;
+use crate::ledger::{Level, Weight, shrink};
 
 /// Past this many slices, a refund joins one that is already there.
 const MOST_SLICES: usize = 32;
@@ -12,6 +12,8 @@ pub(super) struct Slice {
     pub(super) start: Level,
     pub(super) end: Level,
     pub(super) shard: Shard,
+    /// That of its limit when it was claimed. See [`Carried`](crate::ledger::Carried).
+    pub(super) lineage: u64,
     /// When it leaves the purse.
     pub(super) due: Nanos,
     /// Whether it was prefetched, and no request has been refused or refunded for it.
@@ -26,6 +28,15 @@ impl Slice {
 
     pub(super) fn weight(&self) -> Weight {
         self.shard.weight(self.end - self.start)
+    }
+
+    /// The units that it holds from the point `from` on, after its burst has gone from `old` to `new`.
+    pub(super) fn shrunk(self, old: u64, new: u64, from: Level) -> Self {
+        if old >= new {
+            return self;
+        }
+        let start = self.start.max(from);
+        Self { start, end: start + shrink(self.length_from(from), old, new), ..self }
     }
 }
 
@@ -76,6 +87,10 @@ impl Purse {
             }
             None => self.0.insert(0, slice),
         }
+    }
+
+    pub(super) fn shrink(&mut self, old: u64, new: u64, from: Level) {
+        self.0.iter_mut().for_each(|slice| *slice = slice.shrunk(old, new, from));
     }
 
     pub(super) fn slices(&self) -> &[Slice] {

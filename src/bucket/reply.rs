@@ -1,13 +1,14 @@
 //! Taking in what the table said.
 
-use super::attr::{Attr, Level, Weight};
 use super::backoff::Throttle;
+use super::describe::Described;
 use super::image::{Image, Shard};
 use super::purse::Slice;
 use super::state::{Bucket, LONGEST_HOLD, Sealed, TopUp};
 use super::step::{Claim, Context, Part, Purpose, Written};
-use super::time::{MILLI, Nanos, SECOND, attos, within};
 use super::track::Track;
+use crate::ledger::time::{MILLI, Nanos, SECOND, attos, within};
+use crate::ledger::{Attr, Level, Weight};
 
 /// Inside its limit a tenant may meet a few emptied shards in a row by chance.
 const SCRAPS_OF_A_FLOOD: u8 = 6;
@@ -25,14 +26,16 @@ impl<T> Bucket<T> {
             if claim.shard.shift == 0 { Shard { epoch: image.layout.epoch, ..claim.shard } } else { claim.shard };
         let due = if claim.purpose == Purpose::Prefetch { cx.now + self.reach(cx) + self.hold(cx) / 2 } else { cx.now };
         let (plenty, mut scarce) = (self.plenty(cx), Vec::new());
-        for part in &claim.parts {
-            if claim.purpose == Purpose::Debt {
-                self.end_payment(&part.attr, shard.weight(part.length), applied);
-            } else if let (true, Some(end), Some(track)) =
-                (applied, image.levels.get(&part.attr), self.track_mut(&part.attr))
-            {
+        self.end_outage();
+        self.payment_answered(claim, applied, &image);
+        for part in claim.parts.iter().filter(|_| applied && claim.purpose != Purpose::Debt) {
+            let lineage = if shard.index == 0 { &image.layout } else { &self.map.layout }.carried(&part.attr).lineage;
+            if let (Some(end), Some(track)) = (image.levels.get(&part.attr), self.track_mut(&part.attr)) {
                 let spare = claim.purpose == Purpose::Prefetch;
-                track.purse.add(Slice { start: end - part.length, end, shard, due, spare });
+                let slice = Slice { start: end - part.length, end, shard, lineage, due, spare };
+                // The limit may have been raised while the claim was on its way.
+                let burst = part.marking.as_ref().map_or(u64::MAX, |marking| marking.burst);
+                track.purse.add(slice.shrunk(burst, track.scale.burst, Level::MIN));
                 let found = track.room(Some(end - part.length), cx.now);
                 track.found_room(found, plenty);
                 if track.attr.is_rate() && found < attos(plenty) {
@@ -47,15 +50,18 @@ impl<T> Bucket<T> {
         }
         let is_current = self.observe(claim.shard, image, Some((claim, applied)), cx);
         if !applied {
-            self.failed_writes = self.failed_writes.saturating_add(claim.writes).min(1000);
+            // A write that met a reshard says nothing about the heat of the new shards.
+            let is_open = is_current && claim.shard.shift == self.map.layout.shift;
+            self.failed_writes = if is_open { self.failed_writes.saturating_add(claim.writes).min(1000) } else { 0 };
             return;
         }
         (self.claimed_round, self.first_try, self.shunned) = (self.map.round, None, None);
+        self.has_debt_had_turn = claim.purpose == Purpose::Debt;
         self.backoff.claimed();
         match claim.purpose {
             Purpose::Prefetch => self.prefetched(claim, cx),
             Purpose::Waiters => self.top_up = TopUp::Off,
-            Purpose::Debt => {}
+            Purpose::Debt | Purpose::Describe => {}
         }
         if is_current {
             // A reshard in the middle of gathering would round the parts, and leave no shard to give them back to.
@@ -96,10 +102,11 @@ impl<T> Bucket<T> {
     }
 
     /// Notes a claim that got no answer. If it was applied all the same, its units are lost; they are never used.
-    pub(crate) fn handle_lost_claim(&mut self, claim: &Claim) {
+    pub(crate) fn handle_lost_claim(&mut self, claim: &Claim, may_be_applied: bool) {
         self.shunned = Some(claim.shard.index);
-        for part in claim.parts.iter().filter(|_| claim.purpose == Purpose::Debt) {
-            self.end_payment(&part.attr, claim.shard.weight(part.length), false);
+        if claim.purpose == Purpose::Debt {
+            self.has_debt_had_turn = true;
+            self.payment_lost(claim.shard, may_be_applied);
         }
     }
 
@@ -107,14 +114,31 @@ impl<T> Bucket<T> {
         let (shift, is_partition) = (self.map.layout.shift, throttle == Throttle::Partition);
         let has_other_shards = is_partition && shift > 0 && self.map.is_trusted(cx.now);
         if !(has_other_shards && self.backoff.takes_detour()) {
-            let is_heavy = shift > 0 || self.map.write_rate(cx.now) >= cx.partition_wcu * self.backoff.heavy_share();
+            let is_heavy = self.is_heavy(cx);
             self.backoff.throttled(is_heavy, is_partition && shift < self.most_shift(cx), cx, &mut self.rng);
-            // A throttled write brings no image, and reads have throughput of their own.
-            if !is_heavy && self.backoff.is_starved() {
-                self.map.doubt();
-            }
         }
         self.give_up_top_up();
+    }
+
+    /// The throttles since the last claim that succeeded, if the bucket is about to try again and not shedding.
+    pub(crate) fn retries(&self, now: Nanos) -> Option<u8> {
+        self.backoff.shedding(now).is_none().then(|| self.backoff.throttles())
+    }
+
+    /// Takes in whether the node can afford a retry after a throttle. If not, only a new request brings the next try
+    /// forward.
+    pub(crate) fn handle_retry(&mut self, is_granted: bool, cx: &Context) {
+        if !is_granted {
+            self.backoff.stand_down(cx.now, &mut self.rng);
+        } else if self.backoff.is_starved() && !self.is_heavy(cx) {
+            // A throttled write brings no image, and reads have throughput of their own.
+            self.map.doubt();
+        }
+    }
+
+    /// Whether the bucket is written so much that it may cause the throttling that it meets.
+    fn is_heavy(&self, cx: &Context) -> bool {
+        self.map.layout.shift > 0 || self.map.write_rate(cx.now) >= cx.partition_wcu * self.backoff.heavy_share()
     }
 
     pub(crate) fn handle_failure(&mut self, cx: &Context) {
@@ -122,10 +146,10 @@ impl<T> Bucket<T> {
         self.give_up_top_up();
     }
 
-    /// Notes that no more steps will be taken for now. Waiters are dropped, and a debt that was being paid is owed.
+    /// Notes that no more steps will be taken for now. Waiters are dropped, and a payment may be on its way.
     pub(crate) fn handle_stop(&mut self) {
         self.queue = Default::default();
-        self.tracks.iter_mut().for_each(|track| track.owed += std::mem::take(&mut track.paying));
+        self.doubt_payments();
     }
 
     /// Makes the bucket read shard 0 before it writes again.
@@ -175,6 +199,9 @@ impl<T> Bucket<T> {
             track.estimate = self.map.estimate(&track.attr, own);
             track.busy_odds += odds.map_or(0.0, |sample| (sample - track.busy_odds) / 4.0);
         }
+        // A claim that was applied has described its own limits.
+        self.described = if claim.is_some_and(|(_, applied)| applied) { None } else { Described::on(&image) };
+        self.is_raise_due = self.tracks.iter().any(|track| self.needs_raise(track, cx.now));
         self.measure_pace(cx);
         if self.tracks.iter().all(|track| 2 * track.room(track.estimate, cx.now) >= track.capacity) {
             self.refusals = 0;
@@ -198,7 +225,7 @@ impl<T> Bucket<T> {
         self.queue.front().into_iter().flat_map(move |first| {
             first.ask.rules().filter(|(_, cost)| *cost > 0).filter_map(move |(rule, cost)| {
                 let track = &self.tracks[self.find(rule, rule.span(now))?];
-                Some((track, rule.weight(cost) - track.held(first.began))).filter(|(_, want)| *want > 0)
+                Some((track, rule.weight(cost) - track.in_purse(first.began))).filter(|(_, want)| *want > 0)
             })
         })
     }

@@ -3,11 +3,11 @@
 //! Levels only rise, but for refunds and resets. So what a node last saw gives an upper bound on the room: it may
 //! refuse on it for a moment, and never admits on it.
 
-use super::attr::{Attr, Level, Levels, Weight};
 use super::heat::Heat;
 use super::image::{Image, Layout, Shard};
-use super::time::{Nanos, SECOND, within};
 use super::track::Track;
+use crate::ledger::time::{Nanos, SECOND, attos, within};
+use crate::ledger::{Attr, Level, Levels, Marks, Weight};
 
 /// How long an image may refuse requests, which is how soon a reset or another node's refund is seen.
 pub(super) const IMAGE_LIFE: Nanos = SECOND;
@@ -38,6 +38,7 @@ pub(super) struct View {
     pub(super) round: u64,
     pub(super) seen_at: Nanos,
     pub(super) levels: Levels,
+    pub(super) marks: Marks,
     pub(super) heat: Heat,
     pub(super) expiry: u64,
 }
@@ -62,8 +63,8 @@ impl ShardMap {
         let Some(view) = self.views.get_mut(usize::from(shard.index)) else { return false };
         (self.round, self.heard_at, self.latest) = (self.round + 1, now, shard.index);
         self.is_outdated = false;
-        let Image { levels, heat, expiry, .. } = image;
-        *view = View { round: self.round, seen_at: now, levels: levels.clone(), heat: *heat, expiry: *expiry };
+        let (levels, marks) = (image.levels.clone(), image.marks.clone());
+        *view = View { round: self.round, seen_at: now, levels, marks, heat: image.heat, expiry: image.expiry };
         self.is_confirmed &= image.seal.is_none();
         true
     }
@@ -104,6 +105,11 @@ impl ShardMap {
         self.stored(index, attr).or_else(|| self.layout.seeds.get(attr))
     }
 
+    /// The marks that bear on a shard, as far as it has been seen.
+    pub(super) fn marks(&self, index: u16) -> Marks {
+        self.layout.marks(self.view(index).map_or(&Marks::default(), |view| &view.marks))
+    }
+
     /// The most length that a shard can have left.
     pub(super) fn room(&self, index: u16, track: &Track, now: Nanos) -> Level {
         track.room(self.level(index, &track.attr), now)
@@ -112,6 +118,17 @@ impl ShardMap {
     /// The most that all shards together can have left.
     pub(super) fn total_room(&self, track: &Track, now: Nanos) -> Weight {
         self.layout.shards().map(|shard| shard.weight(self.room(shard.index, track, now))).sum()
+    }
+
+    /// Whether all shards together are known to have less than `weight` left. A seed is no proof of that, since a refund
+    /// from an earlier epoch can take a shard below it.
+    pub(super) fn lacks(&self, track: &Track, weight: Weight, now: Nanos) -> bool {
+        if self.total_room(track, now) >= weight {
+            return false;
+        }
+        let seed_holds_back =
+            self.layout.seeds.get(&track.attr).is_some_and(|seed| !track.attr.is_rate() || seed > attos(now));
+        !seed_holds_back || self.views.iter().all(|view| view.round > 0)
     }
 
     /// The likely level of the whole bucket. Claims are spread evenly, so a shard not seen lately is taken to be like

@@ -6,19 +6,21 @@ use fastrand::Rng;
 use smallvec::SmallVec;
 
 use super::admit::{Answer, Ask};
-use super::attr::{Attr, Weight};
 use super::backoff::Backoff;
+use super::debt::Payer;
+use super::describe::Described;
 use super::image::{Image, MOST_SHIFT};
 use super::plan::{Plan, Rule};
 use super::shard_map::ShardMap;
 use super::step::{Context, Step};
-use super::time::{MILLI, Nanos, SECOND, within};
 use super::track::Track;
+use crate::ledger::time::{MILLI, Nanos, SECOND, within};
+use crate::ledger::{Attr, Levels, Weight};
 
 /// Only a slow table makes a hold longer.
 pub(super) const LONGEST_HOLD: Nanos = 500 * MILLI;
 /// A limit that requests have not named for this long, while they named others, is forgotten.
-const TRACK_LIFE: Nanos = 10 * SECOND;
+pub(super) const TRACK_LIFE: Nanos = 10 * SECOND;
 /// Callers can make up limits without end. Past this many, those with nothing to settle are forgotten at once.
 const MOST_TRACKS: usize = 64;
 
@@ -51,6 +53,13 @@ pub(crate) struct Bucket<T> {
     pub(super) top_up: TopUp,
     /// When the oldest debt must be written.
     pub(super) debt_due: Nanos,
+    /// Whether a debt was written last, so that the next write is for whoever waits.
+    pub(super) has_debt_had_turn: bool,
+    /// Made for the first debt.
+    pub(super) payer: Option<Box<Payer>>,
+    /// Whether the last image shows units that a smaller burst claimed, so that it understates the room.
+    pub(super) is_raise_due: bool,
+    pub(super) described: Option<Box<Described>>,
     pub(super) wanted_shift: Option<u8>,
     pub(super) sealed: Option<Box<Sealed>>,
 }
@@ -105,9 +114,18 @@ impl<T> Bucket<T> {
             shunned: None,
             top_up: TopUp::Off,
             debt_due: 0,
+            has_debt_had_turn: false,
+            payer: None,
+            is_raise_due: false,
+            described: None,
             wanted_shift: None,
             sealed: None,
         }
+    }
+
+    /// Processes that were restored from one snapshot would otherwise choose the same shards and epochs.
+    pub(crate) fn reseed(&mut self, seed: u64) {
+        self.rng.seed(seed);
     }
 
     /// Answers the waiters that can be answered, and says what to do next. The caller reports how that step went
@@ -121,19 +139,21 @@ impl<T> Bucket<T> {
         self.forget_tracks(cx);
         loop {
             self.serve(cx, answers);
-            let is_wanted = !self.queue.is_empty() || self.top_up == TopUp::Wanted || self.has_settlement_due(cx);
+            self.has_debt_had_turn &= answers.is_empty();
+            let is_wanted = !self.queue.is_empty() || self.wants_step() || self.has_settlement_due(cx);
             if let Some(step) = self.reshard_step(cx) {
                 return step;
             }
             if !is_wanted {
                 return self.rest(cx);
             }
-            if let Some(wait) = self.backoff.remaining(!self.queue.is_empty(), cx.now) {
+            if let Some(wait) = self.backoff.remaining(!self.queue.is_empty() || !cx.is_lasting, cx.now) {
                 return Step::Sleep(wait);
             }
-            let step = self.layout_step(cx).or_else(|| self.debt_step(cx)).or_else(|| match self.queue.is_empty() {
+            let step = self.layout_step(cx).or_else(|| self.raise_step(cx)).or_else(|| self.debt_step(cx));
+            let step = step.or_else(|| match self.queue.is_empty() {
                 false => self.claim_step(cx, answers),
-                true => self.top_up_step(cx).or_else(|| self.credit_step(cx)),
+                true => self.top_up_step(cx).or_else(|| self.credit_step(cx)).or_else(|| self.describe_step(cx)),
             });
             // With no step, a waiter was refused or something wanted was dropped, so the loop ends.
             if let Some(step) = step {
@@ -144,7 +164,8 @@ impl<T> Bucket<T> {
 
     fn reshard_step(&mut self, cx: &Context) -> Option<Step> {
         let shift = self.wanted_shift.take()?;
-        self.map.is_trusted(cx.now).then(|| Step::Reshard(self.map.layout.clone(), shift))
+        let step = Step::Reshard { epoch: self.map.layout.epoch, shift, amounts: Levels::default() };
+        self.map.is_trusted(cx.now).then_some(step)
     }
 
     /// The step that must come before any write: learning the layout, or waiting out a reshard.
@@ -201,16 +222,24 @@ impl<T> Bucket<T> {
         indices
     }
 
-    pub(super) fn index(&mut self, rule: &Rule, now: Nanos) -> usize {
-        let Some(index) = self.find(rule, rule.span(now)) else {
-            let mut track = Track::new(rule, now);
-            track.estimate = self.map.estimate(&track.attr, 0);
-            track.busy_odds = f32::from(track.estimate > Some(track.attr.full(self.map.heard_at)));
-            self.window = self.window.min(track.window());
-            self.tracks.reserve_exact(1);
-            self.tracks.push(track);
-            return self.tracks.len() - 1;
-        };
+    /// Finds or starts the track that `rule` had at `time`, and leaves it with the limit that it has. A lease's rule may
+    /// be of an earlier amount, or of a period that has ended.
+    pub(super) fn index_at(&mut self, rule: &Rule, time: Nanos, now: Nanos) -> usize {
+        self.find(rule, rule.span(time)).unwrap_or_else(|| self.start_track(Track::new(rule, rule.attr(time), now)))
+    }
+
+    fn start_track(&mut self, mut track: Track) -> usize {
+        track.estimate = self.map.estimate(&track.attr, 0);
+        track.busy_odds = f32::from(track.estimate > Some(track.attr.full(self.map.heard_at)));
+        self.is_raise_due |= self.needs_raise(&track, track.used_at);
+        self.window = self.window.min(track.window());
+        self.tracks.reserve_exact(1);
+        self.tracks.push(track);
+        self.tracks.len() - 1
+    }
+
+    fn index(&mut self, rule: &Rule, now: Nanos) -> usize {
+        let index = self.index_at(rule, now, now);
         let track = &mut self.tracks[index];
         if track.limit != rule.limit {
             track.limit = rule.limit.clone();
@@ -240,8 +269,8 @@ impl<T> Bucket<T> {
     }
 
     /// Whether a step is wanted though no request waits.
-    pub(crate) fn wants_top_up(&self) -> bool {
-        self.top_up == TopUp::Wanted
+    pub(crate) fn wants_step(&self) -> bool {
+        self.top_up == TopUp::Wanted || self.has_outdated_description()
     }
 
     pub(crate) fn retain_waiters(&mut self, mut keep: impl FnMut(&T) -> bool) {

@@ -1,10 +1,10 @@
 //! What a bucket is told about the world, and what it asks to have done.
 
-use super::attr::{Attr, Level};
 use super::heat::Checkpoint;
-use super::image::{Image, Layout, Shard};
+use super::image::{Image, Shard};
 use super::purse::Slice;
-use super::time::Nanos;
+use crate::ledger::time::Nanos;
+use crate::ledger::{Attr, Level, Levels, Mark, PaymentId};
 use crate::model::{Limit, LimitSource};
 
 /// The moment at which a bucket is asked, and the node's settings.
@@ -34,8 +34,12 @@ pub(crate) enum Step {
     /// Each is on a shard of its own, so they can go at once.
     Claim(Vec<Claim>),
     Credit(Credit),
-    /// Move from this layout to this shift.
-    Reshard(Layout, u8),
+    /// Move from `epoch` to a new one. See [`Seal`](super::Seal).
+    Reshard {
+        epoch: u64,
+        shift: u8,
+        amounts: Levels,
+    },
     /// Finish the reshard that another node began on this shard 0.
     Finish(Box<Image>),
 }
@@ -55,8 +59,12 @@ pub(crate) struct Claim {
     pub(crate) expiry: Option<u64>,
     /// Levels to remove, if they are still no higher than this.
     pub(crate) spent: Vec<(Attr, Level)>,
+    /// Marks to remove, on the same condition.
+    pub(crate) spent_marks: Vec<Mark>,
     /// The names of limits whose descriptions go with them.
     pub(crate) forgotten: Vec<String>,
+    /// Only for a debt.
+    pub(crate) payment: Option<PaymentId>,
     pub(super) purpose: Purpose,
 }
 
@@ -65,6 +73,7 @@ pub(super) enum Purpose {
     Waiters,
     Prefetch,
     Debt,
+    Describe,
 }
 
 #[derive(Debug)]
@@ -73,10 +82,43 @@ pub(crate) struct Part {
     pub(crate) form: Form,
     pub(crate) length: Level,
     pub(crate) floor: Level,
-    /// `floor + length` is never above it.
+    /// For a rate, `floor + length` is never above it.
     pub(crate) ceiling: Level,
-    /// The limit, if it is set in code.
-    pub(crate) describe: Option<(Limit, LimitSource)>,
+    /// Only for a rate.
+    pub(crate) marking: Option<Marking>,
+    pub(crate) description: Description,
+}
+
+/// What a claim does about a rate's [marks](crate::ledger::Marks).
+#[derive(Debug)]
+pub(crate) struct Marking {
+    /// The burst whose mark moves to the end of the slice.
+    pub(crate) burst: u64,
+    /// A smaller burst's mark that must not have passed this end. The new mark would hide what it has claimed since.
+    pub(crate) unmoved: Option<Mark>,
+}
+
+/// What a claim does about the item's description of a limit, which tells operators what the app's code sets.
+#[derive(Debug)]
+pub(crate) enum Description {
+    Set(Limit, LimitSource),
+    /// A stored limit that a charge's would override is in force, so charges no longer carry one.
+    Remove,
+    Keep,
+}
+
+impl Description {
+    pub(super) fn of(limit: &Limit, source: LimitSource) -> Self {
+        match source {
+            _ if source.is_code() => Self::Set(limit.clone(), source),
+            _ if Self::is_removed_by(source) => Self::Remove,
+            _ => Self::Keep,
+        }
+    }
+
+    pub(super) fn is_removed_by(source: LimitSource) -> bool {
+        matches!(source, LimitSource::Resource | LimitSource::System)
+    }
 }
 
 /// DynamoDB has no `max`, so a claim on a rate says which side of the floor it expects the level to be on.
@@ -94,10 +136,21 @@ pub(crate) enum Form {
 #[derive(Debug)]
 pub(crate) struct Credit {
     pub(crate) shard: Shard,
-    /// The length to take off each level.
-    pub(crate) lengths: Vec<(Attr, Level)>,
+    pub(crate) refunds: Vec<Refund>,
+    /// The TTL for a shard that this may be the first write to.
+    pub(crate) expiry: Option<u64>,
     pub(crate) writes: u32,
-    pub(super) slices: Vec<(Attr, Slice)>,
+    /// What left the purse for it, each with the burst that it was counted under.
+    pub(super) slices: Vec<(Attr, Slice, u64)>,
+}
+
+/// The length to take off one level.
+#[derive(Debug)]
+pub(crate) struct Refund {
+    pub(crate) attr: Attr,
+    pub(crate) length: Level,
+    /// What the level is if it is absent. With none, it must be there.
+    pub(crate) seed: Option<Level>,
 }
 
 /// The table's answer to a conditional write.

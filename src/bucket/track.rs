@@ -1,11 +1,13 @@
 //! What a node keeps for one limit of one bucket.
 
-use super::attr::{Attr, Level, Weight};
 use super::demand::Demand;
+use super::fallback::LocalShare;
 use super::image::MOST_SHIFT;
 use super::plan::Rule;
 use super::purse::Purse;
-use super::time::{Nanos, SECOND, attos, within};
+use super::raise::Scale;
+use crate::ledger::time::{Nanos, SECOND, attos, within};
+use crate::ledger::{Attr, Level, Weight};
 use crate::model::{Limit, LimitSource};
 
 /// Each shard holds at least this many units of a burst.
@@ -18,13 +20,14 @@ pub(super) struct Track {
     pub(super) limit: Limit,
     pub(super) source: LimitSource,
     pub(super) capacity: Level,
+    pub(super) scale: Scale,
     pub(super) used_at: Nanos,
     pub(super) purse: Purse,
     /// Below this the purse is topped up.
     pub(super) low_water: Weight,
     /// Debt that no write has yet taken on.
     pub(super) owed: Weight,
-    /// Debt in a write that has not been answered.
+    /// Debt in payments that are not yet known to be made.
     pub(super) paying: Weight,
     /// The best guess at the level of the whole bucket.
     pub(super) estimate: Option<Level>,
@@ -42,8 +45,7 @@ pub(super) struct Strain {
     pub(super) pace_mark: (Nanos, Level),
     /// Whether the fleet spends little faster than the limit refills.
     pub(super) is_steady: bool,
-    /// The level of this node's own share while the table is out of reach.
-    pub(super) fallback: Option<Level>,
+    pub(super) local_share: Option<LocalShare>,
 }
 
 /// A time for which a flooded node ignores refill, so that its next claim is worth a write.
@@ -60,12 +62,13 @@ pub(super) struct Pause {
 }
 
 impl Track {
-    pub(super) fn new(rule: &Rule, now: Nanos) -> Self {
+    pub(super) fn new(rule: &Rule, attr: Attr, now: Nanos) -> Self {
         Self {
-            attr: rule.attr(now),
+            attr,
             limit: rule.limit.clone(),
             source: rule.source,
             capacity: rule.capacity,
+            scale: Scale::new(rule, now),
             used_at: now,
             purse: Purse::default(),
             low_water: Weight::MIN,
@@ -97,9 +100,8 @@ impl Track {
         }
     }
 
-    /// The time that a rate takes to refill. A quota is as slow as can be.
     pub(super) fn window(&self) -> Nanos {
-        if self.attr.is_rate() { self.attr.span.try_into().unwrap_or(Nanos::MAX) } else { Nanos::MAX }
+        self.attr.window()
     }
 
     pub(super) fn most_shift(&self) -> u8 {
@@ -116,9 +118,14 @@ impl Track {
         !self.attr.is_rate() && (now / SECOND).unsigned_abs() >= self.attr.span
     }
 
-    /// What the node has in hand for an acquire that began at `began`, less its debt.
+    /// What the purse has for an acquire that began at `began`.
+    pub(super) fn in_purse(&self, began: Nanos) -> Weight {
+        self.purse.weight_from(self.valid_from(began))
+    }
+
+    /// The same, less the node's debt.
     pub(super) fn held(&self, began: Nanos) -> Weight {
-        self.purse.weight_from(self.valid_from(began)) - self.owed - self.paying
+        self.in_purse(began) - self.owed - self.paying
     }
 
     /// The highest that a claim may take a level.

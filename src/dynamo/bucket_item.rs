@@ -2,22 +2,51 @@
 
 use aws_sdk_dynamodb::types::AttributeValue;
 
-use super::record::{Attributes, TTL, as_text, number, parse_number, text};
+use super::limit_text::limit_attribute;
+use super::record::{Attributes, PK, SK, TTL, VERSION, as_text, number, parse_number, text};
 use super::{Failure, Key, Record};
-use crate::bucket::{Attr, Edit, Heat, Image, Layout, Level, Levels, MOST_SHIFT, Nanos, Seal};
+use crate::bucket::{Attr, Edit, Heat, Image, Layout, Level, Levels, MOST_SHIFT, Nanos, Past, Seal};
+use crate::ledger::{Carried, Mark, Marks, PaymentId};
 
 pub(super) const EPOCH: &str = "epoch";
 pub(super) const SHARDS: &str = "shards";
 const SINCE: &str = "since";
 const SEEDS: &str = "seeds";
+const SEED_MARKS: &str = "seed_marks";
+const CARRIED: &str = "carried";
 pub(super) const NEXT: &str = "next";
 const NEXT_SHARDS: &str = "next_shards";
 const SEALED_AT: &str = "sealed_at";
 const EDIT: &str = "edit";
+const AMOUNTS: &str = "amounts";
+pub(super) const CLAIMED_AT: &str = "t";
 pub(super) const WRITES: &str = "n";
 pub(super) const MARK: &str = "n0";
 pub(super) const MARKED_AT: &str = "t0";
 pub(super) const HOT_AT: &str = "hot";
+/// With the levels, marks and descriptions, these belong to one epoch. Any other attribute outlives a reshard.
+const OF_THE_EPOCH: [&str; 20] = [
+    PK,
+    SK,
+    VERSION,
+    TTL,
+    EPOCH,
+    SHARDS,
+    SINCE,
+    SEEDS,
+    SEED_MARKS,
+    CARRIED,
+    NEXT,
+    NEXT_SHARDS,
+    SEALED_AT,
+    EDIT,
+    AMOUNTS,
+    CLAIMED_AT,
+    WRITES,
+    MARK,
+    MARKED_AT,
+    HOT_AT,
+];
 
 /// Far beyond any level that a limiter writes, and small enough that sums over all shards fit in `i128`.
 const LARGEST_LEVEL: Level = 10_i128.pow(33);
@@ -25,11 +54,16 @@ const LARGEST_LEVEL: Level = 10_i128.pow(33);
 impl Record {
     pub(crate) fn image(&self) -> Result<Image, Failure> {
         self.check_format()?;
+        let past = Past {
+            carried: self.get(CARRIED, |map| carried(map.as_m().ok()?))?.unwrap_or_default(),
+            seed_marks: self.get(SEED_MARKS, |map| marks(map.as_m().ok()?).ok())?.unwrap_or_default(),
+        };
         let layout = Layout {
             epoch: self.number(EPOCH)?.unwrap_or(0),
             shift: self.get(SHARDS, shift)?.unwrap_or(0),
             since: self.time(SINCE)?,
             seeds: self.get(SEEDS, |seeds| levels(seeds.as_m().ok()?).ok())?.unwrap_or_default(),
+            past: past.boxed(),
         };
         let heat = Heat {
             writes: self.number(WRITES)?.unwrap_or(0),
@@ -41,16 +75,37 @@ impl Record {
             layout,
             levels: levels(&self.0).map_err(|attribute| self.corrupt(attribute))?,
             seal: self.number(NEXT)?.map(|next_epoch| self.seal(next_epoch)).transpose()?,
+            marks: marks(&self.0).map_err(|attribute| self.corrupt(attribute))?,
             heat,
+            claimed_at: self.time(CLAIMED_AT)?,
+            payments: self.0.iter().filter_map(|(name, value)| payment(name, value)).collect(),
             expiry: self.number(TTL)?.unwrap_or(0),
-            described: self.described()?,
+            described: self.described(),
         })
     }
 
-    /// The item for shard 0 of a new epoch, which has no seal and no writes yet.
-    pub(super) fn first_of_epoch(key: &Key, image: &Image) -> Self {
+    /// The latest time that the item shows some node's clock to have reached, if it is a shard's.
+    pub(super) fn latest_time(&self) -> Option<Nanos> {
+        [CLAIMED_AT, MARKED_AT].into_iter().filter_map(|name| parse_number(self.0.get(name)?)).max()
+    }
+
+    /// The item for shard 0 of a new epoch, which has no seal and no writes yet. It keeps the proofs of payment that the
+    /// `sealed` one has, and whatever a later release has put there.
+    pub(super) fn first_of_epoch(key: &Key, image: &Image, sealed: &Self) -> Self {
         let (mut record, layout) = (Self::new(key), &image.layout);
+        let described: Vec<_> = sealed.described().iter().map(|(limit, _)| limit_attribute(limit.name())).collect();
+        for (name, value) in &sealed.0 {
+            let is_of_a_limit = Attr::parse(name).is_some() || mark_name(name).is_some() || described.contains(name);
+            if !is_of_a_limit && !OF_THE_EPOCH.contains(&name.as_str()) {
+                record.set(name, value.clone());
+            }
+        }
         record.0.extend(level_attributes(&image.levels));
+        record.0.extend(mark_attributes(&image.marks));
+        if let Some(past) = &layout.past {
+            record.set_some(CARRIED, map(past.carried.iter().map(carried_attribute).collect()));
+            record.set_some(SEED_MARKS, map(mark_attributes(&past.seed_marks)));
+        }
         image.described.iter().for_each(|(limit, source)| record.set_limit(limit, *source));
         record.set(EPOCH, number(layout.epoch));
         record.set(SINCE, number(layout.since));
@@ -70,6 +125,7 @@ impl Record {
             next_shift: self.get(NEXT_SHARDS, shift)?.ok_or_else(|| self.corrupt(NEXT_SHARDS))?,
             at: self.time(SEALED_AT)?,
             edit: self.get(EDIT, |value| edit(as_text(value)?))?,
+            amounts: self.get(AMOUNTS, |amounts| levels(amounts.as_m().ok()?).ok())?.unwrap_or_default(),
         })
     }
 
@@ -87,6 +143,7 @@ pub(super) fn seal_attributes(seal: &Seal) -> Vec<(&'static str, AttributeValue)
         Edit::Reset(Some(name)) => (EDIT, text(format!("reset {name}"))),
         Edit::TopUp(attr, length) => (EDIT, text(format!("top-up {attr} {length}"))),
     }));
+    attributes.extend(map(level_attributes(&seal.amounts)).map(|amounts| (AMOUNTS, amounts)));
     attributes
 }
 
@@ -116,4 +173,62 @@ fn levels(attributes: &Attributes) -> Result<Levels, &str> {
 
 fn level_attributes(levels: &Levels) -> Attributes {
     levels.iter().map(|(attr, level)| (attr.to_string(), number(level))).collect()
+}
+
+/// `None` for an empty map, which is not stored.
+fn map(attributes: Attributes) -> Option<AttributeValue> {
+    (!attributes.is_empty()).then_some(AttributeValue::M(attributes))
+}
+
+/// `e:<burst>:<the level's attribute>`, where `e` is for the end of a slice.
+pub(super) fn mark_attribute(attr: &Attr, burst: u64) -> String {
+    format!("e:{burst}:{attr}")
+}
+
+fn mark_name(name: &str) -> Option<(Attr, u64)> {
+    let (burst, attr) = name.strip_prefix("e:")?.split_once(':')?;
+    let (attr, burst) = (Attr::parse(attr).filter(Attr::is_rate)?, burst.parse().ok()?);
+    // Another spelling of the number would name a different attribute.
+    (mark_attribute(&attr, burst) == name).then_some((attr, burst))
+}
+
+/// Fails with the name of an attribute that should hold a mark and does not.
+fn marks(attributes: &Attributes) -> Result<Marks, &str> {
+    let mut marks = Vec::new();
+    for (name, value) in attributes {
+        if let Some((attr, burst)) = mark_name(name) {
+            marks.push(Mark { attr, burst, end: parse_number(value).filter(is_level).ok_or(name.as_str())? });
+        }
+    }
+    Ok(marks.into_iter().collect())
+}
+
+fn mark_attributes(marks: &Marks) -> Attributes {
+    marks.iter().map(|mark| (mark_attribute(&mark.attr, mark.burst), number(mark.end))).collect()
+}
+
+fn carried_attribute((attr, carried): &(Attr, Carried)) -> (String, AttributeValue) {
+    (attr.to_string(), text(format!("{} {} {}", carried.lineage, carried.topped_up, carried.raised_to)))
+}
+
+/// A later release may add entries of other kinds, and words at the end of each.
+fn carried(attributes: &Attributes) -> Option<Vec<(Attr, Carried)>> {
+    let mut all = Vec::new();
+    for (name, value) in attributes {
+        let Some(attr) = Attr::parse(name) else { continue };
+        let mut words = as_text(value)?.split(' ');
+        let lineage = words.next()?.parse().ok()?;
+        let topped_up = words.next()?.parse().ok().filter(is_level)?;
+        all.push((attr, Carried { lineage, topped_up, raised_to: words.next()?.parse().ok()? }));
+    }
+    all.sort_by(|(a, _), (b, _)| a.cmp(b));
+    Some(all)
+}
+
+pub(super) fn payment_attribute(slot: u8) -> String {
+    format!("p{slot}")
+}
+
+fn payment(name: &str, value: &AttributeValue) -> Option<PaymentId> {
+    Some(PaymentId { slot: name.strip_prefix('p')?.parse().ok()?, number: parse_number(value)? })
 }

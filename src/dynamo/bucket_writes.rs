@@ -1,15 +1,19 @@
 //! The writes of the bucket protocol. Their conditions are what keeps a fleet exact.
 
-use super::bucket_item::{EPOCH, HOT_AT, MARK, MARKED_AT, NEXT, SHARDS, WRITES, seal_attributes};
+use super::bucket_item::{
+    CLAIMED_AT, EPOCH, HOT_AT, MARK, MARKED_AT, NEXT, SHARDS, WRITES, mark_attribute, payment_attribute,
+    seal_attributes,
+};
 use super::expression::Expression;
 use super::limit_text::{limit_attribute, limit_value};
 use super::record::{TTL, number};
 use super::{Failure, Key, Record, Store};
-use crate::bucket::{Claim, Credit, Form, Image, Part, Seal, Shard, Written};
+use crate::bucket::{Claim, Credit, Description, Form, Image, Marking, Part, Refund, Seal, Shard, Written};
+use crate::ledger::PaymentId;
 use crate::model::BucketId;
 
 impl Store {
-    /// May be sent again after an unclear result, at the cost of the units that the first took.
+    /// May be sent again after an unclear result, at the cost of the units that the first took. A debt is applied once.
     pub(crate) async fn claim(&self, bucket: &BucketId, claim: &Claim) -> Result<Written, Failure> {
         let mut write = Expression::upsert();
         write.require_absent(NEXT);
@@ -24,9 +28,17 @@ impl Store {
             raise(&mut write, part);
             // One path may be set only once, and two windows can share a name.
             let is_first = claim.parts[..index].iter().all(|earlier| earlier.attr.name() != part.attr.name());
-            if let Some((limit, source)) = part.describe.as_ref().filter(|_| is_first) {
-                write.set(&limit_attribute(limit.name()), limit_value(limit, *source));
+            if is_first {
+                describe(&mut write, part.attr.name(), &part.description);
             }
+        }
+        if let Some(id) = claim.payment {
+            pay_once(&mut write, id);
+        }
+        for mark in &claim.spent_marks {
+            let name = mark_attribute(&mark.attr, mark.burst);
+            write.require_absent_or(&name, "<=", mark.end);
+            write.remove(&name);
         }
         for (attr, level) in &claim.spent {
             write.require_absent_or(&attr.to_string(), "<=", level);
@@ -36,6 +48,7 @@ impl Store {
         if let Some(expiry) = claim.expiry {
             extend_life(&mut write, expiry);
         }
+        write.set(CLAIMED_AT, number(claim.now));
         write.add(WRITES, claim.writes);
         match claim.checkpoint {
             None => write.set_if_absent(MARKED_AT, claim.now),
@@ -56,21 +69,38 @@ impl Store {
 
     /// Must never be sent again after an unclear result.
     pub(crate) async fn credit(&self, bucket: &BucketId, credit: &Credit) -> Result<Written, Failure> {
-        let mut write = Expression::existing();
+        let mut write = if credit.expiry.is_some() { Expression::upsert() } else { Expression::existing() };
         write.require_absent(NEXT);
         require_epoch(&mut write, credit.shard);
-        for (attr, length) in &credit.lengths {
+        for Refund { attr, length, seed } in &credit.refunds {
             let (level, length) = (write.name(&attr.to_string()), write.number(length));
-            write.require(format!("attribute_exists({level})"));
-            write.assign(&level, &format!("{level} - {length}"));
+            let before = match seed {
+                Some(seed) => format!("if_not_exists({level}, {})", write.number(seed)),
+                None => {
+                    write.require(format!("attribute_exists({level})"));
+                    level.clone()
+                }
+            };
+            write.assign(&level, &format!("{before} - {length}"));
+        }
+        if let Some(expiry) = credit.expiry {
+            write.set_if_absent(TTL, expiry);
         }
         write.add(WRITES, credit.writes);
         self.write_shard(&self.keys.shard(bucket, credit.shard), write).await
     }
 
-    /// Begins a reshard of `epoch`, unless one has begun or ended.
-    pub(crate) async fn seal_first(&self, bucket: &BucketId, epoch: u64, seal: &Seal) -> Result<Written, Failure> {
-        self.write_shard(&self.keys.shard(bucket, Shard::default()), first_seal(epoch, seal)).await
+    /// Begins a reshard of `epoch`, unless one has begun or ended. Gives shard 0 as it then is, and whether it was applied.
+    pub(crate) async fn seal_first(
+        &self,
+        bucket: &BucketId,
+        epoch: u64,
+        seal: &Seal,
+    ) -> Result<(Record, bool), Failure> {
+        Ok(match self.update(&self.keys.shard(bucket, Shard::default()), first_seal(epoch, seal)).await? {
+            Ok(sealed) => (sealed, true),
+            Err(found) => (found, false),
+        })
     }
 
     /// Seals a shard other than the first, creating it if need be. It is not applied if the shard outlives `expiry`.
@@ -87,11 +117,16 @@ impl Store {
         self.write_shard(&self.keys.shard(bucket, shard), write).await
     }
 
-    /// Ends a reshard by writing `first` as shard 0, unless another node has ended it.
-    pub(crate) async fn open_epoch(&self, bucket: &BucketId, first: &Image) -> Result<Written, Failure> {
+    /// Ends a reshard by writing `first` in place of the `sealed` shard 0, unless another node has ended it.
+    pub(crate) async fn open_epoch(
+        &self,
+        bucket: &BucketId,
+        first: &Image,
+        sealed: &Record,
+    ) -> Result<Written, Failure> {
         let mut condition = Expression::existing();
         condition.require_equal(NEXT, number(first.layout.epoch));
-        let record = Record::first_of_epoch(&self.keys.shard(bucket, Shard::default()), first);
+        let record = Record::first_of_epoch(&self.keys.shard(bucket, Shard::default()), first, sealed);
         Ok(match self.put(record, condition).await? {
             Ok(()) => Written { applied: true, image: first.clone() },
             Err(found) => Written { applied: false, image: found.image()? },
@@ -101,6 +136,7 @@ impl Store {
     async fn write_shard(&self, key: &Key, write: Expression) -> Result<Written, Failure> {
         let result = self.update(key, write).await?;
         let (Ok(record) | Err(record)) = &result;
+        self.clock.keep_up_with(record.latest_time());
         Ok(Written { applied: result.is_ok(), image: record.image()? })
     }
 }
@@ -125,22 +161,51 @@ fn raise(write: &mut Expression, part: &Part) {
     let Part { form, length, floor, ceiling, .. } = *part;
     let name = part.attr.to_string();
     let level = write.name(&name);
-    match form {
+    let end = match form {
         Form::Idle => {
             write.require_absent_or(&name, "<=", floor);
-            write.set(&name, number(floor + length));
+            write.number(floor + length)
         }
         Form::Busy => {
-            let (floor, highest, length) = (write.number(floor), write.number(ceiling - length), write.number(length));
+            let (floor, highest) = (write.number(floor), write.number(ceiling - length));
             write.require(format!("{level} >= {floor} AND {level} <= {highest}"));
-            write.assign(&level, &format!("{level} + {length}"));
+            format!("{level} + {}", write.number(length))
         }
         Form::Quota => {
-            write.require_absent_or(&name, "<=", ceiling - length);
-            let (floor, length) = (write.number(floor), write.number(length));
-            write.assign(&level, &format!("if_not_exists({level}, {floor}) + {length}"));
+            if floor + length <= ceiling {
+                write.require_absent_or(&name, "<=", ceiling - length);
+            } else {
+                // Only a top-up or a refund makes room for this much, and an absent level has had neither.
+                let highest = write.number(ceiling - length);
+                write.require(format!("{level} <= {highest}"));
+            }
+            format!("if_not_exists({level}, {}) + {}", write.number(floor), write.number(length))
+        }
+    };
+    write.assign(&level, &end);
+    if let Some(Marking { burst, unmoved }) = &part.marking {
+        // Every operand is read before any is written, so this is the new level too.
+        let mark = write.name(&mark_attribute(&part.attr, *burst));
+        write.assign(&mark, &end);
+        if let Some(mark) = unmoved {
+            write.require_absent_or(&mark_attribute(&mark.attr, mark.burst), "<=", mark.end);
         }
     }
+}
+
+fn describe(write: &mut Expression, name: &str, description: &Description) {
+    match description {
+        Description::Set(limit, source) => write.set(&limit_attribute(name), limit_value(limit, *source)),
+        Description::Remove => write.remove(&limit_attribute(name)),
+        Description::Keep => {}
+    }
+}
+
+fn pay_once(write: &mut Expression, id: PaymentId) {
+    let slot = write.name(&payment_attribute(id.slot));
+    let (first, last) = (write.number(id.number), write.number(id.proofs().end()));
+    write.require(format!("(attribute_not_exists({slot}) OR {slot} < {first} OR {slot} > {last})"));
+    write.assign(&slot, &first);
 }
 
 /// Another node may know of a slower limit on the same item, so a TTL is never lowered.

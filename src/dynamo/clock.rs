@@ -1,6 +1,8 @@
 //! The node's wall clock, checked against the dates on the table's replies.
 //!
-//! One node an hour ahead would otherwise write levels that lock its tenants out for an hour.
+//! One node an hour ahead would otherwise write levels that lock its tenants out for an hour. Dates are in whole seconds,
+//! and less skew than that still locks others out of a short window. So a node also keeps up with the times that other
+//! nodes have written on items.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
@@ -24,6 +26,11 @@ use crate::model::{Event, Observer};
 const TOLERANCE: Nanos = 1500 * MILLI;
 /// The wall clock has jumped if it has moved by this much against the monotonic one.
 const JUMP: Nanos = SECOND;
+/// The most that two clocks can differ while both pass the check against the table's.
+const MOST_LEAD: Nanos = 5 * SECOND;
+/// A lead fades by one part in `2^this` of the time that passes, so a fleet returns to true time, with no jump, once
+/// its fast clock is gone.
+const LEAD_FADE: u32 = 8;
 const NEVER_CHECKED: Nanos = Nanos::MIN;
 
 #[derive(Clone, Debug)]
@@ -34,6 +41,8 @@ struct Shared {
     source: SharedTimeSource,
     origin: Instant,
     correction: AtomicI64,
+    /// When the lead that was taken from a faster node will have faded, by the corrected clock.
+    lead_until: AtomicI64,
     /// The wall clock less the monotonic one, when the latest answered call left.
     checked_gap: AtomicI64,
     observer: Observer,
@@ -53,10 +62,27 @@ impl Storable for Departure {
 impl Clock {
     pub(super) fn new(source: SharedTimeSource, observer: Observer) -> Self {
         let (correction, checked_gap) = (AtomicI64::new(0), AtomicI64::new(NEVER_CHECKED));
-        Self(Arc::new(Shared { source, origin: Instant::now(), correction, checked_gap, observer }))
+        let (origin, lead_until) = (Instant::now(), AtomicI64::new(0));
+        Self(Arc::new(Shared { source, origin, correction, lead_until, checked_gap, observer }))
     }
 
     pub(crate) fn now(&self) -> Nanos {
+        let own = self.corrected();
+        let lead = (self.0.lead_until.load(Relaxed) - own) >> LEAD_FADE;
+        // Only a clock that was set back gives more.
+        own + if (0..=MOST_LEAD).contains(&lead) { lead } else { 0 }
+    }
+
+    /// Moves on to a time that another node's clock has shown already.
+    pub(super) fn keep_up_with(&self, shown: Option<Nanos>) {
+        let Some(shown) = shown.filter(|shown| *shown > self.now()) else { return };
+        let own = self.corrected();
+        if (0..=MOST_LEAD).contains(&(shown - own)) {
+            self.0.lead_until.store(own + ((shown - own) << LEAD_FADE), Relaxed);
+        }
+    }
+
+    fn corrected(&self) -> Nanos {
         (self.wall() + self.0.correction.load(Relaxed)).clamp(0, Nanos::MAX / 2)
     }
 

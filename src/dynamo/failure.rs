@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
+use tokio::time::Instant;
 
 use crate::bucket::Throttle;
 use crate::model::{Error, ErrorKind};
@@ -14,9 +15,9 @@ use crate::model::{Error, ErrorKind};
 const LONGEST_MESSAGE: usize = 400;
 
 tokio::task_local! {
-    /// Whether the call being made has reached the transport. The SDK reports missing credentials and a broken
+    /// When the call being made reached the transport. The SDK reports missing credentials and a broken
     /// connection as one kind of error, and only the second is an outage.
-    static TRANSMITTED: Cell<bool>;
+    static SENT_AT: Cell<Option<Instant>>;
 }
 
 /// A call that got no usable answer.
@@ -25,6 +26,8 @@ pub(crate) struct Failure {
     pub(crate) class: Class,
     /// Whether a write may have been applied, or may be yet.
     pub(crate) is_unclear: bool,
+    /// Whether the table turned down the call's credentials, so that new ones may help.
+    pub(super) blames_credentials: bool,
     message: Arc<str>,
 }
 
@@ -41,11 +44,16 @@ pub(crate) enum Class {
 
 impl Failure {
     pub(crate) fn new(class: Class, message: impl Into<Arc<str>>) -> Self {
-        Self { class, is_unclear: false, message: message.into() }
+        Self { class, is_unclear: false, blames_credentials: false, message: message.into() }
     }
 
     pub(crate) fn misconfigured(message: impl Into<Arc<str>>) -> Self {
         Self::new(Class::Misconfigured, message)
+    }
+
+    /// The same cause, as one that will soon pass.
+    pub(super) fn passing(self) -> Self {
+        Self { class: Class::Busy, ..self }
     }
 
     pub(crate) fn unclear(self) -> Self {
@@ -54,7 +62,17 @@ impl Failure {
 }
 
 pub(super) fn note_transmitted() {
-    let _ = TRANSMITTED.try_with(|transmitted| transmitted.set(true));
+    let _ = SENT_AT.try_with(|sent_at| sent_at.set(Some(Instant::now())));
+}
+
+/// Gives what `call` does, and when it reached the transport.
+pub(super) async fn watch<T>(call: impl Future<Output = T>) -> (T, Option<Instant>) {
+    let watched = async { (call.await, SENT_AT.with(Cell::get)) };
+    if SENT_AT.try_with(|_| ()).is_ok() {
+        // Whoever watches already must see it too, even if this future is dropped.
+        return watched.await;
+    }
+    SENT_AT.scope(Cell::new(None), watched).await
 }
 
 /// Makes one SDK call. `expected` picks out the service errors that are answers, such as a failed condition.
@@ -70,12 +88,11 @@ where
     // recursion limit. It is boxed out here, since an `async fn` would keep room for its argument.
     let call = Box::pin(call);
     async move {
-        let watched = async { (call.await, TRANSMITTED.with(Cell::get)) };
-        match TRANSMITTED.scope(Cell::new(false), watched).await {
+        match watch(call).await {
             (Ok(output), _) => Ok(Ok(output)),
-            (Err(error), transmitted) => match error.as_service_error().and_then(expected) {
+            (Err(error), sent_at) => match error.as_service_error().and_then(expected) {
                 Some(answer) => Ok(Err(answer)),
-                None => Err(classify(table, &error, transmitted)),
+                None => Err(classify(table, &error, sent_at.is_some())),
             },
         }
     }
@@ -93,17 +110,20 @@ where
     };
     let cause = match error.code() {
         Some(code) => format!("{code}: {}", first_line(error.message().unwrap_or_default())),
-        None => {
-            let causes = std::iter::successors(Some(error as &dyn StdError), |error| (*error).source());
-            causes.map(|cause| first_line(&cause.to_string())).collect::<Vec<_>>().join(": ")
-        }
+        None => causes(error),
     };
     let hint = match error.code() {
-        Some("ResourceNotFoundException") => " (check its name and region, or create it with `create_table`)",
+        Some("ResourceNotFoundException") => {
+            " (check its name and region, or create it with `dynamo-limit table create` or `create_table`)"
+        }
         Some("AccessDeniedException") => " (check the IAM policy)",
         _ => "",
     };
-    let failure = Failure::new(class, format!("table {table:?}: {cause}{hint}"));
+    let blames_credentials = matches!(
+        error.code(),
+        Some("ExpiredTokenException" | "ExpiredToken" | "UnrecognizedClientException" | "InvalidClientTokenId")
+    );
+    let failure = Failure { blames_credentials, ..Failure::new(class, format!("table {table:?}: {cause}{hint}")) };
     if class == Class::Outage { failure.unclear() } else { failure }
 }
 
@@ -139,6 +159,11 @@ fn service_class(error: &impl ProvideErrorMetadata, response: &HttpResponse) -> 
             _ => Class::Outage,
         },
     }
+}
+
+pub(super) fn causes(error: &dyn StdError) -> String {
+    let causes = std::iter::successors(Some(error), |error| (*error).source().map(|source| source as _));
+    causes.map(|cause| first_line(&cause.to_string())).collect::<Vec<_>>().join(": ")
 }
 
 /// A signature error goes on to quote the request, with its session token.

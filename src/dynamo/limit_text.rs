@@ -1,6 +1,7 @@
 //! A limit as an attribute: `l:<name>` holds `<amount> <period> <burst> <unit>`, then ` shadow` if it is one, then
 //! ` charge` if a bucket's limit came from a charge and not from the defaults.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use aws_sdk_dynamodb::types::AttributeValue;
@@ -50,21 +51,26 @@ fn parse(name: &str, text: &str) -> Option<(Limit, LimitSource)> {
 }
 
 impl Record {
-    /// The limits on a policy's item, by name.
+    /// The limits on a policy's item, by name. To skip one that cannot be read would lift it.
     pub(super) fn limits(&self) -> Result<Vec<Limit>, Failure> {
-        Ok(self.described()?.into_iter().map(|(limit, _)| limit).collect())
+        let limits = self.limit_attributes().into_iter();
+        limits.map(|(attribute, read)| read.map(|(limit, _)| limit).ok_or_else(|| self.corrupt(attribute))).collect()
     }
 
-    /// The limits on a shard's item, by name, and where in the app's code each was set.
-    pub(super) fn described(&self) -> Result<Vec<(Limit, LimitSource)>, Failure> {
-        let mut limits = Vec::new();
+    /// The limits on a shard's item, by name, and where in the app's code each was set. Nothing is enforced from here, so
+    /// one that a later release describes in new words is skipped.
+    pub(super) fn described(&self) -> Vec<(Limit, LimitSource)> {
+        self.limit_attributes().into_values().flatten().collect()
+    }
+
+    fn limit_attributes(&self) -> BTreeMap<&str, Option<(Limit, LimitSource)>> {
+        let mut limits = BTreeMap::new();
         for (attribute, value) in &self.0 {
             if let Some(name) = attribute.strip_prefix(PREFIX) {
-                limits.push(as_text(value).and_then(|text| parse(name, text)).ok_or_else(|| self.corrupt(attribute))?);
+                limits.insert(attribute.as_str(), as_text(value).and_then(|text| parse(name, text)));
             }
         }
-        limits.sort_by(|(a, _), (b, _)| a.name().cmp(b.name()));
-        Ok(limits)
+        limits
     }
 
     pub(super) fn set_limit(&mut self, limit: &Limit, source: LimitSource) {

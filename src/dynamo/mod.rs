@@ -7,6 +7,7 @@ mod audit_item;
 mod bucket_item;
 mod bucket_writes;
 mod clock;
+mod credentials;
 mod entry_item;
 mod expression;
 mod failure;

@@ -12,7 +12,8 @@ use super::bucket_item::seal_attributes;
 use super::keys::join;
 use super::record::{number, text};
 use super::{Key, Keys, Record, Scope};
-use crate::bucket::{Attr, Edit, Image, Layout, Level, Levels, MOST_SHIFT, Nanos, Seal, Shard};
+use crate::bucket::{Attr, Edit, Image, Layout, Level, Levels, MOST_SHIFT, Nanos, Past, Seal, Shard};
+use crate::ledger::{Carried, Mark, Marks};
 use crate::model::arbitrary::{limit, name, seeded};
 use crate::model::{BucketId, Id, LimitSource};
 
@@ -50,30 +51,44 @@ fn levels() -> impl Strategy<Value = Levels> {
 fn seal() -> impl Strategy<Value = Seal> {
     let top_up = (attr(), level()).prop_map(|(attr, length)| Edit::TopUp(attr, length));
     let edit = option::of(prop_oneof![option::of(name()).prop_map(Edit::Reset), top_up]);
-    (any::<u64>(), 0..=MOST_SHIFT, 0..Nanos::MAX, edit).prop_map(|(next_epoch, next_shift, at, edit)| Seal {
-        next_epoch,
-        next_shift,
-        at,
-        edit,
+    (any::<u64>(), 0..=MOST_SHIFT, 0..Nanos::MAX, edit, levels())
+        .prop_map(|(next_epoch, next_shift, at, edit, amounts)| Seal { next_epoch, next_shift, at, edit, amounts })
+}
+
+fn marks() -> impl Strategy<Value = Marks> {
+    let mark = (attr(), any::<u64>(), level()).prop_map(|(attr, burst, end)| Mark { attr, burst, end });
+    vec(mark, 0..5).prop_map(|marks| marks.into_iter().filter(|mark| mark.attr.is_rate()).collect())
+}
+
+fn past() -> impl Strategy<Value = Option<Box<Past>>> {
+    (levels(), any::<(u64, u64)>(), marks()).prop_map(|(top_ups, (lineage, raised_to), seed_marks)| {
+        let carried = top_ups.iter().map(|(attr, topped_up)| (attr.clone(), Carried { lineage, topped_up, raised_to }));
+        Past { carried: carried.collect(), seed_marks }.boxed()
     })
 }
 
 fn image() -> impl Strategy<Value = Image> {
-    let layout = (any::<u64>(), 0..=MOST_SHIFT, 0..Nanos::MAX, levels()).prop_map(|(epoch, shift, since, seeds)| {
-        Layout { epoch, shift, since, seeds: if shift > 0 { seeds } else { Levels::default() } }
-    });
+    let layout = (any::<u64>(), 0..=MOST_SHIFT, 0..Nanos::MAX, levels(), past()).prop_map(
+        |(epoch, shift, since, seeds, past)| Layout {
+            epoch,
+            shift,
+            since,
+            past,
+            seeds: if shift > 0 { seeds } else { Levels::default() },
+        },
+    );
     let described = vec((limit(), select(&[LimitSource::Default, LimitSource::Charge])), 0..3);
-    (layout, levels(), option::of(seal()), any::<u64>(), described).prop_map(
-        |(layout, levels, seal, expiry, mut described)| {
+    (layout, levels(), marks(), option::of(seal()), any::<u64>(), described).prop_map(
+        |(layout, levels, marks, seal, expiry, mut described)| {
             described.sort_by(|(a, _), (b, _)| a.name().cmp(b.name()));
             described.dedup_by(|(a, _), (b, _)| a.name() == b.name());
-            Image { layout, levels, seal, expiry, described, ..Image::default() }
+            Image { layout, levels, marks, seal, expiry, described, ..Image::default() }
         },
     )
 }
 
 fn record(image: &Image) -> Record {
-    let mut record = Record::first_of_epoch(&Key { pk: "pk".into(), sk: "sk".into() }, image);
+    let mut record = Record::first_of_epoch(&Key { pk: "pk".into(), sk: "sk".into() }, image, &Record::default());
     image.seal.iter().flat_map(seal_attributes).for_each(|(name, value)| record.set(name, value));
     record
 }

@@ -1,6 +1,7 @@
 //! One namespace of one table, and the plain calls on it.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use aws_config::BehaviorVersion;
 use aws_sdk_dynamodb::Client;
@@ -9,9 +10,11 @@ use aws_sdk_dynamodb::operation::put_item::PutItemError;
 use aws_sdk_dynamodb::operation::update_item::UpdateItemError;
 use aws_sdk_dynamodb::types::error::ConditionalCheckFailedException;
 use aws_sdk_dynamodb::types::{KeysAndAttributes, ReturnValue, ReturnValuesOnConditionCheckFailure};
+use tokio::time::{Instant, timeout_at};
 
+use super::credentials::Credentials;
 use super::expression::Expression;
-use super::failure::attempt;
+use super::failure::{attempt, watch};
 use super::{Class, Clock, Failure, Key, Keys, Record};
 use crate::model::Observer;
 
@@ -24,6 +27,7 @@ pub(crate) struct Store {
     pub(crate) table: String,
     pub(crate) keys: Keys,
     pub(crate) clock: Clock,
+    credentials: Credentials,
 }
 
 pub(crate) async fn client_from_env() -> Client {
@@ -35,8 +39,31 @@ impl Store {
         let clock = Clock::new(client.config().time_source().unwrap_or_default(), observer);
         // The SDK would send a credit again after a timeout, and back off for longer than any deadline.
         let config = client.config().to_builder().retry_config(RetryConfig::disabled());
-        let client = Client::from_conf(config.time_source(clock.clone()).interceptor(clock.clone()).build());
-        Self { client, table, keys, clock }
+        let credentials = Credentials::default();
+        let config = config.identity_cache(credentials.clone()).time_source(clock.clone()).interceptor(clock.clone());
+        Self { client: Client::from_conf(config.build()), table, keys, clock, credentials }
+    }
+
+    /// Runs one of this store's calls until `until`. Gives its result unless it was sent and is still unanswered, and how
+    /// long ago it was sent. Time spent waiting for credentials says nothing about the table.
+    pub(crate) async fn send<T>(
+        &self,
+        until: Instant,
+        call: impl Future<Output = Result<T, Failure>>,
+    ) -> (Option<Result<T, Failure>>, Option<Duration>) {
+        let (result, sent_at) = watch(timeout_at(until, call)).await;
+        let result = match (result, sent_at) {
+            (Ok(result), Some(sent_at)) => Some(self.credentials.review(result, sent_at)),
+            (Ok(result), None) => Some(result),
+            (Err(_), Some(_)) => None,
+            (Err(_), None) => Some(Err(self.credentials.lacking(&self.table))),
+        };
+        (result, sent_at.map(|sent_at| sent_at.elapsed()))
+    }
+
+    /// Why calls cannot be sent, if the last fetch of credentials has failed and there are none.
+    pub(crate) fn credentials_fault(&self) -> Option<Failure> {
+        Some(self.credentials.lacking(&self.table)).filter(|failure| failure.class == Class::Misconfigured)
     }
 
     /// Reads up to [`MOST_KEYS`] distinct items, in order. `None` is one that the table left unprocessed.
@@ -55,6 +82,7 @@ impl Store {
         let position = |key: Option<Key>| keys.iter().position(|wanted| Some(wanted) == key.as_ref());
         for record in output.responses.into_iter().flat_map(|tables| tables.into_values()).flatten().map(Record) {
             let index = position(record.key()).ok_or_else(|| self.empty_reply())?;
+            self.clock.keep_up_with(record.latest_time());
             records[index] = Some(record);
         }
         let unprocessed =

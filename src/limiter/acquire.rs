@@ -12,7 +12,7 @@ use super::lease::{Lease, Settlement, Shares};
 use super::resolve::{Target, Targets, Trust, plain_ask};
 use super::share::Share;
 use super::slot::Verdict;
-use crate::bucket::{Context, Outlook, duration};
+use crate::bucket::{Alone, Context, Outlook, duration};
 use crate::dynamo::{Class, Failure};
 use crate::model::{Charge, Error, Event, Rejection, RejectionKind};
 
@@ -169,16 +169,18 @@ impl Inner {
     /// What the failure mode makes of a bucket that got no answer. `None` admits and charges nothing.
     fn degrade(&self, Target { slot, ask }: &Target, failure: Failure) -> Option<Verdict> {
         let (mode, cx) = (self.node.settings.failure_mode, self.node.context());
-        match mode {
-            _ if failure.class != Class::Outage => Some(Err(rejection(failure))),
-            FailureMode::Closed => Some(Err(rejection(failure))),
-            // A cost that can never fit is refused with no call, so an outage makes no difference to it.
-            _ if !ask.can_fit() => slot.answer(ask, &cx).map(|answer| slot.clone().verdict(ask.clone(), answer)),
-            FailureMode::Open => None,
-            FailureMode::Local { nodes } => {
-                let answer = slot.state.lock().bucket.answer_alone(ask, nodes, &cx);
-                Some(slot.clone().verdict(ask.clone(), answer).map(|share| share.alone_among(nodes)))
+        if failure.class != Class::Outage || mode == FailureMode::Closed {
+            return Some(Err(rejection(failure)));
+        }
+        let oversized = slot.state.lock().bucket.refuse_oversized(ask, &cx);
+        match (oversized, mode) {
+            (Some(refusal), _) => Some(slot.clone().verdict(ask.clone(), refusal)),
+            (None, FailureMode::Local { nodes }) => {
+                let alone = Alone { nodes, outage: self.node.health.outages() };
+                let answer = slot.state.lock().bucket.answer_alone(ask, alone, &cx);
+                Some(slot.clone().verdict(ask.clone(), answer).map(|share| share.admitted_alone(alone)))
             }
+            (None, _) => None,
         }
     }
 

@@ -88,8 +88,8 @@ impl RateLimiterBuilder {
         self
     }
 
-    /// Sets how many acquires may be waiting at once, a quarter of them for any one bucket. Others get 503. The default
-    /// is 16,384.
+    /// Sets how many acquires may be waiting at once, at most a quarter of them for any one entity. Others get 503. The
+    /// default is 16,384.
     pub fn max_waiters(mut self, waiters: usize) -> Self {
         self.settings.max_waiters = waiters;
         self

@@ -4,6 +4,7 @@
 
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -20,12 +21,16 @@ const FRUITLESS_PAUSE: Duration = Duration::from_millis(10);
 
 /// The caller has just given the slot its errand.
 pub(super) fn start(slot: Arc<Slot>) {
-    slot.node.clone().spawn(Driver { slot, fruitless: 0, has_ended: false }.run());
+    let seed = slot.node.random();
+    slot.state.lock().bucket.reseed(seed);
+    slot.node.clone().spawn(Driver { slot, fruitless: 0, tried_at: Instant::now(), has_ended: false }.run());
 }
 
 struct Driver {
     slot: Arc<Slot>,
     fruitless: u32,
+    /// When the current step began.
+    tried_at: Instant,
     has_ended: bool,
 }
 
@@ -78,6 +83,7 @@ impl Driver {
     }
 
     async fn call(&mut self, step: Step, until: Instant) {
+        self.tried_at = Instant::now();
         let (node, id) = (&self.slot.node, &self.slot.id);
         let mut is_fruitful = false;
         match step {
@@ -88,11 +94,12 @@ impl Driver {
             }
             Step::Claim(claims) => is_fruitful = self.claim(&claims, until).await,
             Step::Credit(credit) => is_fruitful = self.credit(credit, until).await,
-            Step::Reshard(layout, next_shift) => {
+            Step::Reshard { epoch, shift: next_shift, amounts } => {
                 // A request that is waiting for this must still get its answer.
                 let until = Instant::now() + until.saturating_duration_since(Instant::now()) / 2;
-                let seal = Seal { next_epoch: node.random(), next_shift, at: node.store.clock.now(), edit: None };
-                self.take_in_reshard(node.reshard(id, layout.epoch, &seal, until).await);
+                let seal =
+                    Seal { next_epoch: node.random(), next_shift, at: node.store.clock.now(), edit: None, amounts };
+                self.take_in_reshard(node.reshard(id, epoch, &seal, until).await);
             }
             Step::Finish(first) => self.take_in_reshard(node.take_over_reshard(id, *first, until).await),
         }
@@ -105,7 +112,11 @@ impl Driver {
     /// Says whether any was applied.
     async fn claim(&self, claims: &[Claim], until: Instant) -> bool {
         let (node, id) = (&self.slot.node, &self.slot.id);
-        let writes = claims.iter().map(|claim| node.write(Operation::UPDATE, until, node.store.claim(id, claim)));
+        let update = Operation::UPDATE.after(self.slot.state.lock().outages());
+        let writes = claims.iter().map(|claim| {
+            let operation = if claim.payment.is_some() { update.repeatable() } else { update };
+            node.write(operation, until, node.store.claim(id, claim))
+        });
         let results = join_all(writes).await;
         let (mut state, cx) = (self.slot.state.lock(), node.context());
         let (mut is_applied, mut failed) = (false, None);
@@ -116,7 +127,7 @@ impl Driver {
                     state.bucket.handle_claim(claim, written, &cx);
                 }
                 Err(failure) => {
-                    state.bucket.handle_lost_claim(claim);
+                    state.bucket.handle_lost_claim(claim, failure.is_unclear);
                     failed = Some(failure);
                 }
             }
@@ -131,17 +142,26 @@ impl Driver {
     /// Says whether it was answered.
     async fn credit(&self, credit: Credit, until: Instant) -> bool {
         let node = &self.slot.node;
-        let result = node.write(Operation::UPDATE, until, node.store.credit(&self.slot.id, &credit)).await;
-        let (shard, is_answered) = (credit.shard, result.is_ok());
-        match &result {
-            Ok(_) => {}
+        let operation = Operation::UPDATE.after(self.slot.state.lock().outages());
+        let result = node.write(operation, until, node.store.credit(&self.slot.id, &credit)).await;
+        let (mut state, cx) = (self.slot.state.lock(), node.context());
+        let failure = match result {
+            Ok(written) => {
+                state.bucket.handle_credit(credit, written, &cx);
+                state.clear_trouble();
+                return true;
+            }
+            Err(failure) => failure,
+        };
+        if failure.is_unclear {
             // Sending it again could refund twice, so it is lost, and those who wait for it are told.
-            Err(failure) if failure.is_unclear => fail_flushes(&mut self.slot.state.lock(), failure),
-            Err(failure) if failure.class == Class::Misconfigured => {}
-            Err(_) => self.slot.state.lock().bucket.handle_unsent_credit(credit),
+            node.losses.fetch_add(1, Relaxed);
+            fail_flushes(&mut state, &failure);
+        } else if failure.class != Class::Misconfigured {
+            state.bucket.handle_unsent_credit(credit);
         }
-        self.take_in(result.map(|written| [(shard, written.image)]));
-        is_answered
+        self.fail(&mut state, &failure);
+        false
     }
 
     fn take_in_reshard(&self, first: Result<Image, Failure>) {
@@ -165,20 +185,34 @@ impl Driver {
     /// Backs off. Those who wait are told at once if waiting will not help.
     fn fail(&self, state: &mut State, failure: &Failure) {
         let (node, cx) = (&self.slot.node, self.slot.node.context());
-        state.note_trouble(failure);
+        state.note_trouble(failure, self.tried_at);
         match failure.class {
-            Class::Throttled(throttle) => return state.bucket.handle_throttle(throttle, &cx),
+            Class::Throttled(throttle) => {
+                state.bucket.handle_throttle(throttle, &cx);
+                if let Some(throttles) = state.bucket.retries(cx.now) {
+                    let is_granted = node.health.may_retry(&mut state.rank, throttles);
+                    state.bucket.handle_retry(is_granted, &cx);
+                    if !is_granted {
+                        fail_waiters(state, failure);
+                    }
+                }
+                return;
+            }
             Class::Busy => return state.bucket.handle_failure(&cx),
-            Class::Outage if !node.health.is_open() => return state.bucket.handle_failure(&cx),
+            Class::Outage if !node.health.is_open() && !state.is_cut_off() => return state.bucket.handle_failure(&cx),
             Class::Outage => {}
             // Reading is cheaper than writing to an item that cannot be used.
             Class::Misconfigured => state.bucket.doubt_layout(),
         }
-        state.bucket.take_waiters().for_each(|ticket| drop(ticket.reply.send(Err(failure.clone()))));
         state.bucket.handle_failure(&cx);
+        fail_waiters(state, failure);
         fail_flushes(state, failure);
         state.errand.iter_mut().for_each(|errand| errand.until = Instant::now());
     }
+}
+
+fn fail_waiters(state: &mut State, failure: &Failure) {
+    state.bucket.take_waiters().for_each(|ticket| drop(ticket.reply.send(Err(failure.clone()))));
 }
 
 fn fail_flushes(state: &mut State, failure: &Failure) {

@@ -12,8 +12,9 @@ use super::RateLimiterBuilder;
 use super::acquire::{Admission, rejection};
 use super::cache::Cache;
 use super::extractor_log::ExtractorLog;
-use super::lease::{Lease, Settlement};
+use super::lease::Lease;
 use super::node::Node;
+use super::waiters::Waiting;
 use crate::dynamo::{self, Client};
 use crate::model::{Charge, Error, Event, LimitStatus, Rejection};
 
@@ -55,10 +56,10 @@ impl RateLimiter {
         RateLimiterBuilder::new(dynamo::local_client(TABLE), TABLE.into())
     }
 
-    pub(super) fn new(node: Node) -> Self {
+    pub(super) fn new(node: Arc<Node>) -> Self {
         let cache = Cache::new(&node);
         Self(Arc::new(Inner {
-            node: Arc::new(node),
+            node,
             cache,
             has_noted_unlimited: AtomicBool::new(false),
             extractor_log: ExtractorLog::default(),
@@ -104,20 +105,6 @@ impl RateLimiter {
         Ok(self.0.node.create_table().await?)
     }
 
-    /// Writes the debts, refunds and usage that are pending, and gives back what was claimed ahead.
-    ///
-    /// Call it when the server has stopped, before the process exits. The limiter still works afterwards, and claims
-    /// nothing ahead.
-    ///
-    /// # Errors
-    ///
-    /// If the table did not confirm it all within the deadline.
-    pub async fn shutdown(&self) -> Result<(), Error> {
-        self.0.node.close();
-        let settled = Settlement(self.0.cache.busy_slots()).finish_by(self.0.node.deadline()).await;
-        settled.and(self.0.node.flush_usage(None).await.map_err(Error::from))
-    }
-
     pub(crate) fn is_serverless(&self) -> bool {
         self.0.node.settings.serverless
     }
@@ -144,19 +131,26 @@ impl RateLimiter {
         let began = Instant::now();
         let take = async {
             let slot = charge.items().first().map(|item| self.0.slot(&item.bucket)).transpose().map_err(rejection)?;
-            let _seat = slot.as_ref().map(|slot| slot.seat()).transpose()?;
-            if charge.patience().is_zero() {
-                self.0.take(&charge).await
-            } else {
-                Box::pin(self.0.take_patiently(&charge)).await
+            let is_patient = !charge.patience().is_zero();
+            let waiting = slot.as_ref().map(|slot| slot.start_waiting(is_patient)).transpose()?;
+            let answer = match is_patient {
+                true => Box::pin(self.0.take_patiently(&charge)).await,
+                false => self.0.take(&charge).await,
+            };
+            if answer.is_ok() {
+                waiting.inspect(Waiting::note_answer);
             }
+            answer
         };
         let span = tracing::debug_span!("acquire", entity = charge.entity(), resource = charge.resource());
         let answer = take.instrument(span).await;
         self.report(&charge, answer.as_ref().map(|admission| admission.is_degraded), Some(began.elapsed()));
         let mut answer = answer.map(|Admission { lease, .. }| lease);
         if self.0.node.meter.is_some() {
-            Box::pin(self.0.tally_and_wait(&charge, answer.as_mut().map_err(|rejection| &*rejection))).await;
+            // Writing a refusal down is part of the acquire, so it gets only what is left of the same deadline.
+            let waited = began.elapsed().min(charge.patience());
+            let until = began + waited + self.0.node.settings.deadline;
+            Box::pin(self.0.tally_and_wait(&charge, answer.as_mut().map_err(|rejection| &*rejection), until)).await;
         }
         answer
     }

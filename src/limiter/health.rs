@@ -1,101 +1,169 @@
-//! How the table has been answering: its round trip, and the breaker.
+//! How the table has been answering: its round trip, the breaker and the budget for retries.
 
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::{OwnedRwLockWriteGuard, RwLock};
 use tokio::time::Instant;
 
+use super::calls::Operation;
 use crate::bucket::{MILLI, Nanos, duration, nanos};
 use crate::dynamo::{Class, Failure};
 use crate::model::{Event, Observer};
+use crate::protocol::{Breaker, Gate, Rank, RetryBudget, Transition};
 
-/// This many outage failures, with no answer between them, open the breaker.
-const FAILURES_TO_OPEN: u32 = 5;
-const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 /// A fault that every request meets is logged this often.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub(super) struct Health {
+    deadline: Duration,
+    origin: Instant,
     round_trip: AtomicI64,
+    /// How many times the breaker has closed.
+    outages: AtomicU32,
     state: Mutex<State>,
     observer: Observer,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct State {
-    failures: u32,
-    /// Whether a call has timed out since the last answer.
-    has_timed_out: bool,
+    breaker: Breaker,
+    retries: RetryBudget,
+    /// The latest probe holds it for writing until it ends.
+    probe: Arc<RwLock<()>>,
+    /// Until then the round trip is a guess, and a call may have a connection to open.
+    has_answered: bool,
+    /// The calls that have timed out since the last answer.
+    timeouts: u32,
     /// When the latest call that followed a timeout must end. It may outlast those who wait for it, and replies to
     /// other calls do not speak for it.
     in_doubt_until: Option<Instant>,
-    /// While the breaker is open, when it next lets one call through.
-    probe_at: Option<Instant>,
     throttle_logged_at: Option<Instant>,
     fault_logged_at: Option<Instant>,
 }
 
+/// The duty to make a probe. Those who wait for it are let go when this is dropped.
+#[derive(Debug)]
+pub(super) struct ProbeDuty {
+    began: Nanos,
+    _running: Option<OwnedRwLockWriteGuard<()>>,
+}
+
 impl Health {
-    pub(super) fn new(observer: Observer) -> Self {
-        Self { round_trip: AtomicI64::new(5 * MILLI), state: Mutex::default(), observer }
+    pub(super) fn new(deadline: Duration, observer: Observer) -> Self {
+        let state = Mutex::new(State {
+            breaker: Breaker::new(nanos(deadline)),
+            retries: RetryBudget::new(),
+            probe: Arc::default(),
+            has_answered: false,
+            timeouts: 0,
+            in_doubt_until: None,
+            throttle_logged_at: None,
+            fault_logged_at: None,
+        });
+        let (round_trip, outages) = (AtomicI64::new(5 * MILLI), AtomicU32::new(0));
+        Self { deadline, origin: Instant::now(), round_trip, outages, state, observer }
     }
 
     pub(super) fn round_trip(&self) -> Nanos {
         self.round_trip.load(Relaxed)
     }
 
+    pub(super) fn outages(&self) -> u32 {
+        self.outages.load(Relaxed)
+    }
+
     /// How long to wait for one call. Giving up early leaves time to try again, but loses what the call claimed, so a
-    /// table that is only slow gets the whole deadline.
-    pub(super) fn patience(&self, deadline: Duration) -> Duration {
-        let usual = duration(self.round_trip().saturating_mul(8)).clamp(deadline * 2 / 5, deadline);
+    /// call that is safe to repeat is given up sooner. Each timeout doubles it, in case the table is only slow.
+    pub(super) fn patience(&self, operation: Operation) -> Duration {
         let mut state = self.state.lock();
-        if !state.has_timed_out {
-            return usual;
+        let least = match (state.has_answered, operation.is_repeatable) {
+            (false, _) => self.deadline * 2 / 5,
+            (true, false) => self.deadline / 4,
+            (true, true) => self.deadline / 10,
+        };
+        let doublings = state.timeouts.max(operation.failures).min(4);
+        let patience = (duration(self.round_trip().saturating_mul(8)).max(least) * (1 << doublings)).min(self.deadline);
+        if state.timeouts > 0 {
+            state.in_doubt_until = state.in_doubt_until.max(Some(Instant::now() + patience));
         }
-        state.in_doubt_until = Some(Instant::now() + deadline);
-        deadline
+        patience
     }
 
     /// Whether a request that ran out of time with no failure of its own has met an outage.
-    pub(super) fn is_failing(&self, deadline: Duration) -> bool {
+    pub(super) fn is_failing(&self) -> bool {
         let state = self.state.lock();
-        state.failures > 0
+        state.breaker.has_failures()
             || state.in_doubt_until >= Some(Instant::now())
-            || duration(self.round_trip().saturating_mul(3)) > deadline
+            || duration(self.round_trip().saturating_mul(3)) > self.deadline
     }
 
     pub(super) fn is_open(&self) -> bool {
-        self.state.lock().probe_at.is_some()
+        self.state.lock().breaker.is_open()
     }
 
-    /// Fails if a call would be turned away.
+    /// Fails if a call would be turned away with no wait.
     pub(super) fn check(&self) -> Result<(), Failure> {
-        self.state.lock().check()
+        if self.state.lock().breaker.gate(self.now()) == Gate::Refuse { Err(breaker_is_open()) } else { Ok(()) }
     }
 
-    /// Lets a call through, as the probe if the breaker is open.
-    pub(super) fn admit(&self) -> Result<(), Failure> {
-        let mut state = self.state.lock();
-        state.check()?;
-        state.probe_at = state.probe_at.map(|_| Instant::now() + PROBE_INTERVAL);
-        Ok(())
+    /// Waits for the breaker to let a call through, and has `probe` called if that takes a new probe.
+    pub(super) async fn pass(&self, probe: impl FnOnce(ProbeDuty)) -> Result<(), Failure> {
+        let (duty, ended) = {
+            let (mut state, now) = (self.state.lock(), self.now());
+            let duty = match state.breaker.gate(now) {
+                Gate::Pass => return Ok(()),
+                Gate::Refuse => return Err(breaker_is_open()),
+                Gate::Probe => Some(state.start_probe(now)),
+                Gate::AwaitProbe => None,
+            };
+            (duty, state.probe.clone())
+        };
+        if let Some(duty) = duty {
+            probe(duty);
+        }
+        drop(ended.read().await);
+        if self.is_open() { Err(breaker_is_open()) } else { Ok(()) }
+    }
+
+    /// The probe that the failures so far call for, if any.
+    pub(super) fn suspicion(&self) -> Option<ProbeDuty> {
+        let (mut state, now) = (self.state.lock(), self.now());
+        state.breaker.is_suspicious(now).then(|| state.start_probe(now))
+    }
+
+    pub(super) fn may_retry(&self, rank: &mut Rank, throttles: u8) -> bool {
+        self.state.lock().retries.handle_throttle(rank, throttles, self.now())
+    }
+
+    pub(super) fn admits_newcomer(&self) -> bool {
+        self.state.lock().retries.admits_newcomer(self.now())
     }
 
     pub(super) fn answered(&self, elapsed: Duration) {
         let known = self.round_trip();
         self.round_trip.store(known + (nanos(elapsed) - known) / 4, Relaxed);
+        self.state.lock().retries.handle_answer();
         self.reached();
     }
 
     pub(super) fn timed_out(&self) {
-        self.state.lock().has_timed_out = true;
+        let timeouts = &mut self.state.lock().timeouts;
+        *timeouts = timeouts.saturating_add(1);
     }
 
-    pub(super) fn failed(&self, failure: &Failure) {
+    pub(super) fn failed(&self, failure: &Failure, probe: Option<&ProbeDuty>) {
         match failure.class {
-            Class::Outage => self.count_outage(failure),
+            Class::Outage => {
+                let transition = self.state.lock().breaker.handle_outage(probe.map(|probe| probe.began));
+                if transition == Some(Transition::Opened) {
+                    tracing::warn!(cause = %failure, "DynamoDB keeps failing, so the rate limiter's breaker is open");
+                    self.observer.emit(Event::BreakerOpened {});
+                }
+            }
             Class::Busy => {}
             Class::Throttled(_) => {
                 self.reached();
@@ -118,36 +186,31 @@ impl Health {
 
     fn reached(&self) {
         let mut state = self.state.lock();
-        (state.failures, state.has_timed_out) = (0, false);
-        let was_open = state.probe_at.take().is_some();
+        (state.has_answered, state.timeouts) = (true, 0);
+        let transition = state.breaker.handle_answer(self.now());
         drop(state);
-        if was_open {
+        if transition == Some(Transition::Closed) {
+            self.outages.fetch_add(1, Relaxed);
             tracing::info!("DynamoDB answers again, so the rate limiter's breaker is closed");
             self.observer.emit(Event::BreakerClosed {});
         }
     }
 
-    fn count_outage(&self, failure: &Failure) {
-        let mut state = self.state.lock();
-        state.failures = state.failures.saturating_add(1);
-        if state.failures == FAILURES_TO_OPEN {
-            state.probe_at = Some(Instant::now() + PROBE_INTERVAL);
-            drop(state);
-            tracing::warn!(cause = %failure, "DynamoDB keeps failing, so the rate limiter's breaker is open");
-            self.observer.emit(Event::BreakerOpened {});
-        }
+    fn now(&self) -> Nanos {
+        nanos(self.origin.elapsed())
     }
 }
 
 impl State {
-    fn check(&self) -> Result<(), Failure> {
-        match self.probe_at {
-            Some(probe_at) if Instant::now() < probe_at => {
-                Err(Failure::new(Class::Outage, "the table keeps failing, so the breaker is open"))
-            }
-            _ => Ok(()),
-        }
+    fn start_probe(&mut self, now: Nanos) -> ProbeDuty {
+        self.breaker.handle_probe_start(now);
+        self.probe = Arc::default();
+        ProbeDuty { began: now, _running: self.probe.clone().try_write_owned().ok() }
     }
+}
+
+fn breaker_is_open() -> Failure {
+    Failure::new(Class::Outage, "the table keeps failing, so the breaker is open")
 }
 
 fn is_time_to_log(logged_at: &mut Option<Instant>) -> bool {

@@ -7,10 +7,12 @@ use futures_util::future::{OptionFuture, join, join_all};
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
+use super::account::{Account, Books};
+use super::node::Node;
 use super::share::Share;
 use super::slot::Slot;
 use super::tally::Tally;
-use crate::model::{Error, LimitStatus, Reading, UnitCosts};
+use crate::model::{Error, LimitStatus, Reading};
 
 pub(super) type Shares = SmallVec<[Share; 1]>;
 
@@ -38,15 +40,14 @@ pub(super) type Shares = SmallVec<[Share; 1]>;
 pub struct Lease {
     /// Empty when the charge was exempt, had no limits, or failed open.
     pub(super) shares: Shares,
-    true_costs: UnitCosts,
-    /// Only when usage is recorded.
-    pub(super) tally: Option<Box<Tally>>,
+    /// Once there is one, it has what the shares took, and they only show where the limits stood.
+    account: Option<Account>,
 }
 
 impl Lease {
     #[inline]
     pub(super) fn new(shares: Shares) -> Self {
-        Self { shares, true_costs: UnitCosts::default(), tally: None }
+        Self { shares, account: None }
     }
 
     #[inline]
@@ -59,7 +60,32 @@ impl Lease {
     /// When the lease settles, a cost below the estimate is refunded. One above it is charged even if that puts the
     /// bucket in debt, and then nothing is admitted until the debt has refilled.
     pub fn set_cost(&mut self, unit: impl AsRef<str>, cost: u64) {
-        self.true_costs.set(unit.as_ref(), cost);
+        if let Some(share) = self.shares.first().filter(|_| self.account.is_none()) {
+            self.open_account(share.slot.node.clone());
+        }
+        if let Some(account) = &self.account {
+            account.books.lock().true_costs.set(unit.as_ref(), cost);
+        }
+    }
+
+    pub(super) fn count_in(&mut self, tally: Tally) {
+        self.open_account(tally.slot.node.clone()).books.lock().tally.replace(tally);
+    }
+
+    /// The node that it holds anything from.
+    pub(super) fn node(&self) -> Option<&Arc<Node>> {
+        self.account.as_ref().map(|account| &account.node).or(self.shares.first().map(|share| &share.slot.node))
+    }
+
+    /// Shows `visit` the shares that are to be settled, and the tally.
+    pub(super) fn with_books<T>(&mut self, visit: impl FnOnce(&mut Shares, Option<&mut Tally>) -> T) -> T {
+        let Some(account) = &self.account else { return visit(&mut self.shares, None) };
+        let Books { shares, tally, .. } = &mut *account.books.lock();
+        visit(shares, tally.as_mut())
+    }
+
+    fn open_account(&mut self, node: Arc<Node>) -> &Account {
+        self.account.get_or_insert_with(|| Account::open(node, self.shares.iter_mut().map(Share::hand_over).collect()))
     }
 
     /// Where each enforced limit stood once this lease was taken.
@@ -94,24 +120,11 @@ impl Lease {
 
     /// `is_refunded` is asked about each unit, and told whether its true cost was set.
     pub(crate) fn settle(mut self, is_refunded: impl FnMut(&str, bool) -> bool) -> Settlement {
-        self.close(is_refunded)
-    }
-
-    fn close(&mut self, mut is_refunded: impl FnMut(&str, bool) -> bool) -> Settlement {
-        let mut settlement = Settlement::default();
-        let mut last = |unit: &str, estimate| {
-            let true_cost = self.true_costs.get(unit);
-            if is_refunded(unit, true_cost.is_some()) { 0 } else { true_cost.unwrap_or(estimate) }
+        let mut books = match self.account.take() {
+            Some(account) => account.close(),
+            None => Books { shares: std::mem::take(&mut self.shares), ..Books::default() },
         };
-        while let Some(share) = self.shares.last_mut() {
-            let needs_write = share.settle(&mut last);
-            settlement.0.extend(needs_write.then(|| share.slot.clone()));
-            self.shares.truncate(self.shares.len() - 1);
-        }
-        if let Some(tally) = self.tally.take() {
-            settlement.0.extend(tally.close(&self.true_costs, last));
-        }
-        settlement
+        books.settle(is_refunded)
     }
 
     fn enforced(&self) -> impl Iterator<Item = &Share> {
@@ -121,17 +134,18 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if self.true_costs.is_empty() && self.tally.is_none() {
-            self.shares.iter_mut().for_each(Share::keep_estimate);
-        } else {
-            self.close(|_, _| false);
+        match self.account.take() {
+            Some(account) => drop(account.close().settle(|_, _| false)),
+            None => self.shares.iter_mut().for_each(Share::keep_estimate),
         }
     }
 }
 
 impl fmt::Debug for Lease {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Lease").field("statuses", &self.statuses()).field("true_costs", &self.true_costs).finish()
+        let true_costs =
+            self.account.as_ref().map(|account| account.books.lock().true_costs.clone()).unwrap_or_default();
+        f.debug_struct("Lease").field("statuses", &self.statuses()).field("true_costs", &true_costs).finish()
     }
 }
 

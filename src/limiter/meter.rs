@@ -41,8 +41,8 @@ pub(super) struct Meter {
     retention: Duration,
     /// Requests and refusals that were dropped since that was last logged.
     lost: AtomicU64,
-    /// Random, and chosen at the first write, since processes restored from one snapshot would share an earlier choice.
-    part: std::sync::OnceLock<u64>,
+    /// The part that this node writes to, and the hour for which it was drawn.
+    part: Mutex<Option<(u64, u64)>>,
     flushing: tokio::sync::Mutex<()>,
     flushed_at: AtomicI64,
     has_task: AtomicBool,
@@ -174,7 +174,7 @@ impl Node {
 
     async fn write_usage(&self, meter: &Meter, key: &UsageKey, until: Instant) -> Result<(), Failure> {
         let Some(counts) = &meter.take(key) else { return Ok(()) };
-        let part = *meter.part.get_or_init(|| self.random() % USAGE_PARTS);
+        let part = self.usage_part(meter, key.start);
         let expiry = (key.start + 3600).saturating_add(meter.retention.as_secs());
         let attempt = || async move {
             match self.call(Operation::UPDATE, until, self.store.add_usage(key, part, counts, expiry), |()| true).await
@@ -184,6 +184,16 @@ impl Node {
             }
         };
         let last = self.persist(until, attempt).await.inspect_err(|_| meter.add(key, counts))?;
-        last.inspect_err(|_| meter.lose(counts))
+        last.inspect_err(|_| {
+            meter.lose(counts);
+            self.losses.fetch_add(1, Relaxed);
+        })
+    }
+
+    /// Drawn anew for each hour, since all processes that are restored from one snapshot start with the same.
+    fn usage_part(&self, meter: &Meter, hour: u64) -> u64 {
+        let mut part = meter.part.lock();
+        part.take_if(|(_, drawn_for)| *drawn_for < hour);
+        part.get_or_insert_with(|| (self.random() % USAGE_PARTS, hour)).0
     }
 }

@@ -3,6 +3,7 @@
 //! A [`RateLimiter`] keeps a [`Slot`](slot::Slot) for each bucket that it has seen lately. A request is answered under
 //! that slot's lock if it can be. Otherwise it joins the slot's queue, and the slot's driver task makes the calls.
 
+mod account;
 mod acquire;
 mod builder;
 mod cache;
@@ -14,6 +15,7 @@ mod extractor_log;
 mod handle;
 mod health;
 mod lease;
+mod lifecycle;
 mod line;
 mod load;
 mod meter;
@@ -31,6 +33,7 @@ mod status;
 mod tally;
 mod turnstile;
 mod wait;
+mod waiters;
 
 pub use builder::RateLimiterBuilder;
 pub(crate) use calls::Operation;

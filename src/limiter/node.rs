@@ -1,17 +1,20 @@
 //! What all the buckets of one limiter share.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use fastrand::Rng;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 
+use super::account::Accounts;
 use super::config::Commons;
 use super::health::Health;
 use super::meter::Meter;
 use super::settings::Settings;
 use super::turnstile::Turnstile;
+use super::waiters::Waiters;
 use crate::bucket::{Context, nanos};
 use crate::dynamo::Store;
 use crate::model::Observer;
@@ -26,7 +29,12 @@ pub(crate) struct Node {
     pub(super) commons: Commons,
     pub(super) meter: Option<Box<Meter>>,
     pub(super) calls: Turnstile,
-    pub(super) waiters: AtomicUsize,
+    pub(super) waiters: Waiters,
+    pub(super) accounts: Accounts,
+    /// The refunds and counts of usage whose write got no clear answer. They are never sent again.
+    pub(super) losses: AtomicU64,
+    /// For the tasks that a call starts.
+    pub(super) this: Weak<Self>,
     /// The parts of a [`Context`] that never change.
     fixed: Context,
     is_closing: AtomicBool,
@@ -37,7 +45,7 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub(super) fn new(store: Store, settings: Settings, observer: Observer) -> Self {
+    pub(super) fn new(store: Store, settings: Settings, observer: Observer) -> Arc<Self> {
         let fixed = Context {
             now: 0,
             round_trip: 0,
@@ -47,12 +55,15 @@ impl Node {
             is_lasting: !settings.serverless,
             is_clock_checked: true,
         };
-        Self {
-            health: Health::new(observer.clone()),
+        Arc::new_cyclic(|this| Self {
+            health: Health::new(settings.deadline, observer.clone()),
             commons: Commons::new(&settings),
             meter: Meter::new(&settings),
             calls: Turnstile::new(settings.max_calls),
-            waiters: AtomicUsize::new(0),
+            waiters: Waiters::default(),
+            accounts: Accounts::default(),
+            losses: AtomicU64::new(0),
+            this: this.clone(),
             is_closing: AtomicBool::new(false),
             runtime: Mutex::new(None),
             rng: settings.random_seed.map(|seed| Mutex::new(Rng::with_seed(seed))),
@@ -60,7 +71,7 @@ impl Node {
             store,
             settings,
             observer,
-        }
+        })
     }
 
     /// For answering from memory, which writes nothing and so need not check the clock.
@@ -70,7 +81,11 @@ impl Node {
     }
 
     pub(super) fn is_lasting(&self) -> bool {
-        self.fixed.is_lasting && !self.is_closing.load(Relaxed)
+        self.fixed.is_lasting && !self.is_closing()
+    }
+
+    pub(super) fn is_closing(&self) -> bool {
+        self.is_closing.load(Relaxed)
     }
 
     pub(super) fn close(&self) {
@@ -83,11 +98,12 @@ impl Node {
         Instant::now() + self.settings.deadline
     }
 
-    /// Never zero. Processes restored from one snapshot share their generators, so the time is mixed in.
+    /// Never zero. It comes from the system, since processes that are restored from one snapshot, as under
+    /// Lambda's SnapStart, share every generator that is in memory.
     pub(crate) fn random(&self) -> u64 {
         match &self.rng {
             Some(rng) => rng.lock().u64(1..),
-            None => ahash::RandomState::new().hash_one(self.store.clock.now()).max(1),
+            None => getrandom::u64().unwrap_or_else(|_| self.store.clock.now().unsigned_abs()).max(1),
         }
     }
 

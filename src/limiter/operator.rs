@@ -46,7 +46,7 @@ impl InForce {
 impl RateLimiter {
     /// A node on the same table with its own breaker and cap on calls, so that an operator's slow calls never hold up
     /// or shut off requests.
-    pub(crate) fn operator_node(&self) -> Node {
+    pub(crate) fn operator_node(&self) -> Arc<Node> {
         let node = &self.0.node;
         let settings = Settings {
             deadline: node.settings.deadline.max(SHORTEST_DEADLINE),
@@ -63,12 +63,12 @@ impl RateLimiter {
         // Each wait is for a read that may have begun before the change, and would bring the old config back.
         if scope.entity.is_none() {
             for slot in slots() {
-                drop(slot.loading.lock().await);
+                slot.outwait_load().await;
             }
             self.0.node.commons.expire();
         }
         for slot in slots() {
-            let _turn = slot.loading.lock().await;
+            slot.outwait_load().await;
             slot.state.lock().loaded.iter_mut().for_each(|loaded| loaded.expire());
         }
     }

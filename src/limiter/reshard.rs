@@ -8,8 +8,11 @@ use tokio::time::Instant;
 use super::calls::Operation;
 use super::node::Node;
 use crate::bucket::{Image, Seal, Shard, Snapshot, Written, seal_expiry};
-use crate::dynamo::{Class, Failure};
+use crate::dynamo::{Class, Failure, Record};
 use crate::model::{BucketId, Event};
+
+const SEAL: Operation = Operation::UPDATE.repeatable();
+const OPEN: Operation = Operation::PUT.repeatable();
 
 /// Who finishes a reshard.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,15 +32,16 @@ impl Node {
         seal: &Seal,
         until: Instant,
     ) -> Result<Image, Failure> {
-        let attempt = || self.write(Operation::UPDATE, until, self.store.seal_first(id, epoch, seal));
-        let first = self.persist(until, attempt).await?.image;
+        let attempt = || self.call(SEAL, until, self.store.seal_first(id, epoch, seal), |(_, applied)| *applied);
+        let (record, _) = self.persist(until, attempt).await?;
+        let first = self.image_of(&record)?;
         // Compared, since an attempt whose reply was lost may be the one that sealed it.
         if first.seal.as_ref() != Some(seal) {
             return Ok(first);
         }
         let mut images = vec![Image::default(); first.layout.count().into()];
         images[0] = first;
-        self.finish_reshard(id, images, Finisher::Starter, until).await
+        self.finish_reshard(id, &record, images, Finisher::Starter, until).await
     }
 
     /// Finishes the reshard that sealed `first`. It reads before it writes, since several nodes may take over at once.
@@ -47,18 +51,21 @@ impl Node {
         first: Image,
         until: Instant,
     ) -> Result<Image, Failure> {
-        let shards: Vec<_> = first.layout.shards().collect();
-        let mut images = self.read_shards(id, &shards, true, until).await?;
+        let keys: Vec<_> = first.layout.shards().map(|shard| self.store.keys.shard(id, shard)).collect();
+        let records = self.read(&keys, true, until).await?;
+        let mut images = records.iter().map(|record| self.image_of(record)).collect::<Result<Vec<_>, _>>()?;
         if images[0].seal != first.seal || images[0].layout != first.layout {
             return Ok(images.swap_remove(0));
         }
-        self.finish_reshard(id, images, Finisher::Rescuer, until).await
+        self.finish_reshard(id, &records[0], images, Finisher::Rescuer, until).await
     }
 
-    /// `images` has one for each shard. A sealed shard never changes, so only the others need a write.
+    /// `images` has one for each shard, and `sealed` is the item of the first. A sealed shard never changes, so only the
+    /// others need a write.
     async fn finish_reshard(
         &self,
         id: &BucketId,
+        sealed: &Record,
         mut images: Vec<Image>,
         by: Finisher,
         until: Instant,
@@ -70,7 +77,7 @@ impl Node {
 
         let next = snapshot.successor(&seal, self.store.clock.now());
         let written =
-            self.insist(by, until, || self.write(Operation::PUT, until, self.store.open_epoch(id, &next))).await?;
+            self.insist(by, until, || self.write(OPEN, until, self.store.open_epoch(id, &next, sealed))).await?;
         if written.applied {
             let (entity, resource) = (id.entity.as_str(), id.resource.as_str());
             let (from, to) = (snapshot.layout.count().into(), next.layout.count().into());
@@ -93,7 +100,7 @@ impl Node {
         // Old shards must stay sealed for longer than any node trusts their layout, which starts to count now.
         while shard.index > 0 && (image.seal.is_none() || image.expiry < least) {
             let expiry = image.expiry.max(least);
-            let attempt = || self.write(Operation::UPDATE, until, self.store.seal_other(id, shard, seal, expiry));
+            let attempt = || self.write(SEAL, until, self.store.seal_other(id, shard, seal, expiry));
             image = self.insist(by, until, attempt).await?.image;
         }
         Ok(image)

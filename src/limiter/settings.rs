@@ -26,7 +26,10 @@ pub enum FailureMode {
 
 impl FailureMode {
     /// Each of `nodes` nodes enforces that share of every limit, starting from what it last knew of the bucket. What
-    /// it admits is not written to the table afterwards.
+    /// it admits is not written to the table afterwards, and the next outage starts a new share.
+    ///
+    /// A request that is larger than a whole share is admitted while the share has any room, if it fits what the bucket
+    /// last had. What it overdraws holds back the next.
     pub const fn local(nodes: u32) -> Self {
         Self::Local { nodes }
     }

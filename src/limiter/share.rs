@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::portions::Portions;
 use super::slot::Slot;
-use crate::bucket::{Ask, Costs, Receipt};
+use crate::bucket::{Alone, Ask, Costs, Receipt};
 use crate::model::{LimitStatus, Reading};
 
 /// Gives back all that it took if it is dropped unsettled, which is what makes an acquire safe to cancel.
@@ -14,19 +14,29 @@ pub(super) struct Share {
     pub(super) ask: Ask,
     pub(super) portions: Portions,
     receipt: Receipt,
-    /// The size of the fleet, if the node admitted it alone in an outage.
-    alone_among: Option<u32>,
+    /// What it has been settled at, if that is not the estimates.
+    charged: Option<Costs>,
+    /// The outage, if the node admitted it alone.
+    alone: Option<Alone>,
     is_settled: bool,
 }
 
 impl Share {
     pub(super) fn new(slot: Arc<Slot>, ask: Ask, receipt: Receipt) -> Self {
-        Self { slot, ask, portions: Portions::default(), receipt, alone_among: None, is_settled: false }
+        Self { slot, ask, portions: Portions::default(), receipt, charged: None, alone: None, is_settled: false }
     }
 
-    pub(super) fn alone_among(mut self, nodes: u32) -> Self {
-        self.alone_among = Some(nodes);
+    pub(super) fn admitted_alone(mut self, alone: Alone) -> Self {
+        self.alone = Some(alone);
         self
+    }
+
+    /// Moves what it took, and the duty to settle that, into another share. This one keeps the figures.
+    pub(super) fn hand_over(&mut self) -> Self {
+        self.is_settled = true;
+        let (slot, ask, receipt) = (self.slot.clone(), self.ask.clone(), self.receipt.hand_over());
+        let portions = std::mem::take(&mut self.portions);
+        Self { slot, ask, portions, receipt, charged: None, alone: self.alone, is_settled: false }
     }
 
     pub(super) fn statuses(&self) -> impl Iterator<Item = LimitStatus> {
@@ -46,25 +56,29 @@ impl Share {
         self.is_settled = !self.portions.is_withdrawn();
     }
 
-    /// Settles at the cost that `last` gives for each unit and estimate. Says whether the table may need a write.
+    /// Settles at the cost that `last` gives for each unit and estimate. Settling again charges only the
+    /// difference. Says whether the table may need a write.
     pub(super) fn settle(&mut self, mut last: impl FnMut(&str, u64) -> u64) -> bool {
-        // Set first, so that a policy which panics leaves the estimate charged.
         self.is_settled = true;
         let mut finals = Costs::new();
         for (index, (rule, cost)) in self.ask.rules().enumerate() {
             finals.push(self.portions.of(index, cost, |estimate| last(rule.limit.unit_name(), estimate)));
         }
-        if finals == self.ask.costs {
+        let charged = self.charged.as_ref().unwrap_or(&self.ask.costs);
+        if finals == *charged {
             return false;
         }
         let (mut state, cx) = (self.slot.state.lock(), self.slot.node.context());
-        if let Some(nodes) = self.alone_among {
-            state.bucket.settle_alone(&self.ask, &finals, nodes, &cx);
+        match self.alone {
+            Some(alone) => state.bucket.settle_alone(&self.ask.plan, &mut self.receipt, charged, &finals, alone, &cx),
+            None => state.bucket.settle(&self.ask.plan, &mut self.receipt, charged, &finals, &cx),
+        }
+        self.charged = Some(finals);
+        if self.alone.is_some() {
             return false;
         }
-        state.bucket.settle(&self.ask, &self.receipt, &finals, &cx);
         let is_due = state.bucket.has_settlement_due(&cx);
-        if is_due || state.errand.is_none() || state.bucket.wants_top_up() {
+        if is_due || state.errand.is_none() || state.bucket.wants_step() {
             self.slot.rouse(state, None);
         }
         is_due

@@ -1,7 +1,7 @@
 //! All that a node holds for one bucket, and the ways in which requests reach it.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, oneshot};
@@ -9,12 +9,18 @@ use tokio::time::{Instant, timeout_at};
 
 use super::driver;
 use super::line::Line;
-use super::load::Loaded;
+use super::load::{Load, Loaded};
 use super::node::Node;
 use super::share::Share;
 use crate::bucket::{Answer, Ask, Balances, Bucket, Context, Nanos, duration};
 use crate::dynamo::{Class, Failure};
 use crate::model::{BucketId, LimitStatus, Rejection};
+use crate::protocol::Rank;
+
+/// This many outage failures in a row cut a bucket off, as the breaker cuts off the whole table.
+const FAILURES_TO_CUT_OFF: u32 = 5;
+/// How often a bucket that is cut off is tried again.
+const CUT_OFF_TIME: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
 pub(super) struct Slot {
@@ -23,23 +29,32 @@ pub(super) struct Slot {
     /// Never held across a call or a user's code, nor while a [`Share`] is dropped.
     pub(super) state: Mutex<State>,
     pub(super) wake: Notify,
-    /// Held by whoever is reading the config.
-    pub(super) loading: tokio::sync::Mutex<()>,
-    waiters: AtomicUsize,
 }
 
 #[derive(Debug)]
 pub(super) struct State {
     pub(super) bucket: Bucket<Ticket>,
     pub(super) loaded: Option<Loaded>,
+    /// The read of the config that is under way.
+    pub(super) load: Option<Arc<Load>>,
+    pub(super) rank: Rank,
     /// Whether a request has found the config at hand since an eviction last looked, so that one-off keys go first.
     pub(super) is_reused: bool,
     /// The charges that are waiting for room.
     pub(super) line: Weak<Line>,
     /// Present while a driver task runs.
     pub(super) errand: Option<Box<Errand>>,
-    /// The last failure, until a call works.
-    trouble: Option<Box<(Failure, Instant)>>,
+    /// Until a call works.
+    trouble: Option<Box<Trouble>>,
+}
+
+#[derive(Debug)]
+struct Trouble {
+    last: Failure,
+    at: Instant,
+    /// The calls in a row that met an outage, and when the last of them was made.
+    outages: u32,
+    tried_at: Instant,
 }
 
 /// What is asked of a running driver.
@@ -65,13 +80,14 @@ impl Slot {
         let state = State {
             bucket: Bucket::new(node.random()),
             loaded: None,
+            load: None,
+            rank: Rank::default(),
             is_reused: false,
             line: Weak::new(),
             errand: None,
             trouble: None,
         };
-        let (wake, loading, waiters) = Default::default();
-        Self { id, node, state: Mutex::new(state), wake, loading, waiters }
+        Self { id, node, state: Mutex::new(state), wake: Notify::new() }
     }
 
     /// Answers a request if that needs no call.
@@ -87,7 +103,7 @@ impl Slot {
         cx: &Context,
     ) -> Option<Answer> {
         let answer = state.bucket.answer(ask, cx);
-        if state.bucket.wants_top_up() && answer.is_some() {
+        if state.bucket.wants_step() && answer.is_some() {
             self.rouse(state, None);
         }
         answer
@@ -99,12 +115,13 @@ impl Slot {
         {
             let (mut state, cx) = (self.state.lock(), self.node.context());
             if let Some(answer) = state.bucket.answer(ask, &cx) {
-                if state.bucket.wants_top_up() {
+                if state.bucket.wants_step() {
                     self.rouse(state, None);
                 }
                 return Ok(self.clone().verdict(ask.clone(), answer));
             }
             self.node.health.check()?;
+            state.check_cut_off()?;
             state.bucket.join(Ticket { ask: ask.clone(), reply }, ask.clone(), cx.now, &cx);
             self.rouse(state, Some(until));
         }
@@ -164,19 +181,6 @@ impl Slot {
         let trouble = self.state.lock().trouble_since(lately);
         trouble.unwrap_or_else(|| self.node.late())
     }
-
-    /// Counts an acquire that may have to wait, unless the node or this bucket has too many.
-    pub(super) fn seat(self: &Arc<Self>) -> Result<Seat, Rejection> {
-        let (most, seat) = (self.node.settings.max_waiters, Seat(self.clone()));
-        let (on_node, on_bucket) = (self.node.waiters.fetch_add(1, Relaxed), self.waiters.fetch_add(1, Relaxed));
-        if on_node >= most || on_bucket >= most.div_ceil(4) {
-            return Err(Rejection::unavailable("too many requests are waiting: see `max_waiters`"));
-        }
-        if self.node.is_swamped() {
-            return Err(Rejection::unavailable("too many calls are waiting for the table: see `max_calls`"));
-        }
-        Ok(seat)
-    }
 }
 
 impl State {
@@ -185,10 +189,40 @@ impl State {
         self.errand.is_none() && self.bucket.needs_layout(now)
     }
 
-    pub(super) fn note_trouble(&mut self, failure: &Failure) {
-        // Running out of time is less of a reason than what used the time up.
-        if failure.class != Class::Busy || !failure.is_unclear || self.trouble.is_none() {
-            self.trouble = Some(Box::new((failure.clone(), Instant::now())));
+    /// Notes the failure of a call that was made at `tried_at`.
+    pub(super) fn note_trouble(&mut self, failure: &Failure, tried_at: Instant) {
+        let at = Instant::now();
+        let trouble =
+            self.trouble.get_or_insert_with(|| Box::new(Trouble { last: failure.clone(), at, outages: 0, tried_at }));
+        match (failure.class, failure.is_unclear) {
+            // Running out of time is less of a reason than what used the time up.
+            (Class::Busy, true) => return,
+            (Class::Outage, true) => {
+                (trouble.outages, trouble.tried_at) = (trouble.outages.saturating_add(1), tried_at)
+            }
+            // The breaker kept it from being sent, so it says nothing about this bucket.
+            (Class::Outage, false) => {}
+            _ => trouble.outages = 0,
+        }
+        (trouble.last, trouble.at) = (failure.clone(), at);
+    }
+
+    pub(super) fn outages(&self) -> u32 {
+        self.trouble.as_ref().map_or(0, |trouble| trouble.outages)
+    }
+
+    /// Whether this bucket's calls keep failing, so that its requests should not wait for another.
+    pub(super) fn is_cut_off(&self) -> bool {
+        self.outages() >= FAILURES_TO_CUT_OFF
+    }
+
+    /// Fails if the bucket is cut off, and not yet due to be tried again.
+    pub(super) fn check_cut_off(&self) -> Result<(), Failure> {
+        match &self.trouble {
+            Some(trouble) if self.is_cut_off() && trouble.tried_at.elapsed() < CUT_OFF_TIME => {
+                Err(trouble.last.clone())
+            }
+            _ => Ok(()),
         }
     }
 
@@ -197,7 +231,7 @@ impl State {
     }
 
     pub(super) fn trouble_since(&self, since: Instant) -> Option<Failure> {
-        self.trouble.as_deref().filter(|(_, at)| *at > since).map(|(failure, _)| failure.clone())
+        self.trouble.as_ref().filter(|trouble| trouble.at > since).map(|trouble| trouble.last.clone())
     }
 
     /// Says whether a driver must be started.
@@ -206,16 +240,5 @@ impl State {
         let errand = self.errand.get_or_insert_with(|| Box::new(Errand { until, flushes: Vec::new() }));
         errand.until = errand.until.max(until);
         starts
-    }
-}
-
-/// One waiting acquire's place under `max_waiters`.
-#[derive(Debug)]
-pub(super) struct Seat(Arc<Slot>);
-
-impl Drop for Seat {
-    fn drop(&mut self) {
-        self.0.node.waiters.fetch_sub(1, Relaxed);
-        self.0.waiters.fetch_sub(1, Relaxed);
     }
 }

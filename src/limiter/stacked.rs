@@ -11,8 +11,7 @@ impl RateLimiter {
     /// Whether `lease` holds anything from this limiter or a clone. A table's name would not tell: two regions, or two
     /// embedded tables, can each have one of that name.
     pub(crate) fn has_granted(&self, lease: &Lease) -> bool {
-        let slot = lease.shares.first().map(|share| &share.slot).or(lease.tally.as_ref().map(|tally| &tally.slot));
-        slot.is_some_and(|slot| Arc::ptr_eq(&slot.node, &self.0.node))
+        lease.node().is_some_and(|node| Arc::ptr_eq(node, &self.0.node))
     }
 
     /// The buckets that `charge` names and their ancestors, by the config that it has just used.
@@ -39,27 +38,33 @@ impl Lease {
 
     /// Divides the final costs and the usage with `outer`, whose [`paid`](Self::paid) this lease was taken on top of.
     pub(crate) fn stack_inside(&mut self, outer: &mut Self) {
-        for share in &mut self.shares {
-            if let Some(outer) = outer.shares.iter_mut().find(|outer| outer.slot.id == share.slot.id) {
-                divide(share, outer);
-            }
-        }
-        if let (Some(tally), Some(outer)) = (&mut self.tally, &mut outer.tally) {
-            tally.stack_inside(outer);
-        }
+        self.with_books(|shares, tally| {
+            outer.with_books(|outer_shares, outer_tally| {
+                for share in shares {
+                    if let Some(outer) = outer_shares.iter_mut().find(|outer| outer.slot.id == share.slot.id) {
+                        divide(share, outer);
+                    }
+                }
+                if let (Some(tally), Some(outer)) = (tally, outer_tally) {
+                    tally.stack_inside(outer);
+                }
+            });
+        });
     }
 
     /// Makes the lease cost `buckets` nothing when it settles, since a layer further in has refused the request.
     pub(crate) fn withdraw_from(&mut self, buckets: &[BucketId]) {
-        for share in &mut self.shares {
-            let BucketId { entity, resource, .. } = &share.slot.id;
-            if buckets.iter().any(|bucket| bucket.entity == *entity && bucket.resource == *resource) {
-                share.portions.withdraw();
+        self.with_books(|shares, tally| {
+            for share in shares {
+                let BucketId { entity, resource, .. } = &share.slot.id;
+                if buckets.iter().any(|bucket| bucket.entity == *entity && bucket.resource == *resource) {
+                    share.portions.withdraw();
+                }
             }
-        }
-        if let Some(tally) = &mut self.tally {
-            tally.withdraw_from(buckets);
-        }
+            if let Some(tally) = tally {
+                tally.withdraw_from(buckets);
+            }
+        });
     }
 }
 

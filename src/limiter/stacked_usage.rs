@@ -1,10 +1,7 @@
 //! Counts a request once in the usage of a bucket that several layers charged.
 
-use std::sync::Arc;
-
 use compact_str::CompactString;
 
-use super::node::Node;
 use super::tally::Tally;
 use crate::model::{BucketId, Counts, UnitCosts, UsageKey};
 
@@ -21,20 +18,23 @@ pub(super) struct SharedUsage {
 }
 
 impl SharedUsage {
-    /// Counts the cost that `last` gives for each unit and estimate.
-    pub(super) fn close(mut self, node: &Arc<Node>, true_costs: &UnitCosts, mut last: impl FnMut(&str, u64) -> u64) {
-        let is_outermost = self.counts.requests > 0;
+    /// What to count, at the cost that `last` gives for each unit and estimate.
+    pub(super) fn total(
+        &self,
+        true_costs: &UnitCosts,
+        mut last: impl FnMut(&str, u64) -> u64,
+    ) -> Option<(UsageKey, Counts)> {
+        let (mut counts, is_outermost) = (self.counts.clone(), self.counts.requests > 0);
         for (unit, _) in true_costs.iter() {
-            if is_outermost && self.estimate(unit).is_none() && !self.ceded.iter().any(|ceded| ceded == unit) {
-                self.counts.units.push((unit.into(), 0));
+            let is_estimated = counts.units.iter().any(|(known, _)| known == unit);
+            if is_outermost && !is_estimated && !self.ceded.iter().any(|ceded| ceded == unit) {
+                counts.units.push((unit.into(), 0));
             }
         }
-        for (unit, cost) in &mut self.counts.units {
+        for (unit, cost) in &mut counts.units {
             *cost = last(unit, *cost);
         }
-        if is_outermost || !self.counts.units.is_empty() {
-            node.count_usage(&[self.key], &self.counts);
-        }
+        (is_outermost || !counts.units.is_empty()).then(|| (self.key.clone(), counts))
     }
 
     fn stack_inside(&mut self, outer: &mut Self) {

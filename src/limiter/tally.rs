@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
+use tokio::time::Instant;
 
 use super::handle::Inner;
 use super::lease::Lease;
@@ -21,19 +22,40 @@ pub(super) struct Tally {
     pub(super) parts: Vec<(Keys, Counts)>,
     /// In place of the keys that another layer of the request has too.
     pub(super) shared: Vec<SharedUsage>,
+    /// What a shutdown has counted already, while the lease was open.
+    counted: Vec<(UsageKey, Counts)>,
 }
 
 impl Tally {
-    /// Counts the cost that `last` gives for each unit and estimate. Gives a slot to settle if the caller must wait for
-    /// the write.
-    pub(super) fn close(self, true_costs: &UnitCosts, mut last: impl FnMut(&str, u64) -> u64) -> Option<Arc<Slot>> {
-        for (keys, mut counts) in self.parts {
+    /// Counts the cost that `last` gives for each unit and estimate, less what it has counted before. Gives a slot to
+    /// settle if the caller must wait for the write.
+    pub(super) fn count(
+        &mut self,
+        true_costs: &UnitCosts,
+        mut last: impl FnMut(&str, u64) -> u64,
+    ) -> Option<Arc<Slot>> {
+        let mut totals = Vec::new();
+        for (keys, estimates) in &self.parts {
+            let mut counts = estimates.clone();
             true_costs.iter().for_each(|(unit, _)| estimate(&mut counts, unit, 0));
             counts.units.iter_mut().for_each(|(unit, cost)| *cost = last(unit, *cost));
-            self.slot.node.count_usage(&keys, &counts);
+            totals.extend(keys.iter().map(|key| (key.clone(), counts.clone())));
         }
-        self.shared.into_iter().for_each(|shared| shared.close(&self.slot.node, true_costs, &mut last));
-        (!self.slot.node.is_lasting()).then_some(self.slot)
+        totals.extend(self.shared.iter().filter_map(|shared| shared.total(true_costs, &mut last)));
+
+        for (key, mut counts) in totals {
+            if let Some((_, counted)) = self.counted.iter_mut().find(|(known, _)| *known == key) {
+                counts.take_off(counted);
+                counted.add(&counts);
+                if counts.requests > 0 || !counts.units.is_empty() {
+                    self.slot.node.count_usage(&[key], &counts);
+                }
+            } else {
+                self.slot.node.count_usage(std::slice::from_ref(&key), &counts);
+                self.counted.push((key, counts));
+            }
+        }
+        (!self.slot.node.is_lasting()).then(|| self.slot.clone())
     }
 }
 
@@ -44,12 +66,12 @@ impl Inner {
         (!self.must_write(answer.as_ref().err().copied())).then(|| self.tally(charge, answer))
     }
 
-    pub(super) async fn tally_and_wait(&self, charge: &Charge, answer: Result<&mut Lease, &Rejection>) {
+    pub(super) async fn tally_and_wait(&self, charge: &Charge, answer: Result<&mut Lease, &Rejection>, until: Instant) {
         let refusal = answer.as_ref().err().copied();
         self.tally(charge, answer);
         if self.must_write(refusal) {
             // The refusal stands whether or not it is recorded.
-            let _ = self.node.flush_usage(Some(self.node.deadline())).await;
+            let _ = self.node.flush_usage(Some(until)).await;
         }
     }
 
@@ -64,8 +86,9 @@ impl Inner {
         match answer {
             Ok(lease) => {
                 let parts = keys.into_iter().zip(items.iter().map(|item| estimates(charge, item, lease))).collect();
-                let slot = items.first().and_then(|first| self.slot(&first.bucket).ok());
-                lease.tally = slot.map(|slot| Box::new(Tally { slot, parts, shared: Vec::new() }));
+                if let Some(slot) = items.first().and_then(|first| self.slot(&first.bucket).ok()) {
+                    lease.count_in(Tally { slot, parts, shared: Vec::new(), counted: Vec::new() });
+                }
             }
             Err(rejection) if is_counted(rejection) => {
                 keys.iter().for_each(|keys| self.node.count_usage(keys, &Counts { refusals: 1, ..Counts::default() }));

@@ -1,5 +1,6 @@
 //! The cap on calls in flight, and the queue before it.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -8,20 +9,25 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 pub(super) struct Turnstile {
     permits: Semaphore,
     most: usize,
-    queued: AtomicUsize,
+    queued: Arc<AtomicUsize>,
 }
 
 impl Turnstile {
     pub(super) fn new(most: usize) -> Self {
         let most = most.min(Semaphore::MAX_PERMITS);
-        Self { permits: Semaphore::new(most), most, queued: AtomicUsize::new(0) }
+        Self { permits: Semaphore::new(most), most, queued: Arc::default() }
     }
 
     /// Waits for a turn, first come first served. It lasts until what this gives is dropped.
     pub(super) async fn pass(&self) -> Option<SemaphorePermit<'_>> {
-        self.queued.fetch_add(1, Relaxed);
-        let _queued = Queued(&self.queued);
+        let _queued = self.announce();
         self.permits.acquire().await.ok()
+    }
+
+    /// Counts a call as queued until what this gives is dropped.
+    pub(super) fn announce(&self) -> Queued {
+        self.queued.fetch_add(1, Relaxed);
+        Queued(self.queued.clone())
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -34,9 +40,9 @@ impl Turnstile {
     }
 }
 
-struct Queued<'a>(&'a AtomicUsize);
+pub(super) struct Queued(Arc<AtomicUsize>);
 
-impl Drop for Queued<'_> {
+impl Drop for Queued {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Relaxed);
     }

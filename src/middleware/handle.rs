@@ -63,7 +63,7 @@ impl LeaseHandle {
     pub fn set_cost(&self, unit: impl AsRef<str>, cost: u64) {
         let unit = unit.as_ref();
         for handle in std::iter::successors(Some(self), |handle| handle.0.enclosing.as_ref()) {
-            handle.0.account.lock().true_costs.set(unit, cost);
+            handle.0.account.lock().set_cost(unit, cost);
         }
     }
 
@@ -93,16 +93,18 @@ impl LeaseHandle {
     /// Settles without waiting for the other handles to go.
     pub(super) fn settle_now(&self) -> Option<Settlement> {
         // The policy is the user's code, so it runs after the lock is released.
-        let lease = self.0.account.lock().close()?;
+        let lease = self.0.account.lock().lease.take()?;
         Some(self.0.settle(lease))
     }
 }
 
 impl Account {
-    fn close(&mut self) -> Option<Lease> {
-        let lease = self.lease.as_mut()?;
-        self.true_costs.iter().for_each(|(unit, cost)| lease.set_cost(unit, cost));
-        self.lease.take()
+    /// The lease is told at once, so that a shutdown finds the cost while the response is still running.
+    fn set_cost(&mut self, unit: &str, cost: u64) {
+        self.true_costs.set(unit, cost);
+        if let Some(lease) = &mut self.lease {
+            lease.set_cost(unit, cost);
+        }
     }
 }
 
@@ -122,7 +124,7 @@ impl Drop for Shared {
         if self.policy.is_none() && account.true_costs.is_empty() && !self.ending.is_server_fault() {
             return;
         }
-        if let Some(lease) = account.close() {
+        if let Some(lease) = account.lease.take() {
             drop(self.settle(lease));
         }
     }

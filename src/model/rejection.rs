@@ -29,7 +29,7 @@ struct Fields {
 pub enum RejectionKind {
     /// A limit has no room now (429, with `Retry-After`).
     Limited,
-    /// The cost is more than a limit ever holds (429, with no `Retry-After`).
+    /// The cost is more than a limit holds when full, and no top-up covers it (429, with no `Retry-After`).
     NeverFits,
     /// An operator has disabled the entity or the resource (403).
     Disabled,

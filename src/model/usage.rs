@@ -30,6 +30,17 @@ pub(crate) struct Counts {
 }
 
 impl Counts {
+    /// Leaves what is beyond `other`.
+    pub(crate) fn take_off(&mut self, other: &Self) {
+        self.requests = self.requests.saturating_sub(other.requests);
+        self.refusals = self.refusals.saturating_sub(other.refusals);
+        self.units.retain_mut(|(unit, amount)| {
+            let taken = other.units.iter().find(|(known, _)| known == unit).map_or(0, |(_, taken)| *taken);
+            *amount = amount.saturating_sub(taken);
+            *amount > 0
+        });
+    }
+
     /// Adds `other`, less any unit that has too long a name or is one too many.
     pub(crate) fn add(&mut self, other: &Self) {
         self.requests = self.requests.saturating_add(other.requests);

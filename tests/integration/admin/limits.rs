@@ -106,7 +106,7 @@ fn a_read_that_began_before_a_change_does_not_bring_the_old_limits_back() {
 }
 
 #[test]
-fn a_limit_lowered_and_raised_under_traffic_gives_no_free_refill() {
+fn a_limit_lowered_and_raised_under_traffic_gives_only_the_added_room() {
     run_paused(async {
         let fleet = Fleet::new().await;
         let nodes = [(); 2].map(|()| fleet.builder().config_cache_time(secs(5)).build().unwrap());
@@ -128,10 +128,11 @@ fn a_limit_lowered_and_raised_under_traffic_gives_no_free_refill() {
         assert!((9..=11).contains(&lowered), "{lowered}");
 
         set(100).await.unwrap();
-        // One unit at the old rate may have been building up, which is ten at the new.
-        assert!(flood(5).await <= 19);
+        // Ten units are used, so the raise adds ninety. Five seconds refill eight more at the new rate.
+        let added = flood(5).await;
+        assert!((90..=99).contains(&added), "{added}");
         let raised = flood(60).await;
-        assert!((95..=110).contains(&raised), "{raised}");
+        assert!((99..=101).contains(&raised), "{raised}");
     });
 }
 

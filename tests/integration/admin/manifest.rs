@@ -83,7 +83,7 @@ fn an_apply_that_was_cut_short_is_finished_by_the_next() {
         let Fleet { admin, table } = Fleet::new().await;
         let declare = |manifest: Manifest, key| manifest.limits(Scope::entity(format!("key-{key:02}")), [rpm(5)]);
         let manifest = (0..20).fold(Manifest::new("plans"), declare);
-        let denied = Fault::Refuse(ServiceError::ExpiredToken);
+        let denied = Fault::Refuse(ServiceError::AccessDenied);
         table.fail_once(denied, |call| call.operation == Operation::TransactWriteItems && call.touches("key-10"));
         assert_eq!(admin.apply(&manifest).await.unwrap_err().kind(), ErrorKind::Misconfigured);
         assert!((1..20).contains(&admin.apply(&manifest).await.unwrap().len()));

@@ -64,7 +64,7 @@ async fn resets_and_top_ups_count_once_on_any_number_of_shards() {
                 assert_eq!(remaining(&builder).await, [100, 150]);
             }
             assert!(admin.reset(entity, "api", None, "ticket-2").await.unwrap());
-            assert_eq!(remaining(&builder).await, [1_000, 1_000]);
+            assert_eq!(remaining(&builder).await, [1_000, 1_050]);
         })
         .await;
     }

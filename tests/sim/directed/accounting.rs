@@ -77,14 +77,6 @@ async fn one_name_with_two_windows_keeps_the_slow_one() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_new_amount_keeps_the_share_used() {
-    let rig = Rig::new([Limit::per_hour("requests", 10)]).await;
-    assert_eq!(admitted(&rig.node(), tenant(), 5).await, 5);
-    let raised = tenant().limits([Limit::per_hour("requests", 40)]);
-    assert_eq!(admitted(&rig.node(), raised, 40).await, 20);
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_request_is_not_held_to_the_amount_of_one_that_hung_up_ahead_of_it() {
     for (ahead, own, expected) in [(5, 1_000, 1), (1_000, 5, 0)] {
         let charge = |amount, cost| tokens(cost).limits([Limit::daily_quota("tokens", amount)]);

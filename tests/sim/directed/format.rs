@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tower_dynamo_limit::{Charge, Limit, LimitSource};
 
 use crate::rig::{Rig, admitted, tokens};
@@ -67,9 +67,10 @@ async fn an_operator_sees_the_limits_that_a_golden_bucket_describes() {
     assert_eq!(seen.collect::<Vec<_>>(), expected.map(|(limit, source, left)| (limit.to_owned(), source, left)));
 }
 
-/// Nodes of the first release may still be running beside this one.
+/// Nodes of the first release may still be running beside this one. They ignore an attribute unless it has a name that
+/// they know, or starts as that of a level or a description does.
 #[tokio::test(start_paused = true)]
-async fn a_new_or_split_bucket_has_no_attribute_that_the_golden_items_lack() {
+async fn a_new_or_split_bucket_has_no_attribute_that_the_first_release_would_misread() {
     fn shape(items: impl Iterator<Item = Value>) -> BTreeSet<(String, String)> {
         let attributes = items.flat_map(|item| item.as_object().unwrap().clone());
         // The rig reshards with a limit of its own.
@@ -81,6 +82,30 @@ async fn a_new_or_split_bucket_has_no_attribute_that_the_golden_items_lack() {
         rig.reshard(shards).await;
         assert_eq!(admitted(&rig.node(), tokens(1), 20).await, 20);
         let (written, known) = (shape(rig.table.items().into_iter().map(|(_, item)| item)), shape(golden()));
-        assert_eq!(written.difference(&known).collect::<Vec<_>>(), [] as [&(String, String); 0]);
+        for (name, _) in written.difference(&known) {
+            let is_ignored = ["t", "carried", "seed_marks"].contains(&name.as_str()) || name.starts_with("e:");
+            assert!(is_ignored, "{name}");
+        }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_later_release_puts_on_a_bucket_is_skipped_and_outlives_reshards() {
+    let rig = Rig::new(limits()).await;
+    assert_eq!(admitted(&rig.node(), tokens(10), 1).await, 1);
+    let (key, mut item) = rig.only_item();
+    let later = json!({"l:weekly": {"S": "5 week 5 tokens zoned"}, "x:weekly": {"N": "3"}, "extra": {"SS": ["a"]}});
+    item.as_object_mut().unwrap().extend(later.as_object().unwrap().clone());
+    rig.table.put(item);
+
+    for shards in [4, 1] {
+        rig.reshard(shards).await;
+        rig.node().admin().top_up("tenant", "api", "daily", 5, &shards.to_string()).await.unwrap();
+        assert_eq!(admitted(&rig.node(), tokens(10), 1).await, 1);
+    }
+    let standing = rig.node().admin().status("tenant", "api").await.unwrap();
+    let daily = standing.statuses().iter().find(|status| status.limit().name() == "daily").unwrap();
+    assert_eq!(daily.remaining(), 1_980);
+    let (_, item) = rig.table.items().into_iter().find(|(known, _)| *known == key).unwrap();
+    assert!(later.as_object().unwrap().iter().all(|(name, value)| item[name] == *value), "{item}");
 }

@@ -16,11 +16,11 @@ pub(crate) type Weight = i128;
 ///
 /// The amount is no part of it, so a new amount carries on from the same level, and a new window or period starts
 /// afresh.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Attr {
     /// The kind and the name, such as `r:rpm`.
-    pub(super) family: CompactString,
-    pub(super) span: u64,
+    pub(crate) family: CompactString,
+    pub(crate) span: u64,
 }
 
 impl Attr {
@@ -40,23 +40,28 @@ impl Attr {
         self.family.starts_with('r')
     }
 
+    /// The time that a rate takes to refill. A quota is as slow as can be.
+    pub(crate) fn window(&self) -> Nanos {
+        if self.is_rate() { self.span.try_into().unwrap_or(Nanos::MAX) } else { Nanos::MAX }
+    }
+
     /// The time, in attoseconds, until which `level` holds anything back.
     pub(crate) fn matters_until(&self, level: Level) -> Level {
         if self.is_rate() { level } else { Level::from(self.span) * attos(SECOND) }
     }
 
     /// Whether `level` stopped mattering so long ago that no node can still count on it.
-    pub(super) fn is_spent(&self, level: Level, now: Nanos) -> bool {
+    pub(crate) fn is_spent(&self, level: Level, now: Nanos) -> bool {
         self.matters_until(level) < attos(now - HOUR)
     }
 
     /// The level of a bucket that is full at `time`.
-    pub(super) fn full(&self, time: Nanos) -> Level {
+    pub(crate) fn full(&self, time: Nanos) -> Level {
         if self.is_rate() { attos(time) } else { 0 }
     }
 
     /// Where a claim that may begin at `time` starts, on a shard at `level`. Only a quota can be fuller than full.
-    pub(super) fn top(&self, level: Option<Level>, time: Nanos) -> Level {
+    pub(crate) fn top(&self, level: Option<Level>, time: Nanos) -> Level {
         match level {
             Some(level) if self.is_rate() => level.max(attos(time)),
             Some(level) => level,
@@ -80,6 +85,10 @@ impl Levels {
         self.0.iter().find(|(own, _)| own == attr).map(|(_, level)| *level)
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&Attr, Level)> {
         self.0.iter().map(|(attr, level)| (attr, *level))
     }
@@ -89,7 +98,7 @@ impl FromIterator<(Attr, Level)> for Levels {
     /// Sorts them, so that nothing depends on the order in which a reply listed its attributes.
     fn from_iter<I: IntoIterator<Item = (Attr, Level)>>(levels: I) -> Self {
         let mut levels: SmallVec<[_; 4]> = levels.into_iter().collect();
-        levels.sort_by(|(a, _), (b, _)| (&a.family, a.span).cmp(&(&b.family, b.span)));
+        levels.sort_by(|(a, _), (b, _)| a.cmp(b));
         levels.dedup_by(|(a, _), (b, _)| a == b);
         Self(levels.to_vec())
     }

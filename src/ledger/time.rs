@@ -30,12 +30,12 @@ pub(crate) fn within(since: Nanos, span: Nanos, now: Nanos) -> bool {
     (0..span).contains(&now.saturating_sub(since))
 }
 
-pub(super) const fn attos(nanos: Nanos) -> Level {
+pub(crate) const fn attos(nanos: Nanos) -> Level {
     nanos as Level * ATTOS_PER_NANO
 }
 
 /// Rounds up, and saturates.
-pub(super) fn to_nanos(attos: Level) -> Nanos {
+pub(crate) fn to_nanos(attos: Level) -> Nanos {
     if attos <= 0 {
         return 0;
     }
@@ -49,7 +49,7 @@ pub(super) fn to_nanos(attos: Level) -> Nanos {
 
 /// The TTL of an item that matters until `needed_until`, in attoseconds: the second midnight after it. All nodes
 /// then want the same value all day, so the rule that a TTL only grows seldom fails a write.
-pub(super) fn expiry_seconds(needed_until: Level) -> u64 {
+pub(crate) fn expiry_seconds(needed_until: Level) -> u64 {
     let days = u64::try_from(needed_until.max(0) / attos(DAY)).unwrap_or(u64::MAX);
     days.saturating_add(2).saturating_mul(86_400)
 }
@@ -59,11 +59,11 @@ pub(crate) fn seal_expiry(now: Nanos) -> u64 {
     expiry_seconds(attos(now))
 }
 
-pub(super) fn end_of_day(now: Nanos) -> u64 {
+pub(crate) fn end_of_day(now: Nanos) -> u64 {
     (now.max(0) / DAY + 1).unsigned_abs() * 86_400
 }
 
-pub(super) fn end_of_month(now: Nanos) -> u64 {
+pub(crate) fn end_of_month(now: Nanos) -> u64 {
     let days_left = ::time::UtcDateTime::from_unix_timestamp(now.max(0) / SECOND)
         .map_or(0, |date| date.month().length(date.year()) - date.day());
     end_of_day(now) + u64::from(days_left) * 86_400

@@ -1,0 +1,163 @@
+//! The credentials that sign a store's calls, fetched apart from those calls.
+//!
+//! The SDK's own caches fetch inside the call that needs them. A limiter gives up on a call well within a second, so a
+//! source that takes longer, as STS, SSO and credential processes can, would never finish.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use aws_smithy_runtime_api::box_error::BoxError;
+use aws_smithy_runtime_api::client::identity::{
+    Identity, IdentityFuture, ResolveCachedIdentity, ResolveIdentity, SharedIdentityResolver,
+};
+use aws_smithy_runtime_api::client::runtime_components::RuntimeComponents;
+use aws_smithy_types::config_bag::ConfigBag;
+use parking_lot::Mutex;
+use tokio::sync::RwLock;
+use tokio::time::{Instant, timeout};
+
+use super::failure::causes;
+use super::{Class, Failure};
+
+const LONGEST_FETCH: Duration = Duration::from_secs(15);
+/// How long before they expire credentials are fetched again, and how often those that name no expiry are.
+const REFRESH_TIME: Duration = Duration::from_secs(300);
+/// The least time between the starts of two fetches. Requests must not hammer a source that is failing.
+const FETCH_SPACING: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Default)]
+pub(super) struct Credentials(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    held: Option<Held>,
+    /// Why the last fetch failed, if it did.
+    error: Option<String>,
+    /// When the last fetch began, and a lock that it holds for writing until it ends.
+    fetch: Option<(Instant, Arc<RwLock<()>>)>,
+    /// Whether the table has turned credentials down since it last took any.
+    is_suspect: bool,
+}
+
+struct Held {
+    identity: Identity,
+    fetched_at: Instant,
+    refresh_at: SystemTime,
+}
+
+impl Credentials {
+    /// Takes in the result of a call that left at `sent_at`. Credentials that are turned down are replaced, and only
+    /// when their replacement is turned down too is that a misconfiguration.
+    pub(super) fn review<T>(&self, result: Result<T, Failure>, sent_at: Instant) -> Result<T, Failure> {
+        let mut state = self.0.lock();
+        let failure = match result {
+            Err(failure) if failure.blames_credentials => failure,
+            other => {
+                state.is_suspect &= other.is_err();
+                return other;
+            }
+        };
+        let is_suspect = state.is_suspect;
+        match state.held.as_mut().filter(|held| held.fetched_at <= sent_at) {
+            None => Err(failure.passing()),
+            Some(held) if is_suspect => {
+                held.refresh_at = SystemTime::UNIX_EPOCH;
+                Err(failure)
+            }
+            Some(_) => {
+                (state.held, state.is_suspect) = (None, true);
+                Err(failure.passing())
+            }
+        }
+    }
+
+    /// The failure of a call that ran out of time before it could be signed. It is never an outage: a node that has no
+    /// credentials must not fail open.
+    pub(super) fn lacking(&self, table: &str) -> Failure {
+        let state = self.0.lock();
+        match state.error.as_ref().filter(|_| state.held.is_none()) {
+            Some(error) => Failure::misconfigured(format!("table {table:?}: no credentials: {error}")),
+            None => Failure::new(Class::Busy, format!("table {table:?}: still waiting for credentials")),
+        }
+    }
+
+    async fn get(&self, source: SharedIdentityResolver, components: &RuntimeComponents) -> Result<Identity, BoxError> {
+        let fetch = {
+            let (mut state, now) = (self.0.lock(), now(components));
+            state.held.take_if(|held| held.identity.expiration().is_some_and(|expiry| expiry <= now));
+            let is_wanted = state.held.as_ref().is_none_or(|held| held.refresh_at <= now);
+            if is_wanted && state.may_fetch() {
+                state.fetch = Some((Instant::now(), self.start_fetch(source, components.clone())));
+            }
+            if let Some(held) = &state.held {
+                return Ok(held.identity.clone());
+            }
+            state.fetch.as_ref().map(|(_, fetch)| fetch.clone())
+        };
+        if let Some(fetch) = fetch {
+            drop(fetch.read().await);
+        }
+        let state = self.0.lock();
+        let identity = state.held.as_ref().map(|held| held.identity.clone());
+        identity.ok_or_else(|| state.error.as_deref().unwrap_or("the fetch of credentials was cut short").into())
+    }
+
+    fn start_fetch(&self, source: SharedIdentityResolver, components: RuntimeComponents) -> Arc<RwLock<()>> {
+        let (shared, ended) = (self.clone(), Arc::new(RwLock::new(())));
+        let running = ended.clone().try_write_owned();
+        tokio::spawn(async move {
+            let fetched = timeout(LONGEST_FETCH, source.resolve_identity(&components, &ConfigBag::base())).await;
+            let mut state = shared.0.lock();
+            match fetched {
+                Ok(Ok(identity)) => (state.held, state.error) = (Some(Held::new(identity, now(&components))), None),
+                Ok(Err(error)) => state.error = Some(causes(&*error)),
+                Err(_) => state.error = Some(format!("their source did not answer in {LONGEST_FETCH:?}")),
+            }
+            drop(running);
+        });
+        ended
+    }
+}
+
+impl State {
+    fn may_fetch(&self) -> bool {
+        let Some((began, fetch)) = &self.fetch else { return true };
+        let (has_ended, is_urgent) = (fetch.try_read().is_ok(), self.held.is_none() && self.error.is_none());
+        has_ended && (is_urgent || began.elapsed() >= FETCH_SPACING)
+    }
+}
+
+impl Held {
+    fn new(identity: Identity, now: SystemTime) -> Self {
+        let fresh_for = match identity.expiration() {
+            None => REFRESH_TIME,
+            // A source may hand out the same credentials until shortly before they expire.
+            Some(expiry) => {
+                let life = expiry.duration_since(now).unwrap_or_default();
+                life.saturating_sub(REFRESH_TIME).max(life / 2)
+            }
+        };
+        Self { identity, fetched_at: Instant::now(), refresh_at: now.checked_add(fresh_for).unwrap_or(now) }
+    }
+}
+
+fn now(components: &RuntimeComponents) -> SystemTime {
+    components.time_source().unwrap_or_default().now()
+}
+
+impl ResolveCachedIdentity for Credentials {
+    fn resolve_cached_identity<'a>(
+        &'a self,
+        source: SharedIdentityResolver,
+        components: &'a RuntimeComponents,
+        _: &'a ConfigBag,
+    ) -> IdentityFuture<'a> {
+        IdentityFuture::new(self.get(source, components))
+    }
+}
+
+impl std::fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Credentials").finish_non_exhaustive()
+    }
+}

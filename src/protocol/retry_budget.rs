@@ -1,0 +1,101 @@
+//! How many throttled calls a node sends again, and whose.
+//!
+//! Retries on a full table only add to its load, so they are paid for by calls that succeed. The less a retry deserves,
+//! the more it must leave in the budget. So neither invented keys nor one tenant's hot partition can take the retries
+//! that other tenants need.
+
+use crate::ledger::time::{MILLI, Nanos, SECOND, within};
+
+/// The budget is counted in thousandths of a retry.
+const RETRY: i64 = 1_000;
+const FULL: i64 = 100 * RETRY;
+const EARNED_BY_AN_ANSWER: i64 = RETRY * 3 / 10;
+/// What a node that gets no answer at all may still spend.
+const EARNED_IN_A_SECOND: i64 = 10 * RETRY;
+/// A known bucket's first few retries come before any other.
+const EARLY_RETRIES: u8 = 3;
+/// Below this, new buckets are not tried at all for a moment after one of them was throttled.
+const SHORT: i64 = FULL * 6 / 10;
+const NEWCOMERS_PAUSE: Nanos = 100 * MILLI;
+
+/// What a node knows of a bucket.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Rank {
+    /// The node has never admitted a request for it, so its key may be invented.
+    #[default]
+    New,
+    /// The same, and it has been throttled. One bucket counts only once against the new ones.
+    Throttled,
+    Known,
+}
+
+/// Times are by a clock that never jumps.
+#[derive(Debug)]
+pub(crate) struct RetryBudget {
+    left: i64,
+    counted_at: Nanos,
+    newcomer_throttled_at: Option<Nanos>,
+}
+
+impl RetryBudget {
+    pub(crate) fn new() -> Self {
+        Self { left: FULL, counted_at: 0, newcomer_throttled_at: None }
+    }
+
+    pub(crate) fn handle_answer(&mut self) {
+        self.left = (self.left + EARNED_BY_AN_ANSWER).min(FULL);
+    }
+
+    /// Takes in a bucket's `throttles`th throttle in a row, and pays for a retry if it may have one.
+    pub(crate) fn handle_throttle(&mut self, rank: &mut Rank, throttles: u8, now: Nanos) -> bool {
+        self.earn(now);
+        if *rank == Rank::New {
+            (*rank, self.newcomer_throttled_at) = (Rank::Throttled, Some(now));
+        }
+        let reserve = match rank {
+            Rank::Known if throttles <= EARLY_RETRIES => 0,
+            Rank::Known => FULL * 3 / 10,
+            Rank::New | Rank::Throttled if throttles <= EARLY_RETRIES => FULL / 5,
+            Rank::New | Rank::Throttled => FULL * 4 / 10,
+        };
+        let may_retry = self.left - RETRY >= reserve;
+        self.left -= if may_retry { RETRY } else { 0 };
+        may_retry
+    }
+
+    /// Whether a bucket that is not known may make its first call.
+    pub(crate) fn admits_newcomer(&mut self, now: Nanos) -> bool {
+        self.earn(now);
+        self.left >= SHORT || self.newcomer_throttled_at.is_none_or(|at| !within(at, NEWCOMERS_PAUSE, now))
+    }
+
+    fn earn(&mut self, now: Nanos) {
+        const STEP: Nanos = SECOND / EARNED_IN_A_SECOND;
+        let earned = (now - self.counted_at).max(0) / STEP;
+        (self.left, self.counted_at) = ((self.left + earned).min(FULL), self.counted_at + earned * STEP);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn drain(budget: &mut RetryBudget, mut rank: Rank, throttles: u8) -> usize {
+        std::iter::repeat_with(|| budget.handle_throttle(&mut rank, throttles, 0)).take_while(|paid| *paid).count()
+    }
+
+    #[test]
+    fn those_who_deserve_less_leave_retries_for_known_buckets() {
+        let mut budget = RetryBudget::new();
+        let paid = [(Rank::New, 9), (Rank::Known, 9), (Rank::Known, 1)];
+        assert_eq!(paid.map(|(rank, throttles)| drain(&mut budget, rank, throttles)), [60, 10, 30]);
+        assert!(!budget.admits_newcomer(MILLI) && budget.admits_newcomer(NEWCOMERS_PAUSE));
+    }
+
+    #[test]
+    fn a_known_buckets_throttles_keep_no_newcomer_out() {
+        let mut budget = RetryBudget::new();
+        drain(&mut budget, Rank::Known, 1);
+        assert!(budget.admits_newcomer(0));
+    }
+}
