@@ -3,11 +3,12 @@
 use std::cell::Cell;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use serde_json::Value;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 use tower_dynamo_limit::{Charge, Limit, LimitStatus, RateLimiter, RateLimiterBuilder, RejectionKind};
 
-use crate::support::{Capacity, ItemKey, Link, Table, ms, secs};
+use crate::support::{Call, Capacity, Fault, ItemKey, Link, Table, ms, secs};
 
 pub(crate) const TABLE: &str = "limits";
 pub(crate) const HOUR: Duration = secs(3_600);
@@ -55,6 +56,12 @@ impl Rig {
     /// What the table has left of each limit of [`tenant`].
     pub(crate) async fn remaining(&self) -> Vec<u64> {
         self.node().status(tenant()).await.unwrap().iter().map(LimitStatus::remaining).collect()
+    }
+
+    /// Gives `fault` to the calls that `matches` picks, from now until `time` has passed.
+    pub(crate) fn fail_for(&self, time: Duration, fault: Fault, matches: impl Fn(&Call) -> bool + Send + 'static) {
+        let until = Instant::now() + time;
+        self.table.script(move |call| (Instant::now() < until && matches(call)).then(|| fault.clone()));
     }
 
     pub(crate) fn only_item(&self) -> (ItemKey, Value) {
@@ -108,4 +115,24 @@ pub(crate) async fn refusal(node: &RateLimiter, charge: Charge) -> Option<Reject
 pub(crate) async fn timed<T>(work: impl Future<Output = T>) -> (T, Duration) {
     let began = Instant::now();
     (work.await, began.elapsed())
+}
+
+/// Sends what `charge` makes of each number, `per_second` of them a second whatever the answers, and gives the refusals.
+pub(crate) async fn stream(
+    node: &RateLimiter,
+    per_second: u32,
+    count: u32,
+    charge: impl Fn(u32) -> Charge,
+) -> Vec<Option<RejectionKind>> {
+    let (began, mut requests) = (Instant::now(), Vec::new());
+    for number in 0..count {
+        sleep_until(began + secs(1) * number / per_second).await;
+        let (node, charge) = (node.clone(), charge(number));
+        requests.push(tokio::spawn(async move { refusal(&node, charge).await }));
+    }
+    try_join_all(requests).await.unwrap()
+}
+
+pub(crate) fn served(refusals: &[Option<RejectionKind>]) -> usize {
+    refusals.iter().filter(|refusal| refusal.is_none()).count()
 }

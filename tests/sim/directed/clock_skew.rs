@@ -1,9 +1,9 @@
 //! A node whose clock is wrong harms neither its own tenants nor other nodes'.
 
 use tokio::time::sleep;
-use tower_dynamo_limit::{Charge, Limit};
+use tower_dynamo_limit::{Charge, Limit, RateLimiter};
 
-use crate::rig::{Rig, admitted, tenant, tokens};
+use crate::rig::{DAY, Rig, admitted, tenant, tokens};
 use crate::support::{Call, Fault, Log, ms, secs};
 
 const HOUR_MS: i64 = 3_600_000;
@@ -112,4 +112,41 @@ async fn slow_replies_and_frozen_nodes_are_not_taken_for_skew() {
         assert_eq!(admitted(&node, Charge::new(n.to_string(), "api"), 5).await, 5);
     }
     assert!(!log.own_lines().concat().contains("clock skew"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clock_that_is_off_by_more_than_the_window_locks_nobody_out() {
+    for (skew_ms, serverless) in [(300, false), (300, true), (-300, false), (1_400, false), (-1_400, true)] {
+        let rig = Rig::new([Limit::per_second("requests", 100).burst(20)]).await;
+        let link = rig.table.link();
+        link.set_skew_ms(skew_ms);
+        let nodes = [rig.builder_on(&link), rig.builder()].map(|node| node.serverless(serverless).build().unwrap());
+        let mut served = [0; 2];
+        for request in 0..600 {
+            served[request % 2] += admitted(&nodes[request % 2], tenant(), 1).await;
+            sleep(ms(95)).await;
+        }
+        assert_eq!(served, [300; 2], "{skew_ms} ms");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fleet_returns_to_true_time_once_its_fast_clock_is_gone() {
+    let rig = Rig::new([Limit::daily_quota("requests", 1_000_000)]).await;
+    let link = rig.table.link();
+    link.set_skew_ms(1_000);
+    let (fast, others) = (rig.builder_on(&link).build().unwrap(), [rig.node(), rig.node()]);
+    let lead = async |node: &RateLimiter| {
+        let left = node.status(tenant()).await.unwrap()[0].full_in();
+        DAY - secs(rig.table.clock().now().as_secs() % 86_400)
+            - ms(rig.table.clock().now().subsec_millis().into())
+            - left
+    };
+    admitted(&fast, tenant(), 1).await;
+    assert!(lead(&others[0]).await > ms(900));
+    for node in others.iter().cycle().take(300) {
+        admitted(node, tenant(), 1).await;
+        sleep(secs(1)).await;
+    }
+    assert!(lead(&others[0]).await <= ms(1));
 }

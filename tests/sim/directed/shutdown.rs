@@ -1,10 +1,14 @@
 //! Ending a limiter: by `shutdown`, or by dropping it.
 
+use http::request::Parts;
+use http::{Request, Response};
 use tokio::runtime::Handle;
 use tokio::time::sleep;
-use tower_dynamo_limit::{Charge, ErrorKind, Limit, RateLimiter};
+use tower::{Layer, ServiceExt, service_fn};
+use tower_dynamo_limit::admin::{Scope, UsageQuery};
+use tower_dynamo_limit::{Charge, ErrorKind, LeaseHandle, Limit, RateLimitLayer, RateLimiter};
 
-use crate::rig::{Rig, admitted, timed, tokens};
+use crate::rig::{DAY, Rig, admitted, timed, tokens};
 use crate::support::{Fault, ServiceError, ms, run_paused, secs};
 
 const QUOTA: u64 = 10_000_000;
@@ -127,4 +131,63 @@ fn a_limiter_outlives_a_runtime_that_ended_with_a_debt_unwritten() {
         node.shutdown().await.unwrap();
         assert_eq!(rig.remaining().await, [70]);
     });
+}
+
+async fn usage(rig: &Rig) -> (u64, u64) {
+    let rows = rig.node().admin().usage(UsageQuery::new(Scope::entity("tenant"))).await.unwrap();
+    (rows.iter().map(|row| row.requests()).sum(), rows.iter().map(|row| row.units()["tokens"]).sum())
+}
+
+#[tokio::test(start_paused = true)]
+async fn shutdown_settles_an_open_lease_and_its_end_charges_only_the_difference() {
+    for (estimate, so_far, last) in
+        [(10, Some(700), 700), (10, Some(700), 900), (800, Some(700), 750), (700, None, 700)]
+    {
+        let rig = Rig::new([Limit::daily_quota("tokens", 1_000)]).await;
+        let node = rig.builder().record_usage(DAY).build().unwrap();
+        let mut lease = node.acquire(tokens(estimate)).await.unwrap();
+        so_far.into_iter().for_each(|cost| lease.set_cost("tokens", cost));
+        for _ in 0..2 {
+            node.shutdown().await.unwrap();
+            assert_eq!((rig.remaining().await[0], usage(&rig).await), (300, (1, 700)));
+        }
+        lease.set_cost("tokens", last);
+        lease.commit().await.unwrap();
+        assert_eq!((rig.remaining().await[0], usage(&rig).await), (1_000 - last, (1, last)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn shutdown_finds_the_cost_that_an_upgraded_connection_has_reported() {
+    let rig = Rig::new([Limit::daily_quota("tokens", 1_000)]).await;
+    let node = rig.builder().record_usage(DAY).build().unwrap();
+    let handler = service_fn(async |request: Request<String>| {
+        let lease = request.extensions().get::<LeaseHandle>().unwrap().clone();
+        tokio::spawn(async move {
+            sleep(secs(1)).await;
+            lease.set_cost("tokens", 700);
+            sleep(DAY).await;
+        });
+        Response::builder().status(101).body(String::new())
+    });
+    let service = RateLimitLayer::new(node.clone(), |_: &Parts| Some(tokens(10))).layer(handler);
+    assert_eq!(service.oneshot(Request::default()).await.unwrap().status(), 101);
+    sleep(secs(2)).await;
+    node.shutdown().await.unwrap();
+    assert_eq!((rig.remaining().await[0], usage(&rig).await), (300, (1, 700)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn shutdown_outlasts_a_brief_fault() {
+    for (fault, time) in [Fault::Disconnect, Fault::Hang].into_iter().flat_map(|f| [(f.clone(), 100), (f, 300)]) {
+        let rig = Rig::new([Limit::daily_quota("tokens", 100)]).await;
+        let node = rig.builder().record_usage(DAY).build().unwrap();
+        let mut lease = node.acquire(tokens(1)).await.unwrap();
+        rig.fail_for(ms(time), fault.clone(), |_| true);
+        lease.set_cost("tokens", 60);
+        drop(lease);
+        sleep(ms(time)).await;
+        node.shutdown().await.unwrap();
+        assert_eq!((rig.remaining().await[0], usage(&rig).await), (40, (1, 60)), "{fault:?} for {time} ms");
+    }
 }

@@ -173,8 +173,8 @@ async fn too_little_throughput_sheds_the_hot_tenant_and_not_its_neighbours() {
 
 /// The hot bucket never writes a quarter of a partition here, and the neighbours need half of the table.
 #[tokio::test(start_paused = true)]
-async fn a_table_far_smaller_than_a_partition_still_serves_nearly_all_neighbours() {
-    assert!(overload(capped(20, small_partitions(4)), 5).await <= 2);
+async fn a_table_far_smaller_than_a_partition_still_serves_its_neighbours() {
+    assert_eq!(overload(capped(20, small_partitions(4)), 5).await, 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -182,7 +182,7 @@ async fn a_table_far_smaller_than_a_partition_still_serves_nearly_all_neighbours
 async fn at_real_sizes_a_table_too_small_sheds_the_hot_tenant_and_not_its_neighbours() {
     assert_eq!(overload(partitions(4), 4).await, 0);
     assert_eq!(overload(capped(2_000, partitions(4)), 4).await, 0);
-    assert!(overload(capped(200, partitions(4)), 4).await <= 10);
+    assert_eq!(overload(capped(200, partitions(4)), 4).await, 0);
 }
 
 /// The partitions are small enough that the first moments split the bucket.

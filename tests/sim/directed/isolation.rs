@@ -1,0 +1,87 @@
+//! What one tenant does or suffers gets no other refused, or admitted.
+
+use futures_util::future::join_all;
+use tokio::time::sleep;
+use tower_dynamo_limit::{Charge, FailureMode, Limit};
+
+use crate::rig::{HOUR, Rig, admitted, served, stream, tenant};
+use crate::support::{Capacity, Fault, ServiceError, Table, ms, secs};
+
+fn key(name: impl std::fmt::Display) -> Charge {
+    Charge::new(format!("key-{name}"), "api")
+}
+
+#[tokio::test(start_paused = true)]
+async fn faults_on_one_tenants_items_reach_no_other() {
+    for fault in [Fault::Refuse(ServiceError::Internal), Fault::Hang, Fault::Disconnect] {
+        for (mode, items) in
+            [(FailureMode::Closed, "#tenant"), (FailureMode::Closed, "#b#tenant"), (FailureMode::Open, "#tenant")]
+        {
+            let rig = Rig::new([Limit::per_hour("requests", 5)]).await;
+            let link = rig.table.link();
+            let node = rig.builder_on(&link).failure_mode(mode).build().unwrap();
+            rig.fail_for(secs(10), fault.clone(), move |call| call.touches(items));
+            let (_, others) = tokio::join!(
+                stream(&node, 100, 1_000, |number| Charge::new("tenant", (number % 8).to_string())),
+                stream(&node, 20, 200, |number| key(number % 25)),
+            );
+            assert_eq!((served(&others[..125]), served(&others[125..])), (125, 0), "{fault:?} on {items}, {mode:?}");
+            assert!(link.calls_sent() < 600, "{} calls", link.calls_sent());
+            sleep(secs(2)).await;
+            assert_eq!(admitted(&node, Charge::new("tenant", "0"), 9).await, 5, "{fault:?} is over");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn tenants_that_flood_max_wait_on_many_resources_leave_places_for_others() {
+    for flooders in [1, 6] {
+        let rig = Rig::new([Limit::per_minute("requests", 1)]).await;
+        let node = rig.builder().max_waiters(100).build().unwrap();
+        for number in 0..1_000 {
+            let charge = Charge::new(format!("flooder-{}", number % flooders), (number % 5).to_string());
+            let node = node.clone();
+            tokio::spawn(async move { node.acquire(charge.max_wait(100 * HOUR)).await.is_ok() });
+            sleep(ms(1)).await;
+        }
+        assert_eq!(served(&stream(&node, 200, 50, key).await), 50, "{flooders} flooders");
+    }
+}
+
+/// One partition of 100 writes a second.
+async fn small_table() -> Rig {
+    let capacity = Capacity { partition_wcu: 100, partitions: Some(1), table_wcu: None };
+    Rig::on(Table::new(1, capacity), [Limit::per_second("requests", 1_000)]).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_table_is_not_buried_in_retries() {
+    let rig = small_table().await;
+    let link = rig.table.link();
+    let node = rig.builder_on(&link).partition_wcu(100).build().unwrap();
+    let answers = stream(&node, 250, 2_000, |number| key(number * 7_919 % 300)).await;
+    assert!(served(&answers) >= 8 * 80, "{} were served", served(&answers));
+    assert!(link.calls_sent() <= 8 * 400, "{} calls", link.calls_sent());
+}
+
+#[tokio::test(start_paused = true)]
+async fn invented_keys_on_a_full_table_get_no_customer_refused() {
+    for per_second in [250, 1_000] {
+        let rig = small_table().await;
+        let node = rig.builder().partition_wcu(100).build().unwrap();
+        let customers = async |seconds: u32| {
+            tokio::join!(
+                stream(&node, 40, 40 * seconds, |_| tenant()),
+                stream(&node, 10, 10 * seconds, |n| key(n % 10))
+            )
+        };
+        customers(2).await;
+        let invented = stream(&node, per_second, 6 * per_second, |number| key(format!("invented-{number}")));
+        let ((busy, quiet), _) = tokio::join!(customers(6), invented);
+        assert_eq!((served(&busy), served(&quiet)), (240, 60), "{per_second} invented keys a second");
+
+        sleep(secs(1)).await;
+        let newcomers = join_all((0..10).map(|number| admitted(&node, key(format!("new-{number}")), 1))).await;
+        assert_eq!(newcomers, [1; 10]);
+    }
+}
