@@ -16,6 +16,7 @@ const SHARDS_TRIED: u16 = 3;
 const READS_FIRST_FOR: Nanos = 60 * SECOND;
 /// How long after a refusal a node trusts a few shards to speak for all.
 const SAMPLES_FOR: Nanos = 10 * SECOND;
+const QUOTA_RACE_ROUNDS: u16 = 6;
 const MOST_REMOVALS: usize = 4;
 
 /// A weight for each track.
@@ -47,7 +48,7 @@ impl<T> Bucket<T> {
         let news = joined.max(self.claimed_round).max(self.map.split_round);
         let surveyed = self.map.layout.shards().all(|shard| self.map.seen_since(shard.index, joined));
         let is_sharded = self.map.layout.shift > 0;
-        let is_worn_out = is_sharded && misses >= self.map.layout.count() + 2 * SHARDS_TRIED;
+        let is_worn_out = is_sharded && misses >= self.most_misses(&wants, cx);
         let is_sampling = self.has_refused(SAMPLES_FOR, cx.now);
         // Serverless nodes that all raced on for each unit as it refills would throttle the shards. Others pause.
         let is_outraced = !cx.is_lasting
@@ -79,6 +80,16 @@ impl<T> Bucket<T> {
             self.refuse_first(cx, answers);
         }
         step
+    }
+
+    /// The shards that a request may find without room before it is refused. A race for a quota's last units soon ends,
+    /// since it does not refill, so the request stays in that for longer.
+    fn most_misses(&self, wants: &[Weight], cx: &Context) -> u16 {
+        let shard = self.map.layout.shard(self.map.latest);
+        let mut wanted = self.tracks.iter().zip(wants).filter(|(track, want)| track.attr.is_rate() && **want > 0);
+        let has_rates = wanted.all(|(track, want)| shard.length(*want) <= self.map.room(shard.index, track, cx.now));
+        let is_quota_race = has_rates && self.tracks.iter().any(|track| !track.attr.is_rate());
+        (self.map.layout.count() + 2 * SHARDS_TRIED) * if is_quota_race { QUOTA_RACE_ROUNDS } else { 1 }
     }
 
     /// Puts shards in the order in which to try them. A full shard refills no further, so of those that the node has
@@ -259,7 +270,7 @@ impl<T> Bucket<T> {
         Claim {
             shard,
             spent_marks: view.map(|view| spent_marks(&view.marks, &parts, cx.now)).unwrap_or_default(),
-            payment: None,
+            proof: None,
             parts,
             now: cx.now,
             checkpoint: view.and_then(|view| view.heat.checkpoint(view.seen_at, cx)),

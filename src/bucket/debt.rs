@@ -5,30 +5,34 @@ use super::state::{Bucket, TopUp};
 use super::step::{Claim, Context, Purpose, Step};
 use super::track::Track;
 use crate::ledger::time::{Nanos, SECOND, attos, within};
-use crate::ledger::{Attr, Level, PaymentId, Weight, shrink};
+use crate::ledger::{Attr, Level, Precondition, Proof, Weight, shrink};
 use crate::model::MOST_LIMITS;
 
 /// Debt stops adding up at this far ahead, which keeps every sum far inside `i128` and DynamoDB's 38 digits.
 pub(super) const DEEPEST_DEBT: Level = 10_i128.pow(30);
-/// A payer that has been idle for this long takes a new identity, since its process may have been restored from a
-/// snapshot, with others. No copy of its last write can still be on its way.
-const IDENTITY_LIFE: Nanos = 30 * SECOND;
+/// A shard whose proofs are all younger than this is paid to too often for an image to say what a slot holds.
+const CROWDED_AGE: Nanos = 60 * SECOND;
 
 /// One node's payments to one bucket.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Payer {
-    /// That of the pending payments, or else of the last ones.
-    id: PaymentId,
-    started_at: Nanos,
     /// At most one for each shard.
     pending: Vec<Payment>,
+    /// The proof of a payment that never was in doubt. Nothing needs it, so its slot is the best to use again.
+    spare: Option<Proof>,
 }
 
 #[derive(Debug)]
 struct Payment {
     shard: Shard,
     debts: Vec<(Attr, Weight)>,
-    /// Whether a write of it got no clear answer. It then stays with its shard and its id until that shard has told.
+    proof: Proof,
+    /// What its slot was last seen to hold.
+    replaces: Option<u64>,
+    /// Whether its first write takes the slot whatever that holds, to save a failed condition. Later writes never do, or
+    /// two payers could erase each other's proofs without end.
+    is_forced: bool,
+    /// Whether a write of it got no clear answer. It then stays with its shard and its proof until that shard has told.
     is_in_doubt: bool,
 }
 
@@ -56,18 +60,20 @@ impl<T> Bucket<T> {
         if self.pending().is_empty() && (is_claim_wanted || self.is_due(self.debt_due, cx)) {
             self.start_payments(is_retry, cx);
         }
-        let id = self.payer.as_ref().filter(|payer| !payer.pending.is_empty())?.id;
+        if self.pending().is_empty() {
+            return None;
+        }
 
         let start = self.first_try.filter(|at| within(*at, cx.deadline, cx.now)).unwrap_or(cx.now);
         self.first_try = Some(start);
         let mut claims = Vec::new();
         for number in 0..self.pending().len() {
             let payment = &self.pending()[number];
-            let shard = payment.shard;
+            let (shard, proof) = (payment.shard, (payment.proof, payment.precondition()));
             let weights: Vec<_> = self.tracks.iter().map(|track| payment.weight(&track.attr)).collect();
             let is_just_seen = is_retry && self.map.seen_since(shard.index, self.claimed_round);
             let claim = self.claim(shard, &weights, start, Purpose::Debt, is_just_seen, cx);
-            claims.push(Claim { payment: Some(id), ..claim });
+            claims.push(Claim { proof: Some(proof), ..claim });
         }
         Some(Step::Claim(claims))
     }
@@ -97,7 +103,7 @@ impl<T> Bucket<T> {
         let mut pending = Vec::new();
         for (number, remaining) in (1..=spread).rev().enumerate() {
             let shard = self.map.layout.shard((first + number as u16) % count);
-            let mut payment = Payment { shard, debts: Vec::new(), is_in_doubt: false };
+            let mut payment = self.new_payment(shard, cx.now);
             for (attr, left) in debts.iter_mut().filter(|(_, left)| *left > 0) {
                 let part = shard.weight(shard.length((*left + remaining - 1) / remaining));
                 *left -= part;
@@ -105,34 +111,44 @@ impl<T> Bucket<T> {
             }
             pending.extend((!payment.debts.is_empty()).then_some(payment));
         }
-        self.payer = Some(Box::new(Payer { id: self.next_payment_id(cx.now), started_at: cx.now, pending }));
+        self.payer.get_or_insert_default().pending = pending;
         self.count_payments();
     }
 
-    fn next_payment_id(&mut self, now: Nanos) -> PaymentId {
-        let last = self.payer.as_deref();
-        let next = last.filter(|last| within(last.started_at, IDENTITY_LIFE, now)).and_then(|last| last.id.next());
-        next.unwrap_or_else(|| {
-            let slot = last.map_or_else(|| self.rng.u8(..PaymentId::SLOTS), |last| last.id.slot);
-            PaymentId::first(slot, self.rng.u32(..))
-        })
+    /// Chooses the slot whose proof is least likely to be needed: the node's own, a free one, or one of the oldest.
+    fn new_payment(&mut self, shard: Shard, now: Nanos) -> Payment {
+        let view = self.map.view(shard.index);
+        let mut stored = view.map_or_else(Vec::new, |view| view.proofs.to_vec());
+        stored.sort_by_key(|proof| proof.number);
+        let own = self.payer.as_ref().and_then(|payer| payer.spare).filter(|spare| stored.contains(spare));
+        let free: Vec<_> = (0..Proof::SLOTS).filter(|slot| stored.iter().all(|proof| proof.slot != *slot)).collect();
+        let is_crowded =
+            free.is_empty() && stored.iter().all(|proof| now.saturating_sub(proof.made_at()) < CROWDED_AGE);
+        let oldest = stored.iter().take(stored.len() / 2).map(|proof| proof.slot);
+        let slot = own.map(|own| own.slot).or_else(|| self.rng.choice(free)).or_else(|| self.rng.choice(oldest));
+
+        let proof = Proof::new(slot.unwrap_or(0), now, self.rng.u64(..));
+        let (replaces, is_forced) = (proof.occupant(&stored), is_crowded || view.is_none());
+        Payment { shard, debts: Vec::new(), proof, replaces, is_forced, is_in_doubt: false }
     }
 
-    /// Takes in the answer to any claim, which may have been a payment.
-    pub(super) fn payment_answered(&mut self, claim: &Claim, applied: bool, image: &Image) {
-        let shard = claim.shard;
-        if let Some(id) = claim.payment {
-            // A write to an unsharded bucket names no epoch, so a late copy can land for as long as it has one shard.
-            let can_still_land = if shard.shift == 0 { image.layout.shift == 0 } else { !image.has_closed(shard) };
-            if applied || image.payments.iter().any(|stored| id.is_proven_by(*stored)) {
-                self.end_payment(shard, true);
-            } else if !can_still_land {
-                self.end_payment(shard, false);
-            } else {
-                self.payment_lost(shard, false);
-            }
+    /// Takes in the answer to a write of the payment on `shard`.
+    pub(super) fn payment_answered(&mut self, shard: Shard, applied: bool, image: &Image) {
+        let Some(Payer { pending, spare }) = self.payer.as_deref_mut() else { return };
+        let Some(payment) = pending.iter_mut().find(|payment| payment.shard == shard) else { return };
+        if applied || image.proofs.contains(&payment.proof) {
+            *spare = (!payment.is_in_doubt).then_some(payment.proof);
+            return self.end_payment(shard, true);
         }
-        self.avoid_shared_slot(image);
+        // While a copy that the network has delayed could still be applied, the payment must keep its proof. A write to
+        // an unsharded bucket names no epoch, so that one is open for as long as it has one shard.
+        let is_open = if shard.shift == 0 { image.layout.shift == 0 } else { !image.has_closed(shard) };
+        let occupant = payment.proof.occupant(&image.proofs);
+        if payment.is_in_doubt && is_open && (payment.is_forced || occupant == payment.replaces) {
+            payment.replaces = occupant;
+        } else {
+            self.end_payment(shard, false);
+        }
     }
 
     /// Notes a write of a payment that is not known to be applied.
@@ -161,16 +177,6 @@ impl<T> Bucket<T> {
         self.count_payments();
     }
 
-    /// Two payers in one slot erase each other's proofs, so the one that notices moves, to a free slot if there is one.
-    fn avoid_shared_slot(&mut self, image: &Image) {
-        let Some(payer) = self.payer.as_mut().filter(|payer| payer.pending.is_empty()) else { return };
-        if image.payments.iter().any(|stored| payer.id.is_displaced_by(*stored)) {
-            let is_free = |slot: &u8| image.payments.iter().all(|stored| stored.slot != *slot);
-            let free: Vec<_> = (0..PaymentId::SLOTS).filter(is_free).collect();
-            payer.id.slot = self.rng.choice(free).unwrap_or_else(|| self.rng.u8(..PaymentId::SLOTS));
-        }
-    }
-
     /// Keeps the units of a track's debt when its burst goes from `old` to `new`.
     pub(super) fn shrink_debt(&mut self, index: usize, old: u64, new: u64) {
         let track = &mut self.tracks[index];
@@ -192,6 +198,10 @@ impl<T> Bucket<T> {
 }
 
 impl Payment {
+    fn precondition(&self) -> Precondition {
+        if self.is_forced && !self.is_in_doubt { Precondition::Unpaid } else { Precondition::Holds(self.replaces) }
+    }
+
     fn weight(&self, attr: &Attr) -> Weight {
         self.debts.iter().find(|(own, _)| own == attr).map_or(0, |(_, weight)| *weight)
     }

@@ -25,6 +25,10 @@ impl Described {
         let names: Vec<_> = from_charges.map(|(limit, _)| limit.name().into()).collect();
         (!names.is_empty()).then(|| Box::new(Self { names, outdated: Vec::new() }))
     }
+
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.names.iter().any(|known| known == name)
+    }
 }
 
 impl<T> Bucket<T> {
@@ -32,7 +36,7 @@ impl<T> Bucket<T> {
         let Some(described) = self.described.as_mut().filter(|described| described.outdated.is_empty()) else { return };
         for rule in &refused.plan.rules {
             let name = rule.limit.name();
-            if Description::is_removed_by(rule.source) && described.names.iter().any(|known| known == name) {
+            if Description::is_removed_by(rule.source) && described.has(name) {
                 described.outdated.push(name.into());
             }
         }

@@ -9,9 +9,13 @@ use super::plan::{Plan, Rule};
 use super::purse::Slice;
 use super::state::Bucket;
 use super::step::Context;
-use crate::ledger::Level;
-use crate::ledger::time::Nanos;
+use crate::ledger::time::{Nanos, SECOND, within};
+use crate::ledger::{Level, Lineage};
 use crate::model::Balance;
+
+const LAPSE_TIME: Nanos = 3 * SECOND;
+/// How long after its last use a share keeps its bucket in the cache.
+const KEEPING_TIME: Nanos = 60 * SECOND;
 
 /// The outage in which a node answers alone.
 #[derive(Clone, Copy, Debug)]
@@ -26,8 +30,20 @@ pub(crate) struct Alone {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct LocalShare {
     level: Level,
-    outage: u32,
     since: Nanos,
+    /// When a request last needed it, and in which outage of the whole table.
+    used_at: Nanos,
+    outage: u32,
+    /// Whether the bucket is more than a one-off key.
+    is_established: bool,
+}
+
+impl LocalShare {
+    /// The table may come and go while this bucket's own item stays down, so an outage is over for the bucket only once
+    /// its requests have stopped needing the share too.
+    fn has_lapsed(&self, outage: u32, now: Nanos) -> bool {
+        self.outage != outage && !within(self.used_at, LAPSE_TIME, now)
+    }
 }
 
 impl Alone {
@@ -56,7 +72,7 @@ impl<T> Bucket<T> {
         for (number, (rule, cost, index)) in ask.needs(&indices).enumerate() {
             let track = &self.tracks[index];
             let share = track.strain.as_ref().and_then(|strain| strain.local_share);
-            let share = share.filter(|share| share.outage == alone.outage);
+            let share = share.filter(|share| !share.has_lapsed(alone.outage, now));
             let start = track.attr.top(share.map(|share| share.level).max(track.estimate), now);
             let (length, room) = (alone.length(rule, cost), track.ceiling(now) - start);
             let short = if length <= track.capacity {
@@ -73,17 +89,25 @@ impl<T> Bucket<T> {
             }
             receipt.balances.push(balance);
             let end = start + length;
-            let slice = Slice { start, end, shard: Shard::default(), lineage: 0, due: now, spare: false };
+            let slice =
+                Slice { start, end, shard: Shard::default(), lineage: Lineage::default(), due: now, spare: false };
             receipt.pieces.push(Piece { rule: number, slice });
-            shares.push(LocalShare { level: end, outage: alone.outage, since: share.map_or(now, |share| share.since) });
+            let (since, is_established) =
+                (share.map_or(now, |share| share.since), share.is_some() || self.map.round > 0);
+            shares.push((LocalShare { level: start, since, used_at: now, outage: alone.outage, is_established }, end));
         }
-        if receipt.balances.iter().any(Balance::is_violated) {
-            return Answer::Refused(receipt.balances);
+        let is_admitted = !receipt.balances.iter().any(Balance::is_violated);
+        for (index, (share, end)) in indices.into_iter().zip(shares) {
+            self.tracks[index].strain().local_share =
+                Some(if is_admitted { LocalShare { level: end, ..share } } else { share });
         }
-        for (index, share) in indices.into_iter().zip(shares) {
-            self.tracks[index].strain().local_share = Some(share);
-        }
-        Answer::Admitted(receipt)
+        if is_admitted { Answer::Admitted(receipt) } else { Answer::Refused(receipt.balances) }
+    }
+
+    /// Whether forgetting the bucket would give a tenant a second share in one outage.
+    pub(crate) fn has_share_in_use(&self, now: Nanos) -> bool {
+        let mut shares = self.tracks.iter().filter_map(|track| track.strain.as_ref()?.local_share);
+        shares.any(|share| share.is_established && within(share.used_at, KEEPING_TIME, now))
     }
 
     /// Settles a request that [`answer_alone`](Self::answer_alone) admitted. A refund never exceeds what is left of its

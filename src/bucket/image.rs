@@ -2,7 +2,7 @@
 
 use super::heat::Heat;
 use crate::ledger::time::Nanos;
-use crate::ledger::{Attr, Carried, Level, Levels, Marks, PaymentId, Weight};
+use crate::ledger::{Attr, Carried, Level, Levels, Marks, Proof, Weight};
 use crate::model::{Limit, LimitSource};
 
 /// A bucket has `2^shift` shards, and so at most 1,024.
@@ -117,8 +117,8 @@ pub(crate) struct Image {
     pub(crate) heat: Heat,
     /// The time of the last claim by its node's clock, or zero.
     pub(crate) claimed_at: Nanos,
-    /// The last payment of a debt in each slot that has one.
-    pub(crate) payments: Vec<PaymentId>,
+    /// Those of recent payments, in order of slot.
+    pub(crate) proofs: Vec<Proof>,
     /// In seconds, and zero for none.
     pub(crate) expiry: u64,
     /// The limits that were set in code when it was last claimed, so that an operator can see them.

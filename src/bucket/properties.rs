@@ -5,6 +5,7 @@ use proptest::prelude::*;
 
 use super::purse::{Purse, Slice};
 use super::*;
+use crate::ledger::Lineage;
 use crate::ledger::time::{DAY, attos, end_of_day, end_of_month, expiry_seconds};
 use crate::model::arbitrary::{amount, limit, rate, seeded};
 use crate::model::{Limit, LimitSource, Period};
@@ -26,7 +27,7 @@ fn slices() -> impl Strategy<Value = Vec<Slice>> {
         start,
         end: start + length,
         shard: Shard { shift, ..Shard::default() },
-        lineage: 0,
+        lineage: Lineage::default(),
         due: 0,
         spare: false,
     });

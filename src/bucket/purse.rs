@@ -2,7 +2,7 @@
 
 use super::image::Shard;
 use crate::ledger::time::Nanos;
-use crate::ledger::{Level, Weight, shrink};
+use crate::ledger::{Level, Lineage, Weight, shrink};
 
 /// Past this many slices, a refund joins one that is already there.
 const MOST_SLICES: usize = 32;
@@ -12,8 +12,8 @@ pub(super) struct Slice {
     pub(super) start: Level,
     pub(super) end: Level,
     pub(super) shard: Shard,
-    /// That of its limit when it was claimed. See [`Carried`](crate::ledger::Carried).
-    pub(super) lineage: u64,
+    /// That of its limit when it was claimed.
+    pub(super) lineage: Lineage,
     /// When it leaves the purse.
     pub(super) due: Nanos,
     /// Whether it was prefetched, and no request has been refused or refunded for it.

@@ -8,12 +8,14 @@ use super::plan::{Plan, Rule};
 use super::state::{Bucket, Indices, TRACK_LIFE};
 use super::step::{Context, Marking, Part, Step};
 use super::track::Track;
-use crate::ledger::time::{MILLI, Nanos, attos, within};
-use crate::ledger::{Attr, Level, Levels, Mark, Marks};
+use crate::ledger::time::{MILLI, Nanos, SECOND, attos, within};
+use crate::ledger::{Attr, Carried, Level, Levels, Mark, Marks};
 use crate::model::LimitSource;
 
 /// While some nodes still claim under the old burst, raises are repeated no faster than this for each shard.
 const RAISE_SPACING: Nanos = 250 * MILLI;
+/// How long a raise may take to reach every node and outlast the leases from before it.
+const ROLLOUT_TIME: Nanos = 600 * SECOND;
 /// Callers can make up amounts without end, and each mark takes room on the item.
 const MOST_LARGER_MARKS: usize = 3;
 const MOST_REMOVALS: usize = 4;
@@ -38,13 +40,33 @@ impl Scale {
     }
 }
 
-/// Whether what smaller bursts have claimed may be counted in the units of `burst`.
-///
-/// A limit that is stored on the entity wins over all others, so a smaller burst beside it is only out of date. Any other
-/// may share its bucket with a smaller one for good, which must not be relieved again and again. It is raised to only
-/// when it first appears.
-pub(super) fn may_raise(marks: &Marks, attr: &Attr, burst: u64, source: LimitSource, now: Nanos) -> bool {
-    matches!(source, LimitSource::Entity | LimitSource::EntityResource) || !marks.has_recent(attr, burst, now)
+/// A burst that a bucket might be raised to, and what the item says of it.
+pub(super) struct Raise {
+    pub(super) burst: u64,
+    pub(super) source: LimitSource,
+    /// Whether the burst has claimed within the last window.
+    pub(super) is_in_use: bool,
+    /// Whether the last claim was under a limit that a charge brought.
+    pub(super) follows_a_charge: bool,
+    pub(super) carried: Carried,
+}
+
+impl Raise {
+    /// Whether what smaller bursts have claimed may be counted in the units of this one.
+    ///
+    /// After a raise, old leases and nodes that have not heard go on claiming under the old burst for a while. But a smaller
+    /// burst may also share the bucket for good, and must not be relieved again and again.
+    pub(super) fn is_allowed(&self, now: Nanos) -> bool {
+        let Carried { raised_to, raised_at, .. } = self.carried;
+        match self.source {
+            _ if !self.is_in_use => true,
+            // It wins over every other level, so a smaller burst beside it can only be out of date.
+            LimitSource::Entity | LimitSource::EntityResource => true,
+            // Some charges are meant to be held to less than the rest.
+            source if source != LimitSource::Charge && self.follows_a_charge => false,
+            _ => raised_to < self.burst || now < Nanos::from(raised_at) * SECOND + ROLLOUT_TIME,
+        }
+    }
 }
 
 impl<T> Bucket<T> {
@@ -89,9 +111,10 @@ impl<T> Bucket<T> {
 
     fn is_raise_allowed(&self, track: &Track, marks: &Marks, now: Nanos) -> bool {
         let (attr, burst, layout) = (&track.attr, track.scale.burst, &self.map.layout);
-        let is_too_soon =
-            marks.has_recent(attr, burst, now) && within(layout.since, RAISE_SPACING << layout.shift, now);
-        may_raise(marks, attr, burst, track.source, now) && !is_too_soon
+        let is_in_use = marks.has_recent(attr, burst, now);
+        let follows_a_charge = self.described.as_ref().is_some_and(|described| described.has(attr.name()));
+        let raise = Raise { burst, source: track.source, is_in_use, follows_a_charge, carried: layout.carried(attr) };
+        raise.is_allowed(now) && !(is_in_use && within(layout.since, RAISE_SPACING << layout.shift, now))
     }
 
     /// Comes before any claim or debt, whose mark would hide what the smaller burst has claimed.
@@ -114,7 +137,10 @@ impl<T> Bucket<T> {
         // The condition only keeps room for the tenant, so it is given up before it can starve a claim.
         let is_guarded = self.failed_writes < 2 && self.is_raise_allowed(track, &marks, now);
         let unmoved = latest_smaller(&marks, &track.attr, own).filter(|_| is_guarded);
-        Marking { burst, unmoved: unmoved.map(|mark| Mark { end: mark.end.max(floor), ..mark.clone() }) }
+        let unmoved = unmoved.map(|mark| Mark { end: mark.end.max(floor), ..mark.clone() });
+        let start = self.map.level(shard.index, &track.attr).map_or(floor, |level| level.max(floor));
+        let overhanging = marks.of(&track.attr).filter(|mark| mark.burst > burst && mark.end > start);
+        Marking { burst, unmoved, overhanging: overhanging.take(MOST_LARGER_MARKS).map(|mark| mark.burst).collect() }
     }
 }
 
@@ -129,7 +155,7 @@ pub(super) fn spent_marks(marks: &Marks, parts: &[Part], now: Nanos) -> Vec<Mark
         let own = parts.iter().find(|part| part.attr == mark.attr).and_then(|part| part.marking.as_ref());
         let is_past = !mark.is_recent(now) && mark.attr.is_spent(mark.end, now);
         match own {
-            Some(own) if mark.burst == own.burst => false,
+            Some(own) if mark.burst == own.burst || own.overhanging.contains(&mark.burst) => false,
             Some(own) if mark.burst < own.burst => {
                 is_past || latest_smaller(marks, &mark.attr, own.burst) != Some(*mark)
             }

@@ -27,7 +27,9 @@ impl<T> Bucket<T> {
         let due = if claim.purpose == Purpose::Prefetch { cx.now + self.reach(cx) + self.hold(cx) / 2 } else { cx.now };
         let (plenty, mut scarce) = (self.plenty(cx), Vec::new());
         self.end_outage();
-        self.payment_answered(claim, applied, &image);
+        if claim.purpose == Purpose::Debt {
+            self.payment_answered(claim.shard, applied, &image);
+        }
         for part in claim.parts.iter().filter(|_| applied && claim.purpose != Purpose::Debt) {
             let lineage = if shard.index == 0 { &image.layout } else { &self.map.layout }.carried(&part.attr).lineage;
             if let (Some(end), Some(track)) = (image.levels.get(&part.attr), self.track_mut(&part.attr)) {
@@ -44,7 +46,10 @@ impl<T> Bucket<T> {
             }
         }
         let heat = image.heat;
-        let is_full = |part: &Part| image.levels.get(&part.attr).is_some_and(|end| end > part.ceiling - part.length);
+        // Only a rate refills, so only a race for one can go on without end.
+        let is_full = |part: &Part| {
+            part.attr.is_rate() && image.levels.get(&part.attr).is_some_and(|end| end > part.ceiling - part.length)
+        };
         if !applied && claim.shard.shift > 0 && claim.purpose == Purpose::Waiters && claim.parts.iter().any(is_full) {
             self.queue.front_mut().into_iter().for_each(|first| first.losses = first.losses.saturating_add(1));
         }

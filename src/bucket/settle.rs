@@ -65,11 +65,11 @@ impl<T> Bucket<T> {
         for index in 0..self.tracks.len() {
             let mut purse = std::mem::take(&mut self.tracks[index].purse);
             let track = &self.tracks[index];
-            // A reset has forgiven the slices of an earlier lineage already.
-            let lineage = self.map.layout.carried(&track.attr).lineage;
+            // A reset has forgiven the slices of another origin already.
+            let origin = self.map.layout.carried(&track.attr).lineage.origin;
             purse.retain(|slice| {
                 let from = track.valid_from(if slice.spare { soon } else { cx.now });
-                !self.is_due(slice.due, cx) || (slice.length_from(from) > 0 && slice.lineage == lineage)
+                !self.is_due(slice.due, cx) || (slice.length_from(from) > 0 && slice.lineage.origin == origin)
             });
             self.tracks[index].purse = purse;
         }
@@ -88,10 +88,13 @@ impl<T> Bucket<T> {
         for index in 0..self.tracks.len() {
             let mut purse = std::mem::take(&mut self.tracks[index].purse);
             let (track, mut length) = (&self.tracks[index], 0);
+            let carried = self.map.layout.carried(&track.attr);
             purse.retain(|slice| {
                 let goes = slice.shard == origin && self.is_due(slice.due, cx) && refunds.len() < MOST_LIMITS;
                 if goes {
-                    length += slice.length_from(track.valid_from(cx.now));
+                    let is_raised = slice.lineage != carried.lineage;
+                    let burst = if is_raised { carried.raised_to } else { track.scale.burst };
+                    length += shrink(slice.length_from(track.valid_from(cx.now)), track.scale.burst, burst);
                     slices.push((track.attr.clone(), *slice, track.scale.burst));
                 }
                 !goes
@@ -108,13 +111,9 @@ impl<T> Bucket<T> {
     }
 
     /// What `length` that was claimed on `origin` takes off `shard`, if anything.
-    fn refund(&self, track: &Track, mut length: Level, origin: Shard, shard: Shard) -> Option<Refund> {
-        let (layout, mut seed) = (&self.map.layout, None);
-        if origin != shard {
-            let raised_to = layout.carried(&track.attr).raised_to;
-            length = shard.length_within(shrink(origin.weight(length), track.scale.burst, raised_to));
-            seed = layout.seeds.get(&track.attr);
-        }
+    fn refund(&self, track: &Track, length: Level, origin: Shard, shard: Shard) -> Option<Refund> {
+        let length = shard.length_within(origin.weight(length));
+        let seed = self.map.layout.seeds.get(&track.attr).filter(|_| origin != shard);
         (length > 0).then(|| Refund { attr: track.attr.clone(), length, seed })
     }
 

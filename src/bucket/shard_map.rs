@@ -7,7 +7,7 @@ use super::heat::Heat;
 use super::image::{Image, Layout, Shard};
 use super::track::Track;
 use crate::ledger::time::{Nanos, SECOND, attos, within};
-use crate::ledger::{Attr, Level, Levels, Marks, Weight};
+use crate::ledger::{Attr, Level, Levels, Marks, Proof, Weight};
 
 /// How long an image may refuse requests, which is how soon a reset or another node's refund is seen.
 pub(super) const IMAGE_LIFE: Nanos = SECOND;
@@ -39,6 +39,7 @@ pub(super) struct View {
     pub(super) seen_at: Nanos,
     pub(super) levels: Levels,
     pub(super) marks: Marks,
+    pub(super) proofs: Box<[Proof]>,
     pub(super) heat: Heat,
     pub(super) expiry: u64,
 }
@@ -63,8 +64,8 @@ impl ShardMap {
         let Some(view) = self.views.get_mut(usize::from(shard.index)) else { return false };
         (self.round, self.heard_at, self.latest) = (self.round + 1, now, shard.index);
         self.is_outdated = false;
-        let (levels, marks) = (image.levels.clone(), image.marks.clone());
-        *view = View { round: self.round, seen_at: now, levels, marks, heat: image.heat, expiry: image.expiry };
+        let (levels, marks, proofs) = (image.levels.clone(), image.marks.clone(), image.proofs.as_slice().into());
+        *view = View { round: self.round, seen_at: now, levels, marks, proofs, heat: image.heat, expiry: image.expiry };
         self.is_confirmed &= image.seal.is_none();
         true
     }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::image::{Edit, Image, Layout, MOST_SHIFT, Past, Seal};
 use super::plan::{Plan, Rule};
-use super::raise::may_raise;
+use super::raise::Raise;
 use crate::ledger::time::{Nanos, attos, expiry_seconds};
 use crate::ledger::{Attr, Carried, Level, Levels, Mark, Marks, Weight};
 use crate::model::{Balance, Limit, LimitSource};
@@ -35,7 +35,7 @@ impl Snapshot {
             merged.apply(seal, now);
         }
         // The next request would make the raise.
-        let level = merged.raised_level(rule, now);
+        let level = self.raised_level(&merged, rule, now);
         let room = merged.attr.full(now) + rule.capacity - level;
         rule.balance_for(cost, (room << MOST_SHIFT) + held, self.layout.shift, now)
     }
@@ -45,7 +45,7 @@ impl Snapshot {
     pub(crate) fn amounts(&self, plan: &Plan, now: Nanos) -> Levels {
         let is_needed = |rule: &&Rule| {
             let merged = self.merge(rule.attr(now), now);
-            !rule.is_rate() || merged.raised_level(rule, now) < merged.level
+            !rule.is_rate() || self.raised_level(&merged, rule, now) < merged.level
         };
         plan.rules.iter().filter(is_needed).map(|rule| (rule.attr(now), rule.limit.capacity().into())).collect()
     }
@@ -95,6 +95,17 @@ impl Snapshot {
         Image { layout, levels, marks, described, expiry: expiry_seconds(needed_until), ..Image::default() }
     }
 
+    /// The level once it has been raised to `rule`, if that may be done.
+    fn raised_level(&self, merged: &Merged, rule: &Rule, now: Nanos) -> Level {
+        let (Merged { attr, level, marks, carried }, burst) = (merged, rule.limit.capacity());
+        let is_from_a_charge =
+            |(limit, source): &(Limit, _)| limit.name() == attr.name() && *source == LimitSource::Charge;
+        let (is_in_use, follows_a_charge) =
+            (marks.has_recent(attr, burst, now), self.described().iter().any(is_from_a_charge));
+        let raise = Raise { burst, source: rule.source, is_in_use, follows_a_charge, carried: *carried };
+        if raise.is_allowed(now) { marks.raise(attr, burst, *level, now) } else { *level }
+    }
+
     /// The level is the mean of the shards', rounded up, and so is each mark.
     fn merge(&self, attr: Attr, now: Nanos) -> Merged {
         let mean = |sum: Level| -(-sum >> self.layout.shift);
@@ -117,15 +128,6 @@ impl Snapshot {
 }
 
 impl Merged {
-    /// The level once it has been raised to `rule`, if that may be done.
-    fn raised_level(&self, rule: &Rule, now: Nanos) -> Level {
-        let burst = rule.limit.capacity();
-        match may_raise(&self.marks, &self.attr, burst, rule.source, now) {
-            true => self.marks.raise(&self.attr, burst, self.level, now),
-            false => self.level,
-        }
-    }
-
     /// Does what `seal` has promised: the raise, and then the operator's edit.
     fn apply(&mut self, seal: &Seal, now: Nanos) {
         let amount = seal.amounts.get(&self.attr);
@@ -151,7 +153,7 @@ impl Merged {
 
     fn raise(&mut self, burst: u64, now: Nanos) {
         self.level = self.marks.raise(&self.attr, burst, self.level, now);
-        self.carried.raised_to = self.carried.raised_to.max(burst);
+        self.carried.note_raise(burst, !self.marks.has_recent(&self.attr, burst, now), now);
         // Nothing is counted under a smaller burst any more.
         let end = |mark: &Mark| if mark.burst < burst { mark.end.min(attos(now)) } else { mark.end };
         let earlier = self.marks.iter().map(|mark| Mark { end: end(mark), ..mark.clone() });

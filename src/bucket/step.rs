@@ -4,7 +4,7 @@ use super::heat::Checkpoint;
 use super::image::{Image, Shard};
 use super::purse::Slice;
 use crate::ledger::time::Nanos;
-use crate::ledger::{Attr, Level, Levels, Mark, PaymentId};
+use crate::ledger::{Attr, Level, Levels, Mark, Precondition, Proof};
 use crate::model::{Limit, LimitSource};
 
 /// The moment at which a bucket is asked, and the node's settings.
@@ -64,7 +64,7 @@ pub(crate) struct Claim {
     /// The names of limits whose descriptions go with them.
     pub(crate) forgotten: Vec<String>,
     /// Only for a debt.
-    pub(crate) payment: Option<PaymentId>,
+    pub(crate) proof: Option<(Proof, Precondition)>,
     pub(super) purpose: Purpose,
 }
 
@@ -96,6 +96,8 @@ pub(crate) struct Marking {
     pub(crate) burst: u64,
     /// A smaller burst's mark that must not have passed this end. The new mark would hide what it has claimed since.
     pub(crate) unmoved: Option<Mark>,
+    /// The larger bursts whose marks a refund has left beyond the level. They move back to the start of the slice.
+    pub(crate) overhanging: Vec<u64>,
 }
 
 /// What a claim does about the item's description of a limit, which tells operators what the app's code sets.

@@ -6,7 +6,8 @@ use super::limit_text::limit_attribute;
 use super::record::{Attributes, PK, SK, TTL, VERSION, as_text, number, parse_number, text};
 use super::{Failure, Key, Record};
 use crate::bucket::{Attr, Edit, Heat, Image, Layout, Level, Levels, MOST_SHIFT, Nanos, Past, Seal};
-use crate::ledger::{Carried, Mark, Marks, PaymentId};
+use crate::ledger::{Carried, Lineage, Mark, Marks, Proof};
+use crate::model::{Limit, LimitSource};
 
 pub(super) const EPOCH: &str = "epoch";
 pub(super) const SHARDS: &str = "shards";
@@ -71,16 +72,18 @@ impl Record {
             marked_at: self.time(MARKED_AT)?,
             hot_at: self.time(HOT_AT)?,
         };
+        let levels = levels(&self.0).map_err(|attribute| self.corrupt(attribute))?;
+        let (marks, described) = (marks(&self.0).map_err(|attribute| self.corrupt(attribute))?, self.described());
         Ok(Image {
             layout,
-            levels: levels(&self.0).map_err(|attribute| self.corrupt(attribute))?,
+            marks: with_implied_marks(marks, &levels, &described),
+            levels,
             seal: self.number(NEXT)?.map(|next_epoch| self.seal(next_epoch)).transpose()?,
-            marks: marks(&self.0).map_err(|attribute| self.corrupt(attribute))?,
             heat,
             claimed_at: self.time(CLAIMED_AT)?,
-            payments: self.0.iter().filter_map(|(name, value)| payment(name, value)).collect(),
+            proofs: self.proofs()?,
             expiry: self.number(TTL)?.unwrap_or(0),
-            described: self.described(),
+            described,
         })
     }
 
@@ -127,6 +130,18 @@ impl Record {
             edit: self.get(EDIT, |value| edit(as_text(value)?))?,
             amounts: self.get(AMOUNTS, |amounts| levels(amounts.as_m().ok()?).ok())?.unwrap_or_default(),
         })
+    }
+
+    fn proofs(&self) -> Result<Vec<Proof>, Failure> {
+        let mut proofs = Vec::new();
+        for name in self.0.keys() {
+            let slot = name.strip_prefix('p').and_then(|slot| slot.parse().ok());
+            if let Some(slot) = slot.filter(|slot| *slot < Proof::SLOTS && proof_attribute(*slot) == *name) {
+                proofs.extend(self.number(name)?.map(|number| Proof { slot, number }));
+            }
+        }
+        proofs.sort_by_key(|proof| proof.slot);
+        Ok(proofs)
     }
 
     fn time(&self, name: &str) -> Result<Nanos, Failure> {
@@ -203,12 +218,25 @@ fn marks(attributes: &Attributes) -> Result<Marks, &str> {
     Ok(marks.into_iter().collect())
 }
 
+/// Release 0.1.0 leaves no marks, but its description of a limit in code tells the burst of a level that it wrote.
+fn with_implied_marks(marks: Marks, levels: &Levels, described: &[(Limit, LimitSource)]) -> Marks {
+    let mut implied = Vec::new();
+    for (attr, end) in levels.iter().filter(|(attr, _)| attr.is_rate() && marks.of(attr).next().is_none()) {
+        let is_its_limit =
+            |limit: &&Limit| limit.name() == attr.name() && limit.window_nanos() == Some(attr.span.into());
+        let limit = described.iter().map(|(limit, _)| limit).find(is_its_limit);
+        implied.extend(limit.map(|limit| Mark { attr: attr.clone(), burst: limit.capacity(), end }));
+    }
+    if implied.is_empty() { marks } else { marks.and(&implied.into_iter().collect()) }
+}
+
 fn mark_attributes(marks: &Marks) -> Attributes {
     marks.iter().map(|mark| (mark_attribute(&mark.attr, mark.burst), number(mark.end))).collect()
 }
 
 fn carried_attribute((attr, carried): &(Attr, Carried)) -> (String, AttributeValue) {
-    (attr.to_string(), text(format!("{} {} {}", carried.lineage, carried.topped_up, carried.raised_to)))
+    let Carried { lineage: Lineage { origin, raises }, topped_up, raised_to, raised_at } = carried;
+    (attr.to_string(), text(format!("{origin} {raises} {topped_up} {raised_to} {raised_at}")))
 }
 
 /// A later release may add entries of other kinds, and words at the end of each.
@@ -217,18 +245,15 @@ fn carried(attributes: &Attributes) -> Option<Vec<(Attr, Carried)>> {
     for (name, value) in attributes {
         let Some(attr) = Attr::parse(name) else { continue };
         let mut words = as_text(value)?.split(' ');
-        let lineage = words.next()?.parse().ok()?;
+        let lineage = Lineage { origin: words.next()?.parse().ok()?, raises: words.next()?.parse().ok()? };
         let topped_up = words.next()?.parse().ok().filter(is_level)?;
-        all.push((attr, Carried { lineage, topped_up, raised_to: words.next()?.parse().ok()? }));
+        let (raised_to, raised_at) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
+        all.push((attr, Carried { lineage, topped_up, raised_to, raised_at }));
     }
     all.sort_by(|(a, _), (b, _)| a.cmp(b));
     Some(all)
 }
 
-pub(super) fn payment_attribute(slot: u8) -> String {
+pub(super) fn proof_attribute(slot: u8) -> String {
     format!("p{slot}")
-}
-
-fn payment(name: &str, value: &AttributeValue) -> Option<PaymentId> {
-    Some(PaymentId { slot: name.strip_prefix('p')?.parse().ok()?, number: parse_number(value)? })
 }

@@ -1,15 +1,14 @@
 //! The writes of the bucket protocol. Their conditions are what keeps a fleet exact.
 
 use super::bucket_item::{
-    CLAIMED_AT, EPOCH, HOT_AT, MARK, MARKED_AT, NEXT, SHARDS, WRITES, mark_attribute, payment_attribute,
-    seal_attributes,
+    CLAIMED_AT, EPOCH, HOT_AT, MARK, MARKED_AT, NEXT, SHARDS, WRITES, mark_attribute, proof_attribute, seal_attributes,
 };
 use super::expression::Expression;
 use super::limit_text::{limit_attribute, limit_value};
 use super::record::{TTL, number};
 use super::{Failure, Key, Record, Store};
 use crate::bucket::{Claim, Credit, Description, Form, Image, Marking, Part, Refund, Seal, Shard, Written};
-use crate::ledger::PaymentId;
+use crate::ledger::{Precondition, Proof};
 use crate::model::BucketId;
 
 impl Store {
@@ -32,8 +31,8 @@ impl Store {
                 describe(&mut write, part.attr.name(), &part.description);
             }
         }
-        if let Some(id) = claim.payment {
-            pay_once(&mut write, id);
+        if let Some((proof, precondition)) = claim.proof {
+            pay_once(&mut write, proof, precondition);
         }
         for mark in &claim.spent_marks {
             let name = mark_attribute(&mark.attr, mark.burst);
@@ -183,10 +182,15 @@ fn raise(write: &mut Expression, part: &Part) {
         }
     };
     write.assign(&level, &end);
-    if let Some(Marking { burst, unmoved }) = &part.marking {
+    if let Some(Marking { burst, unmoved, overhanging }) = &part.marking {
         // Every operand is read before any is written, so this is the new level too.
         let mark = write.name(&mark_attribute(&part.attr, *burst));
         write.assign(&mark, &end);
+        for burst in overhanging {
+            let start = if form == Form::Idle { write.number(floor) } else { level.clone() };
+            let mark = write.name(&mark_attribute(&part.attr, *burst));
+            write.assign(&mark, &start);
+        }
         if let Some(mark) = unmoved {
             write.require_absent_or(&mark_attribute(&mark.attr, mark.burst), "<=", mark.end);
         }
@@ -201,11 +205,14 @@ fn describe(write: &mut Expression, name: &str, description: &Description) {
     }
 }
 
-fn pay_once(write: &mut Expression, id: PaymentId) {
-    let slot = write.name(&payment_attribute(id.slot));
-    let (first, last) = (write.number(id.number), write.number(id.proofs().end()));
-    write.require(format!("(attribute_not_exists({slot}) OR {slot} < {first} OR {slot} > {last})"));
-    write.assign(&slot, &first);
+fn pay_once(write: &mut Expression, proof: Proof, precondition: Precondition) {
+    let slot = proof_attribute(proof.slot);
+    match precondition {
+        Precondition::Holds(None) => write.require_absent(&slot),
+        Precondition::Holds(Some(seen)) => write.require_equal(&slot, number(seen)),
+        Precondition::Unpaid => write.require_absent_or(&slot, "<>", proof.number),
+    }
+    write.set(&slot, number(proof.number));
 }
 
 /// Another node may know of a slower limit on the same item, so a TTL is never lowered.

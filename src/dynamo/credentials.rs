@@ -14,7 +14,8 @@ use aws_smithy_runtime_api::client::runtime_components::RuntimeComponents;
 use aws_smithy_types::config_bag::ConfigBag;
 use parking_lot::Mutex;
 use tokio::sync::RwLock;
-use tokio::time::{Instant, timeout};
+use tokio::task::AbortHandle;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::failure::causes;
 use super::{Class, Failure};
@@ -24,9 +25,25 @@ const LONGEST_FETCH: Duration = Duration::from_secs(15);
 const REFRESH_TIME: Duration = Duration::from_secs(300);
 /// The least time between the starts of two fetches. Requests must not hammer a source that is failing.
 const FETCH_SPACING: Duration = Duration::from_millis(500);
+/// The least time for which a timer waits before it fetches again.
+const SHORTEST_TIMER: Duration = Duration::from_secs(10);
+/// A node that has made no call for this long lets its credentials expire.
+const LONGEST_IDLE: Duration = Duration::from_secs(86_400);
 
 #[derive(Clone, Default)]
 pub(super) struct Credentials(Arc<Mutex<State>>);
+
+/// Stops the timer when the last store is dropped. The timer itself keeps the [`Credentials`] alive.
+#[derive(Debug)]
+pub(super) struct Owner(pub(super) Credentials);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        let mut state = self.0.0.lock();
+        state.used_at = None;
+        state.timer.take().inspect(AbortHandle::abort);
+    }
+}
 
 #[derive(Default)]
 struct State {
@@ -37,6 +54,10 @@ struct State {
     fetch: Option<(Instant, Arc<RwLock<()>>)>,
     /// Whether the table has turned credentials down since it last took any.
     is_suspect: bool,
+    /// When a call last asked for them.
+    used_at: Option<Instant>,
+    /// Fetches credentials that expire even if no call does, so that a quiet node has them for its next request.
+    timer: Option<AbortHandle>,
 }
 
 struct Held {
@@ -84,6 +105,7 @@ impl Credentials {
     async fn get(&self, source: SharedIdentityResolver, components: &RuntimeComponents) -> Result<Identity, BoxError> {
         let fetch = {
             let (mut state, now) = (self.0.lock(), now(components));
+            state.used_at = Some(Instant::now());
             state.held.take_if(|held| held.identity.expiration().is_some_and(|expiry| expiry <= now));
             let is_wanted = state.held.as_ref().is_none_or(|held| held.refresh_at <= now);
             if is_wanted && state.may_fetch() {
@@ -113,9 +135,33 @@ impl Credentials {
                 Ok(Err(error)) => state.error = Some(causes(&*error)),
                 Err(_) => state.error = Some(format!("their source did not answer in {LONGEST_FETCH:?}")),
             }
+            let expiring = state.held.as_ref().filter(|held| held.identity.expiration() > Some(now(&components)));
+            if let Some(refresh_at) = expiring.map(|held| held.refresh_at)
+                && state.used_at.is_some_and(|at| at.elapsed() < LONGEST_IDLE)
+            {
+                let timer = shared.start_timer(refresh_at, source, components);
+                state.timer.replace(timer).inspect(AbortHandle::abort);
+            }
             drop(running);
         });
         ended
+    }
+
+    fn start_timer(
+        &self,
+        at: SystemTime,
+        source: SharedIdentityResolver,
+        components: RuntimeComponents,
+    ) -> AbortHandle {
+        let (shared, wait) = (self.clone(), at.duration_since(now(&components)).unwrap_or_default());
+        let timer = tokio::spawn(async move {
+            sleep(wait.clamp(SHORTEST_TIMER, LONGEST_IDLE)).await;
+            let mut state = shared.0.lock();
+            if state.may_fetch() {
+                state.fetch = Some((Instant::now(), shared.start_fetch(source, components)));
+            }
+        });
+        timer.abort_handle()
     }
 }
 

@@ -13,7 +13,7 @@ use super::keys::join;
 use super::record::{number, text};
 use super::{Key, Keys, Record, Scope};
 use crate::bucket::{Attr, Edit, Image, Layout, Level, Levels, MOST_SHIFT, Nanos, Past, Seal, Shard};
-use crate::ledger::{Carried, Mark, Marks};
+use crate::ledger::{Carried, Lineage, Mark, Marks};
 use crate::model::arbitrary::{limit, name, seeded};
 use crate::model::{BucketId, Id, LimitSource};
 
@@ -61,10 +61,15 @@ fn marks() -> impl Strategy<Value = Marks> {
 }
 
 fn past() -> impl Strategy<Value = Option<Box<Past>>> {
-    (levels(), any::<(u64, u64)>(), marks()).prop_map(|(top_ups, (lineage, raised_to), seed_marks)| {
-        let carried = top_ups.iter().map(|(attr, topped_up)| (attr.clone(), Carried { lineage, topped_up, raised_to }));
-        Past { carried: carried.collect(), seed_marks }.boxed()
-    })
+    (levels(), any::<(u32, u32, u64, u32)>(), marks()).prop_map(
+        |(top_ups, (origin, raises, raised_to, raised_at), seed_marks)| {
+            let lineage = Lineage { origin, raises };
+            let carried = top_ups
+                .iter()
+                .map(|(attr, topped_up)| (attr.clone(), Carried { lineage, topped_up, raised_to, raised_at }));
+            Past { carried: carried.collect(), seed_marks }.boxed()
+        },
+    )
 }
 
 fn image() -> impl Strategy<Value = Image> {

@@ -1,6 +1,7 @@
 //! One namespace of one table, and the plain calls on it.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use aws_config::BehaviorVersion;
@@ -12,7 +13,7 @@ use aws_sdk_dynamodb::types::error::ConditionalCheckFailedException;
 use aws_sdk_dynamodb::types::{KeysAndAttributes, ReturnValue, ReturnValuesOnConditionCheckFailure};
 use tokio::time::{Instant, timeout_at};
 
-use super::credentials::Credentials;
+use super::credentials::{Credentials, Owner};
 use super::expression::Expression;
 use super::failure::{attempt, watch};
 use super::{Class, Clock, Failure, Key, Keys, Record};
@@ -27,7 +28,7 @@ pub(crate) struct Store {
     pub(crate) table: String,
     pub(crate) keys: Keys,
     pub(crate) clock: Clock,
-    credentials: Credentials,
+    credentials: Arc<Owner>,
 }
 
 pub(crate) async fn client_from_env() -> Client {
@@ -41,7 +42,13 @@ impl Store {
         let config = client.config().to_builder().retry_config(RetryConfig::disabled());
         let credentials = Credentials::default();
         let config = config.identity_cache(credentials.clone()).time_source(clock.clone()).interceptor(clock.clone());
-        Self { client: Client::from_conf(config.build()), table, keys, clock, credentials }
+        Self {
+            client: Client::from_conf(config.build()),
+            table,
+            keys,
+            clock,
+            credentials: Arc::new(Owner(credentials)),
+        }
     }
 
     /// Runs one of this store's calls until `until`. Gives its result unless it was sent and is still unanswered, and how
@@ -53,17 +60,17 @@ impl Store {
     ) -> (Option<Result<T, Failure>>, Option<Duration>) {
         let (result, sent_at) = watch(timeout_at(until, call)).await;
         let result = match (result, sent_at) {
-            (Ok(result), Some(sent_at)) => Some(self.credentials.review(result, sent_at)),
+            (Ok(result), Some(sent_at)) => Some(self.credentials.0.review(result, sent_at)),
             (Ok(result), None) => Some(result),
             (Err(_), Some(_)) => None,
-            (Err(_), None) => Some(Err(self.credentials.lacking(&self.table))),
+            (Err(_), None) => Some(Err(self.credentials.0.lacking(&self.table))),
         };
         (result, sent_at.map(|sent_at| sent_at.elapsed()))
     }
 
     /// Why calls cannot be sent, if the last fetch of credentials has failed and there are none.
     pub(crate) fn credentials_fault(&self) -> Option<Failure> {
-        Some(self.credentials.lacking(&self.table)).filter(|failure| failure.class == Class::Misconfigured)
+        Some(self.credentials.0.lacking(&self.table)).filter(|failure| failure.class == Class::Misconfigured)
     }
 
     /// Reads up to [`MOST_KEYS`] distinct items, in order. `None` is one that the table left unprocessed.

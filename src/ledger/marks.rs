@@ -45,9 +45,9 @@ impl Marks {
         self.iter().chain(other.iter()).cloned().collect()
     }
 
-    /// Whether `burst`, or a larger one, is in use already. A smaller one beside it is then no sign of a raise.
+    /// Whether `burst` is in use already. A smaller one beside it is then no sign of a raise.
     pub(crate) fn has_recent(&self, attr: &Attr, burst: u64, now: Nanos) -> bool {
-        self.of(attr).any(|mark| mark.burst >= burst && mark.is_recent(now))
+        self.of(attr).any(|mark| mark.burst == burst && mark.is_recent(now))
     }
 
     /// How far the timeline, from `now` to `level`, may have been claimed under `burst` or a larger one.

@@ -3,10 +3,10 @@
 mod attr;
 mod carried;
 mod marks;
-mod payment_id;
+mod proof;
 pub(crate) mod time;
 
 pub(crate) use attr::{Attr, Level, Levels, Weight};
-pub(crate) use carried::Carried;
+pub(crate) use carried::{Carried, Lineage};
 pub(crate) use marks::{Mark, Marks, shrink};
-pub(crate) use payment_id::PaymentId;
+pub(crate) use proof::{Precondition, Proof};

@@ -83,7 +83,7 @@ impl Cache {
 }
 
 impl Stripe {
-    /// Forgets a slot that nobody holds and that owes nothing.
+    /// Forgets a slot that nobody holds, that owes nothing, and that is not counting an outage's share.
     fn evict(&mut self) -> Option<()> {
         let (places, mut spared) = (self.slots.num_buckets(), 0);
         // The second turn finds those that the first one spared.
@@ -95,6 +95,8 @@ impl Stripe {
                 // A serverless node stops trying to write a debt at its deadline, and such debts must not fill the cache
                 // for good.
                 slot.rouse(state, None);
+            } else if state.bucket.has_share_in_use(slot.node.store.clock.now()) {
+                continue;
             } else if std::mem::take(&mut state.is_reused) && spared < MOST_SPARED {
                 spared += 1;
             } else {

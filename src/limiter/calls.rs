@@ -24,17 +24,19 @@ pub(crate) struct Operation {
     write_units: u64,
     /// Whether nothing is lost by giving up on it and sending it again.
     pub(super) is_repeatable: bool,
+    /// Whether it names a few items, and so is quick. A scan or a transaction is not.
+    pub(super) is_on_few_items: bool,
     /// How many tries at the same item have just failed.
     pub(super) failures: u32,
 }
 
 impl Operation {
-    pub(crate) const READ: Self = Self::new("BatchGetItem", 0).repeatable();
-    pub(crate) const UPDATE: Self = Self::new("UpdateItem", 1);
-    pub(crate) const PUT: Self = Self::new("PutItem", 1);
+    pub(crate) const READ: Self = Self { is_on_few_items: true, ..Self::new("BatchGetItem", 0) }.repeatable();
+    pub(crate) const UPDATE: Self = Self { is_on_few_items: true, ..Self::new("UpdateItem", 1) };
+    pub(crate) const PUT: Self = Self { is_on_few_items: true, ..Self::new("PutItem", 1) };
 
     pub(crate) const fn new(name: &'static str, write_units: u64) -> Self {
-        Self { name, write_units, is_repeatable: false, failures: 0 }
+        Self { name, write_units, is_repeatable: false, is_on_few_items: false, failures: 0 }
     }
 
     pub(super) const fn repeatable(self) -> Self {

@@ -14,6 +14,7 @@ use super::calls::Operation;
 use super::slot::{Slot, State};
 use crate::bucket::{Claim, Context, Credit, Image, Seal, Shard, Step, duration};
 use crate::dynamo::{Class, Failure};
+use crate::protocol::Rank;
 
 /// After this many steps in a row that achieve nothing, each further one waits a little.
 const FRUITLESS_STEPS: u32 = 16;
@@ -114,7 +115,7 @@ impl Driver {
         let (node, id) = (&self.slot.node, &self.slot.id);
         let update = Operation::UPDATE.after(self.slot.state.lock().outages());
         let writes = claims.iter().map(|claim| {
-            let operation = if claim.payment.is_some() { update.repeatable() } else { update };
+            let operation = if claim.proof.is_some() { update.repeatable() } else { update };
             node.write(operation, until, node.store.claim(id, claim))
         });
         let results = join_all(writes).await;
@@ -131,6 +132,9 @@ impl Driver {
                     failed = Some(failure);
                 }
             }
+        }
+        if is_applied {
+            state.rank = Rank::Known;
         }
         match failed {
             Some(failure) => self.fail(&mut state, &failure),
@@ -190,7 +194,7 @@ impl Driver {
             Class::Throttled(throttle) => {
                 state.bucket.handle_throttle(throttle, &cx);
                 if let Some(throttles) = state.bucket.retries(cx.now) {
-                    let is_granted = node.health.may_retry(&mut state.rank, throttles);
+                    let is_granted = node.health.may_retry(&self.slot.id.entity, &mut state.rank, throttles);
                     state.bucket.handle_retry(is_granted, &cx);
                     if !is_granted {
                         fail_waiters(state, failure);

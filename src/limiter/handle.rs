@@ -131,11 +131,10 @@ impl RateLimiter {
         let began = Instant::now();
         let take = async {
             let slot = charge.items().first().map(|item| self.0.slot(&item.bucket)).transpose().map_err(rejection)?;
-            let is_patient = !charge.patience().is_zero();
-            let waiting = slot.as_ref().map(|slot| slot.start_waiting(is_patient)).transpose()?;
-            let answer = match is_patient {
-                true => Box::pin(self.0.take_patiently(&charge)).await,
-                false => self.0.take(&charge).await,
+            let waiting = slot.as_ref().map(|slot| slot.start_waiting()).transpose()?;
+            let answer = match charge.patience().is_zero() {
+                true => self.0.take(&charge).await,
+                false => Box::pin(self.0.take_patiently(&charge)).await,
             };
             if answer.is_ok() {
                 waiting.inspect(Waiting::note_answer);

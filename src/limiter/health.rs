@@ -11,9 +11,12 @@ use tokio::time::Instant;
 use super::calls::Operation;
 use crate::bucket::{MILLI, Nanos, duration, nanos};
 use crate::dynamo::{Class, Failure};
-use crate::model::{Event, Observer};
+use crate::model::{Event, Id, Observer};
 use crate::protocol::{Breaker, Gate, Rank, RetryBudget, Transition};
 
+/// However long the deadline is, a hanging call must not hold its bucket up for long after the fault has ended. A table
+/// that is slower than this is found out by a probe, which gets the whole deadline.
+const LONGEST_PATIENCE: Duration = Duration::from_secs(2);
 /// A fault that every request meets is logged this often.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -22,7 +25,7 @@ pub(super) struct Health {
     deadline: Duration,
     origin: Instant,
     round_trip: AtomicI64,
-    /// How many times the breaker has closed.
+    /// How many times the table has served a call again after the breaker was open.
     outages: AtomicU32,
     state: Mutex<State>,
     observer: Observer,
@@ -36,8 +39,12 @@ struct State {
     probe: Arc<RwLock<()>>,
     /// Until then the round trip is a guess, and a call may have a connection to open.
     has_answered: bool,
+    /// Whether the breaker has opened since a call was last served. A throttle closes it, and ends no outage.
+    is_in_outage: bool,
     /// The calls that have timed out since the last answer.
     timeouts: u32,
+    /// When a call was last answered after others had timed out.
+    stray_timeout_at: Option<Instant>,
     /// When the latest call that followed a timeout must end. It may outlast those who wait for it, and replies to
     /// other calls do not speak for it.
     in_doubt_until: Option<Instant>,
@@ -59,6 +66,8 @@ impl Health {
             retries: RetryBudget::new(),
             probe: Arc::default(),
             has_answered: false,
+            is_in_outage: false,
+            stray_timeout_at: None,
             timeouts: 0,
             in_doubt_until: None,
             throttle_logged_at: None,
@@ -80,13 +89,15 @@ impl Health {
     /// call that is safe to repeat is given up sooner. Each timeout doubles it, in case the table is only slow.
     pub(super) fn patience(&self, operation: Operation) -> Duration {
         let mut state = self.state.lock();
+        let longest = if operation.is_on_few_items { self.deadline.min(LONGEST_PATIENCE) } else { self.deadline };
         let least = match (state.has_answered, operation.is_repeatable) {
-            (false, _) => self.deadline * 2 / 5,
-            (true, false) => self.deadline / 4,
-            (true, true) => self.deadline / 10,
+            (false, _) => longest * 2 / 5,
+            (true, false) => longest / 4,
+            (true, true) => longest / 10,
         };
+        let usual = duration(self.round_trip().saturating_mul(8));
         let doublings = state.timeouts.max(operation.failures).min(4);
-        let patience = (duration(self.round_trip().saturating_mul(8)).max(least) * (1 << doublings)).min(self.deadline);
+        let patience = (usual.max(least) * (1 << doublings)).min(longest.max(usual)).min(self.deadline);
         if state.timeouts > 0 {
             state.in_doubt_until = state.in_doubt_until.max(Some(Instant::now() + patience));
         }
@@ -135,8 +146,8 @@ impl Health {
         state.breaker.is_suspicious(now).then(|| state.start_probe(now))
     }
 
-    pub(super) fn may_retry(&self, rank: &mut Rank, throttles: u8) -> bool {
-        self.state.lock().retries.handle_throttle(rank, throttles, self.now())
+    pub(super) fn may_retry(&self, entity: &Id, rank: &mut Rank, throttles: u8) -> bool {
+        self.state.lock().retries.handle_throttle(entity, rank, throttles, self.now())
     }
 
     pub(super) fn admits_newcomer(&self) -> bool {
@@ -146,13 +157,23 @@ impl Health {
     pub(super) fn answered(&self, elapsed: Duration) {
         let known = self.round_trip();
         self.round_trip.store(known + (nanos(elapsed) - known) / 4, Relaxed);
-        self.state.lock().retries.handle_answer();
+        let mut state = self.state.lock();
+        state.retries.handle_answer();
+        self.outages.fetch_add(std::mem::take(&mut state.is_in_outage).into(), Relaxed);
+        drop(state);
         self.reached();
     }
 
     pub(super) fn timed_out(&self) {
-        let timeouts = &mut self.state.lock().timeouts;
-        *timeouts = timeouts.saturating_add(1);
+        let mut state = self.state.lock();
+        state.timeouts = state.timeouts.saturating_add(1);
+    }
+
+    /// Whether some calls are hanging, while a probe or another call shows that the table as a whole is not.
+    pub(super) fn has_stray_timeouts(&self) -> bool {
+        let state = self.state.lock();
+        let is_recent = |at: Instant| at.elapsed() < LONGEST_PATIENCE;
+        !state.breaker.is_open() && state.stray_timeout_at.is_some_and(is_recent)
     }
 
     pub(super) fn failed(&self, failure: &Failure, probe: Option<&ProbeDuty>) {
@@ -160,6 +181,7 @@ impl Health {
             Class::Outage => {
                 let transition = self.state.lock().breaker.handle_outage(probe.map(|probe| probe.began));
                 if transition == Some(Transition::Opened) {
+                    self.state.lock().is_in_outage = true;
                     tracing::warn!(cause = %failure, "DynamoDB keeps failing, so the rate limiter's breaker is open");
                     self.observer.emit(Event::BreakerOpened {});
                 }
@@ -186,11 +208,13 @@ impl Health {
 
     fn reached(&self) {
         let mut state = self.state.lock();
+        if state.timeouts > 0 && !state.breaker.is_open() {
+            state.stray_timeout_at = Some(Instant::now());
+        }
         (state.has_answered, state.timeouts) = (true, 0);
         let transition = state.breaker.handle_answer(self.now());
         drop(state);
         if transition == Some(Transition::Closed) {
-            self.outages.fetch_add(1, Relaxed);
             tracing::info!("DynamoDB answers again, so the rate limiter's breaker is closed");
             self.observer.emit(Event::BreakerClosed {});
         }

@@ -48,10 +48,19 @@ impl RateLimiter {
     ///
     /// # Errors
     ///
-    /// If the table did not confirm it all within the deadline, for the whole of which it keeps trying.
+    /// If the table did not confirm it all within the deadline. It keeps trying for that long, except that a refund or a
+    /// count of usage whose write got no clear answer is never sent again.
     pub async fn shutdown(&self) -> Result<(), Error> {
         let (node, until) = (&self.0.node, self.0.node.deadline());
         let losses = node.losses.load(Relaxed);
+        if !self.0.cache.busy_slots().is_empty() || node.has_unwritten_usage() {
+            // Refunds and usage can be sent only once, so they wait until a read shows that the table is there. Part of
+            // the deadline is kept for them whatever it shows.
+            let until = until - node.settings.deadline / 4;
+            let read =
+                || node.call(Operation::READ, until, node.store.probe(Probe::BatchGetItem, node.random()), |()| true);
+            let _ = keep_trying(until, read).await;
+        }
         node.close();
         node.accounts.settle_all();
         let slots = self.0.cache.busy_slots();

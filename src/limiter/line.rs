@@ -9,6 +9,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::slot::Slot;
+use super::waiters::InLine;
 use crate::bucket::Ask;
 use crate::model::{Balance, BucketId, Limit, LimitStatus, Period, Rejection};
 
@@ -42,6 +43,7 @@ pub(super) struct Place {
     line: Arc<Line>,
     arrival: u64,
     nudge: Arc<Notify>,
+    _leave: InLine,
 }
 
 impl Slot {
@@ -75,14 +77,15 @@ impl Line {
         self.queue.lock().forecast(arrival, ask)
     }
 
-    pub(super) fn join(self: Arc<Self>, arrival: u64, ask: Ask) -> Place {
+    pub(super) fn join(self: Arc<Self>, arrival: u64, ask: Ask) -> Result<Place, Rejection> {
+        let leave = self.slot.node.enter_line()?;
         let (mut queue, nudge) = (self.queue.lock(), Arc::new(Notify::new()));
         for (rule, cost) in ask.rules() {
             *queue.demand.entry(rule.limit.clone()).or_default() += u128::from(cost);
         }
         queue.waiters.insert(arrival, Waiter { ask, nudge: nudge.clone() });
         drop(queue);
-        Place { line: self, arrival, nudge }
+        Ok(Place { line: self, arrival, nudge, _leave: leave })
     }
 }
 

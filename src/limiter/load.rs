@@ -195,7 +195,7 @@ impl Slot {
             let mut state = self.state.lock();
             throttles = throttles.saturating_add(1);
             match failure.class {
-                Class::Throttled(_) => self.node.health.may_retry(&mut state.rank, throttles),
+                Class::Throttled(_) => self.node.health.may_retry(&self.id.entity, &mut state.rank, throttles),
                 _ => !state.is_cut_off(),
             }
         };

@@ -116,6 +116,10 @@ impl Node {
         }
     }
 
+    pub(super) fn has_unwritten_usage(&self) -> bool {
+        self.meter.as_ref().is_some_and(|meter| meter.keys.load(SeqCst) > 0)
+    }
+
     /// Starts the task that flushes on a timer, if there is work for it and it is not running.
     fn keep_flushing(self: &Arc<Self>, meter: &Meter) {
         let is_needed = !self.settings.serverless && !meter.has_task.load(SeqCst) && meter.keys.load(SeqCst) > 0;

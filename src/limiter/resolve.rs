@@ -12,7 +12,7 @@ use super::handle::Inner;
 use super::slot::{Slot, State};
 use crate::bucket::{Ask, Context, Costs, Plan};
 use crate::dynamo::{Class, Failure};
-use crate::model::{Access, Ancestry, BucketId, Charge, Item, MOST_LEVELS};
+use crate::model::{Access, Ancestry, BucketId, Charge, Id, Item, MOST_LEVELS};
 use crate::policy::{Plans, beyond_outer_layers, borrow_units};
 
 #[derive(Clone, Debug)]
@@ -77,7 +77,11 @@ impl Inner {
         for item in charge.items() {
             let slot = self.slot(&item.bucket)?;
             let Some(mut ruling) = rule_on(&slot, Role::Named(item.limits.as_ref()), trust, cx)? else {
+                // Config that has expired still hints at the ancestors, which are then read beside it.
+                let hint = slot.state.lock().loaded.as_ref().and_then(|loaded| loaded.config.ancestry().cloned());
                 targets.cold.push(slot);
+                let ancestors = hint.iter().flat_map(|hint| [&hint.parent].into_iter().chain(&hint.elders));
+                targets.cold.extend(self.slots_of(ancestors, item));
                 continue;
             };
             // An exempt entity charges no ancestor, but a disabled ancestor still refuses it.
@@ -90,8 +94,7 @@ impl Inner {
                 let slot = self.slot(&BucketId::new(parent.clone(), item.bucket.resource.clone()))?;
                 let Some(ruling) = rule_on(&slot, Role::Ancestor, trust, cx)? else {
                     targets.cold.push(slot);
-                    let elders = elders.iter().map(|elder| BucketId::new(elder.clone(), item.bucket.resource.clone()));
-                    targets.cold.extend(elders.filter_map(|elder| self.slot(&elder).ok()));
+                    targets.cold.extend(self.slots_of(elders.iter(), item));
                     break;
                 };
                 targets.is_disabled |= ruling.access == Access::Disabled;
@@ -105,6 +108,12 @@ impl Inner {
             self.add(&mut targets, bucket, &reached, charge);
         }
         Ok(targets)
+    }
+
+    /// The slots that `entities` have for the resource of `item`, as far as the cache has room.
+    fn slots_of<'a>(&self, entities: impl Iterator<Item = &'a Id>, item: &Item) -> Vec<Arc<Slot>> {
+        let buckets = entities.map(|entity| BucketId::new(entity.clone(), item.bucket.resource.clone()));
+        buckets.filter_map(|bucket| self.slot(&bucket).ok()).collect()
     }
 
     fn add(&self, targets: &mut Targets, bucket: &Reached<'_>, all: &[Reached<'_>], charge: &Charge) {

@@ -98,7 +98,7 @@ impl Patience {
         line.hear(refusal.map_or(&[], Rejection::statuses));
         match line.forecast(self.arrival, &ask) {
             Some(forecast) if self.wait_for(&forecast).is_none() => Err(forecast),
-            _ => Ok(line.join(self.arrival, ask)),
+            _ => line.join(self.arrival, ask),
         }
     }
 }

@@ -5,6 +5,7 @@
 //! that other tenants need.
 
 use crate::ledger::time::{MILLI, Nanos, SECOND, within};
+use crate::model::Id;
 
 /// The budget is counted in thousandths of a retry.
 const RETRY: i64 = 1_000;
@@ -14,14 +15,16 @@ const EARNED_BY_AN_ANSWER: i64 = RETRY * 3 / 10;
 const EARNED_IN_A_SECOND: i64 = 10 * RETRY;
 /// A known bucket's first few retries come before any other.
 const EARLY_RETRIES: u8 = 3;
-/// Below this, new buckets are not tried at all for a moment after one of them was throttled.
+/// Below this, new buckets are not tried at all for a moment after one of them was throttled, if that is hurting others.
 const SHORT: i64 = FULL * 6 / 10;
 const NEWCOMERS_PAUSE: Nanos = 100 * MILLI;
+/// How long a known bucket counts as hurt after it has gone from being served to being throttled.
+const HURT_TIME: Nanos = SECOND;
 
 /// What a node knows of a bucket.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Rank {
-    /// The node has never admitted a request for it, so its key may be invented.
+    /// The node has never admitted a request to it, so its key may be invented.
     #[default]
     New,
     /// The same, and it has been throttled. One bucket counts only once against the new ones.
@@ -34,12 +37,14 @@ pub(crate) enum Rank {
 pub(crate) struct RetryBudget {
     left: i64,
     counted_at: Nanos,
-    newcomer_throttled_at: Option<Nanos>,
+    /// The last first throttle of a new bucket, and of a known one: when, and of which entity.
+    newcomer: Option<(Nanos, Id)>,
+    known: Option<(Nanos, Id)>,
 }
 
 impl RetryBudget {
     pub(crate) fn new() -> Self {
-        Self { left: FULL, counted_at: 0, newcomer_throttled_at: None }
+        Self { left: FULL, counted_at: 0, newcomer: None, known: None }
     }
 
     pub(crate) fn handle_answer(&mut self) {
@@ -47,10 +52,12 @@ impl RetryBudget {
     }
 
     /// Takes in a bucket's `throttles`th throttle in a row, and pays for a retry if it may have one.
-    pub(crate) fn handle_throttle(&mut self, rank: &mut Rank, throttles: u8, now: Nanos) -> bool {
+    pub(crate) fn handle_throttle(&mut self, entity: &Id, rank: &mut Rank, throttles: u8, now: Nanos) -> bool {
         self.earn(now);
-        if *rank == Rank::New {
-            (*rank, self.newcomer_throttled_at) = (Rank::Throttled, Some(now));
+        match rank {
+            Rank::New => (*rank, self.newcomer) = (Rank::Throttled, Some((now, entity.clone()))),
+            Rank::Known if throttles == 1 => self.known = Some((now, entity.clone())),
+            Rank::Known | Rank::Throttled => {}
         }
         let reserve = match rank {
             Rank::Known if throttles <= EARLY_RETRIES => 0,
@@ -63,10 +70,13 @@ impl RetryBudget {
         may_retry
     }
 
-    /// Whether a bucket that is not known may make its first call.
+    /// Whether a bucket that is not known may make its first call. Throttles that stay with one tenant's items, however
+    /// many those are, keep nobody out.
     pub(crate) fn admits_newcomer(&mut self, now: Nanos) -> bool {
         self.earn(now);
-        self.left >= SHORT || self.newcomer_throttled_at.is_none_or(|at| !within(at, NEWCOMERS_PAUSE, now))
+        let (Some((new_at, new)), Some((known_at, known))) = (&self.newcomer, &self.known) else { return true };
+        let is_table_full = new != known && within(*new_at, NEWCOMERS_PAUSE, now) && within(*known_at, HURT_TIME, now);
+        self.left >= SHORT || !is_table_full
     }
 
     fn earn(&mut self, now: Nanos) {
@@ -80,22 +90,25 @@ impl RetryBudget {
 mod tests {
     use super::*;
 
-    fn drain(budget: &mut RetryBudget, mut rank: Rank, throttles: u8) -> usize {
-        std::iter::repeat_with(|| budget.handle_throttle(&mut rank, throttles, 0)).take_while(|paid| *paid).count()
+    fn drain(budget: &mut RetryBudget, entity: &str, mut rank: Rank, throttles: u8) -> usize {
+        std::iter::repeat_with(|| budget.handle_throttle(&Id::new(entity), &mut rank, throttles, 0))
+            .take_while(|paid| *paid)
+            .count()
     }
 
     #[test]
     fn those_who_deserve_less_leave_retries_for_known_buckets() {
         let mut budget = RetryBudget::new();
-        let paid = [(Rank::New, 9), (Rank::Known, 9), (Rank::Known, 1)];
-        assert_eq!(paid.map(|(rank, throttles)| drain(&mut budget, rank, throttles)), [60, 10, 30]);
+        let paid = [("a", Rank::New, 9), ("b", Rank::Known, 9), ("b", Rank::Known, 1)];
+        assert_eq!(paid.map(|(entity, rank, throttles)| drain(&mut budget, entity, rank, throttles)), [60, 10, 30]);
         assert!(!budget.admits_newcomer(MILLI) && budget.admits_newcomer(NEWCOMERS_PAUSE));
     }
 
     #[test]
-    fn a_known_buckets_throttles_keep_no_newcomer_out() {
+    fn one_tenants_throttles_keep_no_newcomer_out() {
         let mut budget = RetryBudget::new();
-        drain(&mut budget, Rank::Known, 1);
+        drain(&mut budget, "a", Rank::New, 1);
+        drain(&mut budget, "a", Rank::Known, 1);
         assert!(budget.admits_newcomer(0));
     }
 }

@@ -100,32 +100,80 @@ async fn a_refund_after_a_raise_gives_back_its_units_and_not_its_share() {
 
 #[tokio::test(start_paused = true)]
 async fn nodes_that_have_not_heard_of_a_raise_cost_the_tenant_only_units() {
-    let rig = Rig::new([weekly(10)]).await;
-    let nodes = [rig.node(), rig.node()];
-    assert_eq!(admitted(&nodes[0], tenant(), 1).await + admitted(&nodes[1], tenant(), 1).await, 2);
-    nodes[1].admin().set_limits(Scope::entity("tenant"), [weekly(100)]).await.unwrap();
-    let mut total = 2;
-    for node in nodes.iter().cycle().take(40) {
-        total += admitted(node, tenant(), 1).await;
-        sleep(ms(400)).await;
+    for scope in [Scope::entity("tenant"), Scope::resource("api")] {
+        let rig = Rig::new([weekly(10)]).await;
+        let nodes = [rig.node(), rig.node()];
+        assert_eq!(admitted(&nodes[0], tenant(), 1).await + admitted(&nodes[1], tenant(), 1).await, 2);
+        nodes[1].admin().set_limits(scope.clone(), [weekly(100)]).await.unwrap();
+        let mut total = 2;
+        for node in nodes.iter().cycle().take(40) {
+            total += admitted(node, tenant(), 1).await;
+            sleep(ms(400)).await;
+        }
+        assert_eq!((total, admitted(&nodes[1], tenant(), 100).await), (42, 58), "{scope}");
     }
-    assert_eq!((total, admitted(&nodes[1], tenant(), 100).await), (42, 58));
 }
 
 #[tokio::test(start_paused = true)]
-async fn two_amounts_for_good_make_no_units_and_each_keeps_its_limit() {
+async fn a_debt_from_before_a_raise_in_the_charge_keeps_its_units_on_a_node_that_never_hears() {
+    let rig = Rig::new([]).await;
+    let per_day = |amount, cost| under(Limit::per_day("tokens", amount)).cost("tokens", cost);
+    let (informed, mut lease) = (rig.node(), rig.node().acquire(per_day(1_000, 1_000)).await.unwrap());
+    assert_eq!(admitted(&informed, per_day(1_000_000, 1), 1).await, 1);
+    sleep(secs(30)).await;
+    lease.set_cost("tokens", 31_000);
+    lease.commit().await.unwrap();
+    assert_eq!(admitted(&informed, per_day(1_000_000, 969_000), 1).await, 1);
+    assert_eq!(admitted(&informed, per_day(1_000_000, 1_000), 1).await, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_route_that_is_held_to_less_than_the_default_stays_within_its_own_limit() {
     for nodes in [1, 2] {
-        let rig = Rig::new([]).await;
+        let rig = Rig::new([weekly(1_000)]).await;
         let nodes: Vec<_> = (0..nodes).map(|_| rig.node()).collect();
-        let (mut small, mut large) = (0, 0);
+        let mut strict = 0;
         for round in 0..100 {
-            small += admitted(&nodes[0], under(weekly(10)), 3).await;
-            large += admitted(nodes.last().unwrap(), under(weekly(1_000)), 1).await;
+            admitted(nodes.last().unwrap(), tenant(), 1).await;
+            strict += admitted(&nodes[0], under(weekly(10)), 3).await;
             sleep(secs(round % 20)).await;
         }
-        // The first three were counted anew when the larger amount appeared.
-        assert!(small <= 13 && small + large <= 1_000, "{small} and {large}");
+        assert_eq!(strict, 9);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_amounts_that_stay_are_held_to_the_larger_and_after_ten_minutes_each_to_its_own() {
+    let rig = Rig::new([]).await;
+    let (nodes, mut admissions) = ([rig.node(), rig.node()], Vec::new());
+    for _ in 0..120 {
+        let small = admitted(&nodes[0], under(weekly(10)), 1).await;
+        admissions.push((small, admitted(&nodes[1], under(weekly(1_000)), 1).await));
+        sleep(secs(10)).await;
+    }
+    let all: usize = admissions.iter().map(|(small, large)| small + large).sum();
+    let small_later: usize = admissions[61..].iter().map(|(small, _)| small).sum();
+    assert!(all + rig.status(under(weekly(1_000))).await.remaining() as usize <= 1_002 && small_later <= 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn refunds_and_raises_are_exact_after_an_earlier_raise_and_cut() {
+    let rig = Rig::new([]).await;
+    for (amount, cost) in [(1_000, 100), (100_000, 100)] {
+        store(&rig, Scope::entity("tenant"), weekly(amount)).await;
+        assert_eq!(admitted(&rig.node(), tokens(cost), 1).await, 1);
+    }
+    store(&rig, Scope::entity("tenant"), weekly(1_000)).await;
+    let lease = rig.node().acquire(tokens(900)).await.unwrap();
+    rig.node().admin().top_up("tenant", "api", "tokens", 2, "order").await.unwrap();
+    lease.compensate().await.unwrap();
+    assert_eq!(rig.remaining().await, [1_000]);
+
+    // The refund has left a mark of 1,000 far beyond the level.
+    store(&rig, Scope::entity("tenant"), weekly(10)).await;
+    assert_eq!(admitted(&rig.node(), tenant(), 12).await, 10);
+    store(&rig, Scope::entity("tenant"), weekly(100)).await;
+    assert_eq!(rig.remaining().await, [90]);
 }
 
 #[tokio::test(start_paused = true)]

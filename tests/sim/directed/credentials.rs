@@ -111,3 +111,17 @@ async fn warming_up_names_what_is_wrong() {
     rig.table.script(|_| Some(Fault::Disconnect));
     assert_eq!(rig.node().warm_up().await.unwrap_err().kind(), ErrorKind::Unavailable);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_node_has_credentials_for_its_next_request_and_stops_fetching_when_it_is_dropped() {
+    let rig = Rig::new([]).await;
+    let (node, fetches) = node(&rig, ms(1_500), Some(secs(3_600)));
+    node.warm_up().await.unwrap();
+    for _ in 0..5 {
+        sleep(secs(4_000)).await;
+        assert_eq!(admitted(&node, tenant(), 1).await, 1);
+    }
+    drop(node);
+    sleep(secs(10_000)).await;
+    assert_eq!((fetches.load(Relaxed), tokio::runtime::Handle::current().metrics().num_alive_tasks()), (7, 0));
+}

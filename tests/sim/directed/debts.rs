@@ -2,10 +2,10 @@
 
 use futures_util::future::{join_all, try_join_all};
 use tokio::time::sleep;
-use tower_dynamo_limit::{Limit, RejectionKind};
+use tower_dynamo_limit::{Charge, Limit, RejectionKind};
 
-use crate::rig::{DAY, Rig, admitted, tenant, tokens};
-use crate::support::{Fault, Faults, ms, secs};
+use crate::rig::{DAY, Rig, tokens};
+use crate::support::{Capacity, Fault, Faults, Table, ms, secs};
 
 #[tokio::test(start_paused = true)]
 async fn debts_that_come_faster_than_the_table_answers_starve_no_claim() {
@@ -76,28 +76,37 @@ async fn a_debt_whose_reply_was_lost_is_not_charged_again_after_a_reshard() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_fleets_debts_are_each_charged_once_while_most_replies_are_lost() {
-    let rig = Rig::new([Limit::daily_quota("tokens", 1_000_000)]).await;
-    let stream = async |_| {
-        let link = rig.table.link();
-        let node = rig.builder_on(&link).build().unwrap();
-        // Nodes that share a slot find that out, and part, as they pay.
-        for _ in 0..5 {
-            let mut lease = node.acquire(tokens(1)).await.unwrap();
-            lease.set_cost("tokens", 100);
-            lease.commit().await.unwrap();
-            sleep(secs(1)).await;
-        }
-        let mut lease = node.acquire(tokens(1)).await.unwrap();
-        link.set_faults(Faults { lose_reply: 0.9, ..Faults::default() });
-        lease.set_cost("tokens", 1_000);
-        drop(lease);
-        sleep(secs(20)).await;
-        link.set_faults(Faults::default());
-        sleep(secs(2)).await;
-        node.shutdown().await.unwrap();
-    };
-    join_all((0..12).map(stream)).await;
-    assert_eq!(rig.remaining().await, [1_000_000 - 12 * 1_500]);
-    assert_eq!(admitted(&rig.node(), tenant(), 1).await, 1);
+async fn a_fleets_debts_are_each_charged_once_on_a_slow_or_silent_table() {
+    let faults = [Faults { lose_reply: 0.9, ..Faults::default() }, Faults::latency_ms(1_200..=1_200)];
+    for (faults, seed) in faults.iter().flat_map(|faults| (0..3).map(move |seed| (faults, seed))) {
+        let rig = Rig::on(Table::new(seed, Capacity::default()), [Limit::daily_quota("tokens", 1_000_000)]).await;
+        let stream = async |number: u64| {
+            let link = rig.table.link();
+            let node = rig.builder_on(&link).random_seed(100 * seed + number).build().unwrap();
+            let mut lease = node.acquire(tokens(number % 2)).await.unwrap();
+            link.set_faults(faults.clone());
+            lease.set_cost("tokens", 1_000);
+            drop(lease);
+            sleep(secs(20)).await;
+            link.set_faults(Faults::default());
+            sleep(secs(3)).await;
+            node.shutdown().await.unwrap();
+        };
+        join_all((0..20).map(stream)).await;
+        assert_eq!(rig.remaining().await, [980_000], "seed {seed}, {faults:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_fleets_debts_take_one_write_each_and_keep_the_item_under_a_kilobyte() {
+    let limits =
+        [Limit::per_hour("rph", 1_000), Limit::per_day("tpd", 1_000_000), Limit::monthly_quota("plan", 1 << 30)];
+    let rig = Rig::new(limits.map(|limit| if limit.name() == "rph" { limit } else { limit.unit("tokens") })).await;
+    let charge = Charge::new("key:K9gGyX8OAK8aH8Myj6djqK9gGyX8OAK8aH8Myj6djq", "chat").cost("tokens", 10);
+    for _ in 0..80 {
+        let mut lease = rig.builder().serverless(true).build().unwrap().acquire(charge.clone()).await.unwrap();
+        lease.set_cost("tokens", 20);
+        lease.commit().await.unwrap();
+    }
+    assert_eq!(rig.table.bill().write_units, 160);
 }

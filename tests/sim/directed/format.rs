@@ -109,3 +109,9 @@ async fn what_a_later_release_puts_on_a_bucket_is_skipped_and_outlives_reshards(
     let (_, item) = rig.table.items().into_iter().find(|(known, _)| *known == key).unwrap();
     assert!(later.as_object().unwrap().iter().all(|(name, value)| item[name] == *value), "{item}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_raise_keeps_the_units_of_a_golden_bucket() {
+    let rig = golden_rig([Limit::per_day("tpd", 10_000).unit("tokens")]).await;
+    assert_eq!(admitted(&rig.node(), Charge::new("plain", "api").cost("tokens", 970), 11).await, 10);
+}

@@ -85,3 +85,29 @@ async fn invented_keys_on_a_full_table_get_no_customer_refused() {
         assert_eq!(newcomers, [1; 10]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_tenant_whose_many_items_are_throttled_or_hang_keeps_no_newcomer_out() {
+    for (fault, per_second) in [(Fault::Refuse(ServiceError::HotPartition), 100), (Fault::Hang, 600)] {
+        let rig = Rig::new([Limit::per_hour("requests", 5)]).await;
+        let node = rig.builder().max_calls(128).build().unwrap();
+        rig.fail_for(secs(10), fault.clone(), |call| call.touches("#tenant"));
+        let (_, others) = tokio::join!(
+            stream(&node, per_second, 3 * per_second, |number| Charge::new("tenant", number.to_string())),
+            stream(&node, 10, 30, key),
+        );
+        assert_eq!(served(&others), 30, "{fault:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn keys_without_end_that_wait_for_room_leave_places_for_requests_that_do_not() {
+    let rig = Rig::new([Limit::per_hour("requests", 1)]).await;
+    let node = rig.builder().max_waiters(100).build().unwrap();
+    for number in 0..300 {
+        let (node, charge) = (node.clone(), key(format!("flooder-{}", number / 2)).max_wait(100 * HOUR));
+        tokio::spawn(async move { node.acquire(charge).await.is_ok() });
+        sleep(ms(20)).await;
+    }
+    assert_eq!(served(&stream(&node, 200, 50, |number| key(number).max_wait(secs((number % 2).into()))).await), 50);
+}

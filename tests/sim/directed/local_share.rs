@@ -1,10 +1,10 @@
 //! In an outage, `FailureMode::local` admits one node's share by what requests truly cost.
 
 use tokio::time::sleep;
-use tower_dynamo_limit::{FailureMode, Limit, RateLimiter};
+use tower_dynamo_limit::{Charge, FailureMode, Limit, RateLimiter};
 
-use crate::rig::{DAY, Rig, admitted, refusal, tokens};
-use crate::support::{Fault, ms, secs};
+use crate::rig::{DAY, Rig, admitted, refusal, stream, tokens};
+use crate::support::{Fault, ServiceError, ms, secs};
 
 /// Sends requests for a minute, and gives what those that were admitted truly cost.
 async fn spend(node: &RateLimiter, estimate: u64, cost: u64) -> u64 {
@@ -52,13 +52,32 @@ async fn what_was_counted_in_one_outage_does_not_haunt_the_next() {
         assert_eq!(admitted(&node, tokens(100), 20).await, 5);
 
         rig.table.clear_scripts();
-        sleep(secs(2)).await;
-        let between = if is_used_between { tokens(1_000) } else { tower_dynamo_limit::Charge::new("other", "api") };
+        sleep(secs(4)).await;
+        let between = if is_used_between { tokens(1_000) } else { Charge::new("other", "api") };
         assert_eq!(refusal(&node, between).await, None);
 
         rig.table.script(|_| Some(Fault::Disconnect));
         assert_eq!(admitted(&node, tokens(100), 20).await, if is_used_between { 9 } else { 10 });
         early.compensate().await.unwrap();
         assert_eq!(admitted(&node, tokens(100), 20).await, 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_outage_gives_one_share_whatever_else_happens_in_it() {
+    for disturbance in ["throttles", "the rest of the table flaps", "invented keys"] {
+        let rig = Rig::new([Limit::daily_quota("tokens", 10_000)]).await;
+        let node = rig.builder().failure_mode(FailureMode::local(10)).max_buckets(16).build().unwrap();
+        assert_eq!(refusal(&node, tokens(0)).await, None);
+        let mut calls = 0..;
+        rig.table.script(move |call| match disturbance {
+            "throttles" if calls.next()? % 10 == 9 => Some(Fault::Refuse(ServiceError::HotPartition)),
+            "the rest of the table flaps" if !call.touches("#tenant") && call.sent.as_secs() % 4 < 2 => None,
+            _ => Some(Fault::Refuse(ServiceError::Internal)),
+        });
+        let others = if disturbance == "invented keys" { 3_000 } else { 0 };
+        let invented = stream(&node, 50, others, |number| Charge::new(number.to_string(), "api"));
+        let (answers, _) = tokio::join!(stream(&node, 1, 60, |_| tokens(100)), invented);
+        assert_eq!(answers.iter().filter(|answer| answer.is_none()).count(), 10, "{disturbance}");
     }
 }

@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 use tower_dynamo_limit::RejectionKind::{Disabled, Unavailable};
-use tower_dynamo_limit::admin::{Access, Scope};
+use tower_dynamo_limit::admin::{Access, EntityFields, Scope};
 use tower_dynamo_limit::{Charge, FailureMode, Limit};
 
 use crate::rig::{DAY, Rig, admitted, refusal, served, stream, tenant, timed, tokens};
@@ -136,4 +136,39 @@ async fn one_deadline_covers_a_serverless_refusal_and_its_tidying_up() {
     rig.table.script(|call| Some(if call.is_write() { Fault::Hang } else { Fault::SlowReply(ms(90)) }));
     let (kind, time) = timed(refusal(&node, tokens(1))).await;
     assert!(kind == Some(tower_dynamo_limit::RejectionKind::Limited) && time <= secs(1), "{kind:?} after {time:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_cascade_needs_one_read_and_one_write_of_its_deadline() {
+    let rig = Rig::new([Limit::daily_quota("requests", 5)]).await;
+    let admin = rig.node().admin();
+    admin.create_entity("team", EntityFields::new()).await.unwrap();
+    admin.create_entity("tenant", EntityFields::new().parent("team")).await.unwrap();
+    let link = rig.table.link();
+    link.set_faults(Faults::latency_ms(40..=40));
+    let node = rig.builder_on(&link).deadline(ms(100)).build().unwrap();
+    // The first request learns of the parent, and has no time left for a claim.
+    assert_eq!(refusal(&node, tenant()).await, Some(Unavailable));
+    let mut total = 0;
+    for _ in 0..8 {
+        sleep(secs(70)).await;
+        total += admitted(&node, tenant(), 1).await;
+    }
+    assert_eq!(total, 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_deadline_does_not_make_a_hang_last() {
+    for (deadline, hang) in [(secs(30), ms(100)), (secs(30), secs(10)), (secs(5), secs(10))] {
+        let rig = Rig::new([Limit::per_hour("requests", 1_000)]).await;
+        let node = rig.builder().deadline(deadline).build().unwrap();
+        assert_eq!(admitted(&node, tenant(), 1).await, 1);
+        rig.fail_for(hang, Fault::Hang, |_| true);
+        let later = async {
+            sleep(hang + secs(3)).await;
+            timed(refusal(&node, tenant())).await
+        };
+        let (_, (kind, time)) = tokio::join!(stream(&node, 2, 24, |_| tenant()), later);
+        assert!(kind.is_none() && time < ms(50), "{kind:?} after {time:?}: deadline {deadline:?}, hang {hang:?}");
+    }
 }

@@ -191,3 +191,16 @@ async fn shutdown_outlasts_a_brief_fault() {
         assert_eq!((rig.remaining().await[0], usage(&rig).await), (40, (1, 60)), "{fault:?} for {time} ms");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_shutdown_that_begins_inside_a_brief_fault_loses_no_refund_and_no_usage() {
+    for fault in [Fault::Disconnect, Fault::Hang, Fault::Refuse(ServiceError::Internal)] {
+        let rig = Rig::new([Limit::daily_quota("tokens", 1_000)]).await;
+        let node = rig.builder().record_usage(DAY).build().unwrap();
+        let mut lease = node.acquire(tokens(900)).await.unwrap();
+        lease.set_cost("tokens", 700);
+        rig.fail_for(ms(100), fault.clone(), |_| true);
+        node.shutdown().await.unwrap();
+        assert_eq!((rig.remaining().await[0], usage(&rig).await), (300, (1, 700)), "{fault:?}");
+    }
+}
