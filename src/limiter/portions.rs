@@ -1,5 +1,11 @@
 //! How the layers that charged one limit for one request divide its final cost.
 
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::share::Share;
+
 /// A share's part of each limit's final cost. By default that is all of it.
 ///
 /// Each layer pays for the stretch of the cost that it took, and the innermost also for all above that. So the parts add
@@ -14,12 +20,25 @@ struct Division {
     is_withdrawn: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Stretch {
     /// What the layers further out took.
     start: u64,
     /// Whether a layer further in took more.
     is_capped: bool,
+    holder: Holder,
+}
+
+/// Where the units of a stretch are.
+#[derive(Clone, Debug, Default)]
+pub(super) enum Holder {
+    /// In the share's own receipt.
+    #[default]
+    Own,
+    /// Back in the bucket, so that a layer further in can ask for the whole cost.
+    Released,
+    /// In a share that was taken for several layers at once, under the rule at this index.
+    Joint(Arc<Mutex<Share>>, usize),
 }
 
 impl Portions {
@@ -30,7 +49,12 @@ impl Portions {
         if division.is_withdrawn {
             return 0;
         }
-        let Stretch { start, is_capped } = division.stretches.get(rule).copied().unwrap_or_default();
+        let Some(&Stretch { start, is_capped, ref holder }) = division.stretches.get(rule) else {
+            return last(estimate);
+        };
+        if matches!(holder, Holder::Released) {
+            return 0;
+        }
         let part = last(start.saturating_add(estimate)).saturating_sub(start);
         if is_capped { part.min(estimate) } else { part }
     }
@@ -52,6 +76,15 @@ impl Portions {
 
     pub(super) fn cap(&mut self, rule: usize) {
         self.stretch(rule).is_capped = true;
+    }
+
+    pub(super) fn holder(&self, rule: usize) -> &Holder {
+        let stretch = self.0.as_ref().and_then(|division| division.stretches.get(rule));
+        stretch.map_or(&Holder::Own, |stretch| &stretch.holder)
+    }
+
+    pub(super) fn set_holder(&mut self, rule: usize, holder: Holder) {
+        self.stretch(rule).holder = holder;
     }
 
     fn stretch(&mut self, rule: usize) -> &mut Stretch {

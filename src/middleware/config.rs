@@ -33,6 +33,7 @@ pub(super) struct Config {
 pub(super) struct Admission {
     pub(super) lease: LeaseHandle,
     pub(super) standing: Standing,
+    pub(super) style: HeaderStyle,
     pub(super) serverless: bool,
     pub(super) is_head: bool,
 }
@@ -53,7 +54,13 @@ impl Config {
             Some(enclosing) => enclosing.enclose(lease, self.refund_if.clone()),
         };
         request.extensions.insert(lease.clone());
-        Admission { lease, standing, serverless: self.limiter.is_serverless(), is_head: request.method == Method::HEAD }
+        Admission {
+            lease,
+            standing,
+            style: self.headers,
+            serverless: self.limiter.is_serverless(),
+            is_head: request.method == Method::HEAD,
+        }
     }
 
     pub(super) fn refuse(&self, rejection: Rejection, request: &Parts) -> Response<Bytes> {

@@ -104,11 +104,13 @@ where
                 }
                 StateProjection::Calling { future, admission } => {
                     let mut result = ready!(future.poll(cx));
-                    let Admission { lease, standing, serverless, is_head } = admission.take().expect(POLLED_AGAIN);
+                    let Admission { lease, standing, style, serverless, is_head } =
+                        admission.take().expect(POLLED_AGAIN);
                     let mut scanner = None;
                     match &mut result {
                         Ok(response) => {
                             lease.ending().record_response(response.status(), response.headers());
+                            let standing = lease.revised_standing(style).unwrap_or(standing);
                             standing.add_to_response(response.headers_mut(), lease.ending().is_refusal());
                             scanner = StatusScanner::for_response(response.headers());
                         }

@@ -2,9 +2,11 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
+use super::headers::{HeaderStyle, Standing};
 use super::nesting::Nesting;
 use super::outcome::{Ending, Outcome, RefundPolicy};
 use crate::Lease;
@@ -88,6 +90,15 @@ impl LeaseHandle {
     /// `None` once the lease has settled. `visit` runs under the handle's lock.
     pub(super) fn with_lease<T>(&self, visit: impl FnOnce(&mut Lease) -> T) -> Option<T> {
         self.0.account.lock().lease.as_mut().map(visit)
+    }
+
+    /// The client's standing, if a layer further in has made the one at admission untrue.
+    #[inline]
+    pub(super) fn revised_standing(&self, style: HeaderStyle) -> Option<Standing> {
+        if !self.0.nesting.is_withdrawn.load(Relaxed) {
+            return None;
+        }
+        self.with_lease(|lease| Standing::new(style, lease.readings(), None))
     }
 
     /// Settles without waiting for the other handles to go.

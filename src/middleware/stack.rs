@@ -7,6 +7,8 @@ use http::request::Parts;
 
 use super::LeaseHandle;
 use super::outcome::RefundPolicy;
+use crate::limiter::Settlement;
+use crate::model::Paid;
 use crate::{Charge, Lease, LimitStatus, RateLimiter, Rejection};
 
 /// The limiter's answer to a request that it admits.
@@ -64,7 +66,7 @@ impl Stack {
     /// nothing, as under one layer. Otherwise each retry would use up the refill that it had waited for.
     pub(super) async fn acquire(self, limiter: &RateLimiter, charge: Charge) -> Result<Grant, Rejection> {
         let paid = self.0.iter().filter_map(|outer| outer.with_lease(|lease| lease.paid())).flatten().collect();
-        let answer = limiter.acquire(charge.clone().after(paid)).await;
+        let answer = limiter.acquire_inside(&charge, paid, |parts| self.release(parts)).await;
         let reach = limiter.reach_of(&charge);
         match answer {
             Ok(mut lease) => {
@@ -81,8 +83,21 @@ impl Stack {
                 for outer in &self.0 {
                     outer.with_lease(|outer| outer.withdraw_from(&reach));
                 }
+                // Only now has every layer's part gone back.
+                for outer in &self.0 {
+                    outer.with_lease(|outer| outer.read_again(&reach));
+                    outer.nesting().is_withdrawn.store(true, Relaxed);
+                }
                 Err(rejection)
             }
         }
+    }
+
+    fn release(&self, parts: &[Paid]) -> Settlement {
+        let mut refunds = Settlement::default();
+        for outer in &self.0 {
+            outer.with_lease(|outer| outer.release(parts, &mut refunds));
+        }
+        refunds
     }
 }

@@ -22,6 +22,7 @@ mod serverless;
 mod settlement;
 mod shadows;
 mod shared_buckets;
+mod stacked_contention;
 mod stacks;
 mod units;
 mod waiting;
