@@ -111,6 +111,10 @@ impl<T> Bucket<T> {
 
     fn is_raise_allowed(&self, track: &Track, marks: &Marks, now: Nanos) -> bool {
         let (attr, burst, layout) = (&track.attr, track.scale.burst, &self.map.layout);
+        // The scale outlasts a cut in the code for a while. Only a request that brings it may act on it.
+        if track.limit.capacity() != burst {
+            return false;
+        }
         let is_in_use = marks.has_recent(attr, burst, now);
         let follows_a_charge = self.described.as_ref().is_some_and(|described| described.has(attr.name()));
         let raise = Raise { burst, source: track.source, is_in_use, follows_a_charge, carried: layout.carried(attr) };

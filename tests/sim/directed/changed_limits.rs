@@ -190,6 +190,16 @@ async fn a_cut_keeps_the_share_and_a_later_raise_keeps_the_units_used_since() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_node_that_has_seen_a_cut_in_the_charge_does_not_raise_to_the_old_amount() {
+    let rig = Rig::new([]).await;
+    let (earlier, later) = (rig.node(), rig.node());
+    assert_eq!(admitted(&earlier, under(Limit::per_second("tokens", 100)), 1).await, 1);
+    sleep(secs(3)).await;
+    let cut = under(Limit::per_second("tokens", 4));
+    assert_eq!(admitted(&later, cut.clone(), 3).await + admitted(&earlier, cut, 3).await, 4);
+}
+
+#[tokio::test(start_paused = true)]
 async fn amounts_without_end_do_not_grow_the_item() {
     let rig = Rig::new([]).await;
     for amount in (1_000..1_020).rev().chain(1_020..1_040) {

@@ -73,11 +73,15 @@ fn seeds_that_have_failed() {
     let starved_claims_behind_debts = [64, 387];
     let refunded_more_than_a_local_debit = [203, 716];
     let counted_a_parents_tokens_as_requests = [29, 40];
+    let refused_on_a_seed_that_a_refund_had_lowered = [389];
+    let raised_to_an_amount_that_had_been_cut = [808, 1997];
     let seeds = [
         &never_recovered_from_a_brief_outage[..],
         &starved_claims_behind_debts,
         &refunded_more_than_a_local_debit,
         &counted_a_parents_tokens_as_requests,
+        &refused_on_a_seed_that_a_refund_had_lowered,
+        &raised_to_an_amount_that_had_been_cut,
     ];
     check_each(seeds.concat(), |seed| check(seed, &Census::default()));
 }
