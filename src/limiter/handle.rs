@@ -115,11 +115,7 @@ impl RateLimiter {
 
     /// Answers if that needs no wait, into an empty `lease`. Otherwise it takes nothing.
     pub(crate) fn acquire_from_memory(&self, charge: &Charge, lease: &mut Lease) -> Option<Result<(), Rejection>> {
-        let answer = if charge.patience().is_zero() {
-            self.0.take_from_memory(charge, lease)?
-        } else {
-            Ok(self.0.take_without_waiting(charge, lease)?)
-        };
+        let answer = self.take_from_memory(charge, lease)?;
         if self.0.node.meter.is_some() {
             self.0.tally_now(charge, answer.as_ref().map(|()| lease))?;
         }
@@ -129,29 +125,54 @@ impl RateLimiter {
 
     pub(crate) async fn acquire_from_table(&self, charge: Charge) -> Result<Lease, Rejection> {
         let began = Instant::now();
-        let take = async {
-            let slot = charge.items().first().map(|item| self.0.slot(&item.bucket)).transpose().map_err(rejection)?;
-            let waiting = slot.as_ref().map(|slot| slot.start_waiting()).transpose()?;
-            let answer = match charge.patience().is_zero() {
-                true => self.0.take(&charge).await,
-                false => Box::pin(self.0.take_patiently(&charge)).await,
-            };
-            if answer.is_ok() {
-                waiting.inspect(Waiting::note_answer);
-            }
-            answer
-        };
+        let answer = self.take_from_table(&charge).await;
+        self.conclude(&charge, answer, began, Some(began.elapsed())).await
+    }
+
+    /// Answers if that needs no wait, and reports nothing.
+    #[inline]
+    pub(super) fn take_from_memory(&self, charge: &Charge, lease: &mut Lease) -> Option<Result<(), Rejection>> {
+        if charge.patience().is_zero() {
+            self.0.take_from_memory(charge, lease)
+        } else {
+            self.0.take_without_waiting(charge, lease).map(Ok)
+        }
+    }
+
+    /// Waits for an answer, and reports nothing.
+    pub(super) async fn take_from_table(&self, charge: &Charge) -> Result<Admission, Rejection> {
+        let slot = charge.items().first().map(|item| self.0.slot(&item.bucket)).transpose().map_err(rejection)?;
+        let waiting = slot.as_ref().map(|slot| slot.start_waiting()).transpose()?;
         let span = tracing::debug_span!("acquire", entity = charge.entity(), resource = charge.resource());
-        let answer = take.instrument(span).await;
-        self.report(&charge, answer.as_ref().map(|admission| admission.is_degraded), Some(began.elapsed()));
+        let admission = match charge.patience().is_zero() {
+            true => self.0.take(charge).instrument(span).await?,
+            false => Box::pin(self.0.take_patiently(charge)).instrument(span).await?,
+        };
+        waiting.inspect(Waiting::note_answer);
+        Ok(admission)
+    }
+
+    /// Reports the answer to an acquire that began at `began`, and counts it in usage.
+    pub(super) async fn conclude(
+        &self,
+        charge: &Charge,
+        answer: Result<Admission, Rejection>,
+        began: Instant,
+        waited: Option<Duration>,
+    ) -> Result<Lease, Rejection> {
+        self.report(charge, answer.as_ref().map(|admission| admission.is_degraded), waited);
         let mut answer = answer.map(|Admission { lease, .. }| lease);
         if self.0.node.meter.is_some() {
             // Writing a refusal down is part of the acquire, so it gets only what is left of the same deadline.
-            let waited = began.elapsed().min(charge.patience());
-            let until = began + waited + self.0.node.settings.deadline;
-            Box::pin(self.0.tally_and_wait(&charge, answer.as_mut().map_err(|rejection| &*rejection), until)).await;
+            let until = self.deadline_of(charge, began);
+            Box::pin(self.0.tally_and_wait(charge, answer.as_mut().map_err(|rejection| &*rejection), until)).await;
         }
         answer
+    }
+
+    /// When an acquire must end. Only the time that it may have waited for room adds to the deadline.
+    pub(super) fn deadline_of(&self, charge: &Charge, began: Instant) -> Instant {
+        began + began.elapsed().min(charge.patience()) + self.0.node.settings.deadline
     }
 
     /// `waited` is `None` for an answer from memory.

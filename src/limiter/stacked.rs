@@ -2,19 +2,17 @@
 
 use std::iter::successors;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
-use tracing::Instrument;
 
-use super::acquire::{Admission, rejection};
+use super::acquire::Admission;
 use super::lease::Settlement;
 use super::portions::Holder;
 use super::resolve::Trust;
 use super::share::Share;
 use super::{Lease, RateLimiter};
 use crate::bucket::Outlook;
-use crate::model::{BucketId, Charge, Event, Limit, MOST_LEVELS, Paid, Rejection, RejectionKind};
+use crate::model::{BucketId, Charge, Limit, MOST_LEVELS, Paid, Rejection, RejectionKind};
 
 impl RateLimiter {
     /// Whether `lease` holds anything from this limiter or a clone. A table's name would not tell: two regions, or two
@@ -43,7 +41,7 @@ impl RateLimiter {
         release: impl FnOnce(&[Paid]) -> Settlement,
     ) -> Result<Lease, Rejection> {
         let (charge, began) = (charge.clone().after(paid), Instant::now());
-        let until = || began + began.elapsed().min(charge.patience()) + self.0.node.settings.deadline;
+        let until = || self.deadline_of(&charge, began);
         let at_once = self.take_at_once(&charge);
         let mut from_memory = at_once.is_some();
         let mut answer = match at_once {
@@ -78,44 +76,13 @@ impl RateLimiter {
             }
         }
 
-        let elapsed = if from_memory { Duration::ZERO } else { began.elapsed() };
-        self.0.node.observer.emit(match &answer {
-            Ok(admission) => Event::Admitted { charge: &charge, from_memory, degraded: admission.is_degraded, elapsed },
-            Err(rejection) => {
-                tracing::debug!(entity = charge.entity(), resource = charge.resource(), %rejection, "refused a request");
-                Event::Refused { charge: &charge, rejection, from_memory, elapsed }
-            }
-        });
-        let mut answer = answer.map(|admission| admission.lease);
-        if self.0.node.meter.is_some() {
-            Box::pin(self.0.tally_and_wait(&charge, answer.as_mut().map_err(|rejection| &*rejection), until())).await;
-        }
-        answer
+        self.conclude(&charge, answer, began, (!from_memory).then(|| began.elapsed())).await
     }
 
-    /// Answers if that needs no wait, and reports nothing.
     fn take_at_once(&self, charge: &Charge) -> Option<Result<Admission, Rejection>> {
         let mut lease = Lease::empty();
-        let answer = match charge.patience().is_zero() {
-            true => self.0.take_from_memory(charge, &mut lease)?,
-            false => Ok(self.0.take_without_waiting(charge, &mut lease)?),
-        };
+        let answer = self.take_from_memory(charge, &mut lease)?;
         Some(answer.map(|()| Admission { lease, is_degraded: false }))
-    }
-
-    /// Waits for an answer, and reports nothing.
-    async fn take_from_table(&self, charge: &Charge) -> Result<Admission, Rejection> {
-        let slot = charge.items().first().map(|item| self.0.slot(&item.bucket)).transpose().map_err(rejection)?;
-        let waiting = slot.as_ref().map(|slot| slot.start_waiting()).transpose()?;
-        let span = tracing::debug_span!("acquire", entity = charge.entity(), resource = charge.resource());
-        let admission = match charge.patience().is_zero() {
-            true => self.0.take(charge).instrument(span).await?,
-            false => Box::pin(self.0.take_patiently(charge)).instrument(span).await?,
-        };
-        if let Some(waiting) = &waiting {
-            waiting.note_answer();
-        }
-        Ok(admission)
     }
 
     /// Whether some bucket would refuse `charge` on what the node knows.
