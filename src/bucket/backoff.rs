@@ -62,11 +62,14 @@ impl Backoff {
         0.25 / f64::from(1 << self.throttles.min(4))
     }
 
+    /// A node that has been away has only an old image, which makes any bucket look light.
+    pub(super) fn has_just_shed(&self, now: Nanos) -> bool {
+        self.is_shedding && self.throttles > 0 && now.saturating_sub(self.struck_until) < STRIKE_LIFE
+    }
+
     /// A light bucket is probably a neighbour of the cause, and soon tries again. A heavy one sheds its own requests.
     pub(super) fn throttled(&mut self, is_heavy: bool, can_split: bool, cx: &Context, rng: &mut Rng) {
         let (now, calm) = (cx.now, cx.now.saturating_sub(self.struck_until));
-        // A node that has been away has only an old image, which makes any bucket look light.
-        let is_heavy = is_heavy || (self.is_shedding && self.throttles > 0 && calm < STRIKE_LIFE);
         let mut length = if self.throttles < LONG_WAIT { (10 * MILLI) << self.throttles.min(2) } else { 4 * MILLI };
         (self.throttles, self.failures, self.is_shedding) = (self.throttles.saturating_add(1), 0, false);
         if is_heavy {

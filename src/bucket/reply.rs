@@ -115,11 +115,12 @@ impl<T> Bucket<T> {
         }
     }
 
-    pub(crate) fn handle_throttle(&mut self, throttle: Throttle, cx: &Context) {
+    /// `is_blameless` is whether the node knows other traffic to be what fills the table.
+    pub(crate) fn handle_throttle(&mut self, throttle: Throttle, is_blameless: bool, cx: &Context) {
         let (shift, is_partition) = (self.map.layout.shift, throttle == Throttle::Partition);
         let has_other_shards = is_partition && shift > 0 && self.map.is_trusted(cx.now);
         if !(has_other_shards && self.backoff.takes_detour()) {
-            let is_heavy = self.is_heavy(cx);
+            let is_heavy = !is_blameless && (self.is_heavy(cx) || self.backoff.has_just_shed(cx.now));
             self.backoff.throttled(is_heavy, is_partition && shift < self.most_shift(cx), cx, &mut self.rng);
         }
         self.give_up_top_up();

@@ -192,7 +192,7 @@ impl Driver {
         state.note_trouble(failure, self.tried_at);
         match failure.class {
             Class::Throttled(throttle) => {
-                state.bucket.handle_throttle(throttle, &cx);
+                state.bucket.handle_throttle(throttle, node.health.is_crowded_by_strangers(), &cx);
                 if let Some(throttles) = state.bucket.retries(cx.now) {
                     let is_granted = node.health.may_retry(&self.slot.id.entity, &mut state.rank, throttles);
                     state.bucket.handle_retry(is_granted, &cx);

@@ -150,8 +150,12 @@ impl Health {
         self.state.lock().retries.handle_throttle(entity, rank, throttles, self.now())
     }
 
-    pub(super) fn admits_newcomer(&self) -> bool {
-        self.state.lock().retries.admits_newcomer(self.now())
+    pub(super) fn admits(&self, rank: &mut Rank) -> bool {
+        self.state.lock().retries.handle_request(rank, self.now())
+    }
+
+    pub(super) fn is_crowded_by_strangers(&self) -> bool {
+        self.state.lock().retries.is_crowded_by_strangers()
     }
 
     pub(super) fn answered(&self, elapsed: Duration) {

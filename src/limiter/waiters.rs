@@ -95,7 +95,7 @@ impl Slot {
         if self.node.is_swamped(is_known) || (hogs_calls && health.has_stray_timeouts()) {
             return Err(Rejection::unavailable("too many calls are waiting for the table: see `max_calls`"));
         }
-        if !is_known && !health.admits_newcomer() {
+        if !health.admits(&mut self.state.lock().rank) {
             return Err(Rejection::unavailable("DynamoDB is throttling, so the buckets in use come before new ones"));
         }
         Ok(waiting)

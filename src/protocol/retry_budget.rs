@@ -13,7 +13,7 @@ const FULL: i64 = 100 * RETRY;
 const EARNED_BY_AN_ANSWER: i64 = RETRY * 3 / 10;
 /// What a node that gets no answer at all may still spend.
 const EARNED_IN_A_SECOND: i64 = 10 * RETRY;
-/// A known bucket's first few retries come before any other.
+/// A bucket's first few retries come before the later ones of others of its rank.
 const EARLY_RETRIES: u8 = 3;
 /// Below this, new buckets are not tried at all for a moment after one of them was throttled, if that is hurting others.
 const SHORT: i64 = FULL * 6 / 10;
@@ -21,11 +21,16 @@ const NEWCOMERS_PAUSE: Nanos = 100 * MILLI;
 /// How long a known bucket counts as hurt after it has gone from being served to being throttled.
 const HURT_TIME: Nanos = SECOND;
 
+/// The share of strangers is in thousandths, and is averaged over about this many requests.
+const REQUESTS_AVERAGED: i32 = 32;
+
 /// What a node knows of a bucket.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Rank {
-    /// The node has never admitted a request to it, so its key may be invented.
+    /// No request for it has needed the table yet.
     #[default]
+    Unseen,
+    /// The node has never admitted a request to it, so its key may be invented.
     New,
     /// The same, and it has been throttled. One bucket counts only once against the new ones.
     Throttled,
@@ -37,6 +42,8 @@ pub(crate) enum Rank {
 pub(crate) struct RetryBudget {
     left: i64,
     counted_at: Nanos,
+    /// The share of recent requests for the table that were the first of their bucket.
+    strangers: i32,
     /// The last first throttle of a new bucket, and of a known one: when, and of which entity.
     newcomer: Option<(Nanos, Id)>,
     known: Option<(Nanos, Id)>,
@@ -44,7 +51,7 @@ pub(crate) struct RetryBudget {
 
 impl RetryBudget {
     pub(crate) fn new() -> Self {
-        Self { left: FULL, counted_at: 0, newcomer: None, known: None }
+        Self { left: FULL, counted_at: 0, strangers: 0, newcomer: None, known: None }
     }
 
     pub(crate) fn handle_answer(&mut self) {
@@ -55,24 +62,38 @@ impl RetryBudget {
     pub(crate) fn handle_throttle(&mut self, entity: &Id, rank: &mut Rank, throttles: u8, now: Nanos) -> bool {
         self.earn(now);
         match rank {
-            Rank::New => (*rank, self.newcomer) = (Rank::Throttled, Some((now, entity.clone()))),
+            Rank::Unseen | Rank::New => (*rank, self.newcomer) = (Rank::Throttled, Some((now, entity.clone()))),
             Rank::Known if throttles == 1 => self.known = Some((now, entity.clone())),
             Rank::Known | Rank::Throttled => {}
         }
         let reserve = match rank {
             Rank::Known if throttles <= EARLY_RETRIES => 0,
-            Rank::Known => FULL * 3 / 10,
-            Rank::New | Rank::Throttled if throttles <= EARLY_RETRIES => FULL / 5,
-            Rank::New | Rank::Throttled => FULL * 4 / 10,
+            Rank::Known => FULL * 2 / 10,
+            _ if throttles <= EARLY_RETRIES => FULL * 4 / 10,
+            _ => FULL * 5 / 10,
         };
         let may_retry = self.left - RETRY >= reserve;
         self.left -= if may_retry { RETRY } else { 0 };
         may_retry
     }
 
-    /// Whether a bucket that is not known may make its first call. Throttles that stay with one tenant's items, however
-    /// many those are, keep nobody out.
-    pub(crate) fn admits_newcomer(&mut self, now: Nanos) -> bool {
+    /// Takes in a request that needs the table, and says whether it may go on.
+    pub(crate) fn handle_request(&mut self, rank: &mut Rank, now: Nanos) -> bool {
+        let is_stranger = *rank == Rank::Unseen;
+        if is_stranger {
+            *rank = Rank::New;
+        }
+        self.strangers += (1_000 * i32::from(is_stranger) - self.strangers) / REQUESTS_AVERAGED;
+        *rank == Rank::Known || self.admits_newcomer(now)
+    }
+
+    /// Whether keys that the node has never seen make most of its load. A busy bucket is then not what fills the table.
+    pub(crate) fn is_crowded_by_strangers(&self) -> bool {
+        self.strangers > 500
+    }
+
+    /// Throttles that stay with one tenant's items, however many those are, keep nobody out.
+    fn admits_newcomer(&mut self, now: Nanos) -> bool {
         self.earn(now);
         let (Some((new_at, new)), Some((known_at, known))) = (&self.newcomer, &self.known) else { return true };
         let is_table_full = new != known && within(*new_at, NEWCOMERS_PAUSE, now) && within(*known_at, HURT_TIME, now);
@@ -100,7 +121,7 @@ mod tests {
     fn those_who_deserve_less_leave_retries_for_known_buckets() {
         let mut budget = RetryBudget::new();
         let paid = [("a", Rank::New, 9), ("b", Rank::Known, 9), ("b", Rank::Known, 1)];
-        assert_eq!(paid.map(|(entity, rank, throttles)| drain(&mut budget, entity, rank, throttles)), [60, 10, 30]);
+        assert_eq!(paid.map(|(entity, rank, throttles)| drain(&mut budget, entity, rank, throttles)), [50, 30, 20]);
         assert!(!budget.admits_newcomer(MILLI) && budget.admits_newcomer(NEWCOMERS_PAUSE));
     }
 

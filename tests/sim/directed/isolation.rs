@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use tokio::time::sleep;
 use tower_dynamo_limit::{Charge, FailureMode, Limit};
 
-use crate::rig::{HOUR, Rig, admitted, served, stream, tenant};
+use crate::rig::{HOUR, Rig, admitted, refusal, served, stream, tenant};
 use crate::support::{Capacity, Fault, ServiceError, Table, ms, secs};
 
 fn key(name: impl std::fmt::Display) -> Charge {
@@ -49,14 +49,14 @@ async fn tenants_that_flood_max_wait_on_many_resources_leave_places_for_others()
 }
 
 /// One partition of 100 writes a second.
-async fn small_table() -> Rig {
+async fn small_table(seed: u64) -> Rig {
     let capacity = Capacity { partition_wcu: 100, partitions: Some(1), table_wcu: None };
-    Rig::on(Table::new(1, capacity), [Limit::per_second("requests", 1_000)]).await
+    Rig::on(Table::new(seed, capacity), [Limit::per_second("requests", 1_000)]).await
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_full_table_is_not_buried_in_retries() {
-    let rig = small_table().await;
+    let rig = small_table(1).await;
     let link = rig.table.link();
     let node = rig.builder_on(&link).partition_wcu(100).build().unwrap();
     let answers = stream(&node, 250, 2_000, |number| key(number * 7_919 % 300)).await;
@@ -66,14 +66,17 @@ async fn a_full_table_is_not_buried_in_retries() {
 
 #[tokio::test(start_paused = true)]
 async fn invented_keys_on_a_full_table_get_no_customer_refused() {
-    for per_second in [250, 1_000] {
-        let rig = small_table().await;
+    for (per_second, seed) in [(250, 1), (250, 2), (250, 3), (120, 4), (1_000, 5)] {
+        let rig = small_table(seed).await;
         let node = rig.builder().partition_wcu(100).build().unwrap();
+        // The busy customer's requests come unevenly, so that it claims for most of them, and writes a third of the table.
         let customers = async |seconds: u32| {
-            tokio::join!(
-                stream(&node, 40, 40 * seconds, |_| tenant()),
-                stream(&node, 10, 10 * seconds, |n| key(n % 10))
-            )
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let busy = join_all((0..40 * seconds).map(|_| ms(rng.u64(..1_000 * u64::from(seconds)))).map(async |at| {
+                sleep(at).await;
+                refusal(&node, tenant()).await
+            }));
+            tokio::join!(busy, stream(&node, 10, 10 * seconds, |number| key(number % 10)))
         };
         customers(2).await;
         let invented = stream(&node, per_second, 6 * per_second, |number| key(format!("invented-{number}")));

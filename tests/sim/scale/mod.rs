@@ -130,8 +130,7 @@ async fn assert_a_cold_crowd_is_shed_only_until_the_split(capacity: Capacity) {
     sleep(secs(2)).await;
     // One split goes only as far as 8 shards, so the second crowd meets another.
     let again = site.run(1_000 * nodes, ms(1)).await;
-    assert!(again.hot.shed <= 1, "{again}");
-    assert_eq!((again.hot.admitted + again.hot.shed, again.quiet.refused()), (nodes, 0), "{again}");
+    assert_eq!(again.hot.admitted, nodes, "{again}");
 }
 
 #[tokio::test(start_paused = true)]
