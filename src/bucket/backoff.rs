@@ -19,7 +19,8 @@ const STRIKES_WHILE_SPLITTING: u8 = 3;
 /// Each detour to another shard is paid off by this many claims that succeed, so a bucket still sheds its requests once
 /// a fifth of its writes are throttled.
 const DETOUR_COST: u8 = 4;
-const DETOURS_ON_CREDIT: u8 = 3;
+/// Enough that a run of bad luck among many shards does not pass for that.
+const DETOURS_ON_CREDIT: u8 = 5;
 
 /// What a throttled call ran into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
