@@ -84,7 +84,7 @@ impl Admin {
             for bucket in &mut buckets {
                 let Some(edit) = request.edit(bucket, now)? else { continue };
                 let layout = &bucket.snapshot.layout;
-                let (next_epoch, amounts) = (self.node.random(), bucket.snapshot.amounts(&bucket.plan, now));
+                let (next_epoch, amounts) = (self.node.random(), bucket.snapshot.amounts(&edit, &bucket.plan, now));
                 let seal = Seal { next_epoch, next_shift: layout.shift, at: now, edit: Some(edit), amounts };
                 writes.push(Write::Seal(bucket.id.clone(), layout.epoch, seal.clone()));
                 bucket.snapshot.images[0].seal = Some(seal);

@@ -40,12 +40,15 @@ impl Snapshot {
         rule.balance_for(cost, (room << MOST_SHIFT) + held, self.layout.shift, now)
     }
 
-    /// The [`Seal::amounts`] of an operator's edit under `plan`. A rate is raised first, so that a top-up's length is in
-    /// the same units as its level.
-    pub(crate) fn amounts(&self, plan: &Plan, now: Nanos) -> Levels {
-        let is_needed = |rule: &&Rule| {
-            let merged = self.merge(rule.attr(now), now);
-            !rule.is_rate() || self.raised_level(&merged, rule, now) < merged.level
+    /// The [`Seal::amounts`] of an operator's `edit` under `plan`. A rate that is topped up is raised first, so that the
+    /// top-up's length is in the same units as its level.
+    pub(crate) fn amounts(&self, edit: &Edit, plan: &Plan, now: Nanos) -> Levels {
+        let is_needed = |rule: &&Rule| match edit {
+            Edit::Reset(_) => !rule.is_rate(),
+            Edit::TopUp(attr, _) => {
+                let merged = self.merge(rule.attr(now), now);
+                merged.attr == *attr && self.raised_level(&merged, rule, now) < merged.level
+            }
         };
         plan.rules.iter().filter(is_needed).map(|rule| (rule.attr(now), rule.limit.capacity().into())).collect()
     }

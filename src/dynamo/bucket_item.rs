@@ -89,7 +89,7 @@ impl Record {
 
     /// The latest time that the item shows some node's clock to have reached, if it is a shard's.
     pub(super) fn latest_time(&self) -> Option<Nanos> {
-        [CLAIMED_AT, MARKED_AT].into_iter().filter_map(|name| parse_number(self.0.get(name)?)).max()
+        [CLAIMED_AT, MARKED_AT, SINCE].into_iter().filter_map(|name| parse_number(self.0.get(name)?)).max()
     }
 
     /// The item for shard 0 of a new epoch, which has no seal and no writes yet. It keeps the proofs of payment that the

@@ -11,6 +11,8 @@ const FAILURES_TO_PROBE: u32 = 3;
 const FAILURES_TO_OPEN: u32 = 5;
 /// Calls that come this soon after a probe began wait for it. They are most likely for the same request.
 const COMPANY: Nanos = 15 * MILLI;
+/// After this long with no probe, the outage may be long over. Every call then waits for the next one.
+const STALE: Nanos = 2_000 * MILLI;
 
 /// Times are by a clock that never jumps.
 #[derive(Debug)]
@@ -21,6 +23,8 @@ pub(crate) struct Breaker {
     has_probe_failed: bool,
     is_open: bool,
     probed_at: Option<Nanos>,
+    /// How long after the last probe began calls wait for it.
+    company: Nanos,
     answered_at: Option<Nanos>,
 }
 
@@ -50,6 +54,7 @@ impl Breaker {
             has_probe_failed: false,
             is_open: false,
             probed_at: None,
+            company: COMPANY,
             answered_at: None,
         }
     }
@@ -65,7 +70,7 @@ impl Breaker {
     pub(crate) fn gate(&self, now: Nanos) -> Gate {
         match self.probed_at {
             _ if !self.is_open => Gate::Pass,
-            Some(at) if within(at, COMPANY, now) => Gate::AwaitProbe,
+            Some(at) if within(at, self.company, now) => Gate::AwaitProbe,
             Some(at) if within(at, self.probe_interval, now) => Gate::Refuse,
             _ => Gate::Probe,
         }
@@ -78,6 +83,8 @@ impl Breaker {
     }
 
     pub(crate) fn handle_probe_start(&mut self, now: Nanos) {
+        let is_stale = self.is_open && self.probed_at.is_none_or(|at| !within(at, STALE, now));
+        self.company = if is_stale { self.probe_interval } else { COMPANY };
         self.probed_at = Some(now);
     }
 
@@ -112,6 +119,15 @@ mod tests {
         let gates = [MILLI, 100 * MILLI, 500 * MILLI].map(|now| breaker.gate(now));
         assert_eq!(gates, [Gate::AwaitProbe, Gate::Refuse, Gate::Probe]);
         assert_eq!(breaker.handle_answer(SECOND), Some(Transition::Closed));
+    }
+
+    #[test]
+    fn after_a_rest_no_call_is_refused_before_a_new_probe_has_told() {
+        let mut breaker = Breaker::new(SECOND);
+        breaker.handle_probe_start(0);
+        assert!((0..5).any(|_| breaker.handle_outage(Some(0)).is_some()));
+        breaker.handle_probe_start(60 * SECOND);
+        assert_eq!(breaker.gate(60 * SECOND + 100 * MILLI), Gate::AwaitProbe);
     }
 
     #[test]

@@ -124,6 +124,8 @@ impl<'a> Case<'a> {
             }
             Answer::Limited { is_from_memory: true, .. } => Fate::Refused,
             Answer::Disabled if !is_patient => Fate::Refused,
+            // What a dead node goes on to answer says nothing of the claims that it sent while it lived.
+            Answer::Limited { .. } if record.is_posthumous => Fate::Abandoned,
             // Only a sharded bucket claims part of a cost that it then refuses, and only a patient charge asks twice.
             Answer::Limited { by, .. }
                 if by.iter().any(|(refuser, _)| refuser == name) && self.account.reshards.is_empty() && !is_patient =>

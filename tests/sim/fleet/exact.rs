@@ -75,6 +75,9 @@ fn seeds_that_have_failed() {
     let counted_a_parents_tokens_as_requests = [29, 40];
     let refused_on_a_seed_that_a_refund_had_lowered = [389];
     let raised_to_an_amount_that_had_been_cut = [808, 1997];
+    let raised_a_rate_for_another_limits_top_up = [3336];
+    let refused_on_a_breaker_that_opened_long_ago = [6356, 9327];
+    let missed_the_time_of_a_new_epoch = [7365];
     let seeds = [
         &never_recovered_from_a_brief_outage[..],
         &starved_claims_behind_debts,
@@ -82,6 +85,9 @@ fn seeds_that_have_failed() {
         &counted_a_parents_tokens_as_requests,
         &refused_on_a_seed_that_a_refund_had_lowered,
         &raised_to_an_amount_that_had_been_cut,
+        &raised_a_rate_for_another_limits_top_up,
+        &refused_on_a_breaker_that_opened_long_ago,
+        &missed_the_time_of_a_new_epoch,
     ];
     check_each(seeds.concat(), |seed| check(seed, &Census::default()));
 }
