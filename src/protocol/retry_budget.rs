@@ -10,7 +10,7 @@ use crate::model::Id;
 /// The budget is counted in thousandths of a retry.
 const RETRY: i64 = 1_000;
 const FULL: i64 = 100 * RETRY;
-const EARNED_BY_AN_ANSWER: i64 = RETRY * 3 / 10;
+const EARNED_BY_AN_ANSWER: i64 = RETRY / 4;
 /// What a node that gets no answer at all may still spend.
 const EARNED_IN_A_SECOND: i64 = 10 * RETRY;
 /// A bucket's first few retries come before the later ones of others of its rank.
