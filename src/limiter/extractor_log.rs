@@ -1,17 +1,14 @@
 //! Reporting the requests that an extractor refused, which no acquire ever sees.
 
-use std::time::Duration;
-
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::RateLimiter;
+use super::health::is_time_to_log;
 use crate::model::{Event, Rejection, RejectionKind};
 
-/// A lookup that is down fails every request, so it is logged this often.
-const LOG_INTERVAL: Duration = Duration::from_secs(10);
-
-/// Each kind has its own pace, so that a flood of one does not hide the other.
+/// A lookup that is down fails every request, so its lines are paced. Each kind has its own pace, so that a flood of one
+/// does not hide the other.
 #[derive(Debug, Default)]
 pub(super) struct ExtractorLog {
     unavailable: Mutex<Pace>,
@@ -52,10 +49,6 @@ impl Pace {
     /// Counts a failure. If it is time for a line, gives the number since the last one.
     fn count(&mut self) -> Option<u64> {
         self.failures = self.failures.saturating_add(1);
-        if self.logged_at.is_some_and(|at| at.elapsed() < LOG_INTERVAL) {
-            return None;
-        }
-        self.logged_at = Some(Instant::now());
-        Some(std::mem::take(&mut self.failures))
+        is_time_to_log(&mut self.logged_at).then(|| std::mem::take(&mut self.failures))
     }
 }

@@ -241,7 +241,7 @@ fn breaker_is_open() -> Failure {
     Failure::new(Class::Outage, "the table keeps failing, so the breaker is open")
 }
 
-fn is_time_to_log(logged_at: &mut Option<Instant>) -> bool {
+pub(super) fn is_time_to_log(logged_at: &mut Option<Instant>) -> bool {
     let is_time = logged_at.is_none_or(|at| at.elapsed() >= LOG_INTERVAL);
     if is_time {
         *logged_at = Some(Instant::now());

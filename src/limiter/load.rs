@@ -98,16 +98,12 @@ impl Slot {
     }
 
     /// Leaves the slot with a config, unless it fails. One read serves all who wait for it.
-    pub(super) async fn load(
-        self: &Arc<Self>,
-        until: Instant,
-        is_due: fn(&Loaded, Nanos) -> bool,
-    ) -> Result<(), Failure> {
+    pub(super) async fn load(self: &Arc<Self>, until: Instant) -> Result<(), Failure> {
         let began = Instant::now();
         loop {
             let running = {
                 let (mut state, now) = (self.state.lock(), self.node.store.clock.now());
-                if state.loaded.as_ref().is_some_and(|loaded| !is_due(loaded, now)) {
+                if state.loaded.as_ref().is_some_and(|loaded| loaded.is_usable(now)) {
                     return Ok(());
                 }
                 if let Err(failure) = self.node.health.check().and_then(|()| state.check_cut_off()) {

@@ -65,8 +65,7 @@ impl Inner {
             if targets.cold.is_empty() {
                 return Ok(targets);
             }
-            try_join_all(targets.cold.iter().map(|slot| slot.load(until, |loaded, now| !loaded.is_usable(now))))
-                .await?;
+            try_join_all(targets.cold.iter().map(|slot| slot.load(until))).await?;
             read.extend(targets.cold);
         }
     }
