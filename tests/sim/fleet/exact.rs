@@ -19,6 +19,9 @@ fn check(seed: u64, census: &Census) -> Result<(), String> {
     let scenario = scenario(seed);
     let history = run(&scenario);
     census.count(&scenario, &history);
+    if std::env::var_os("SIM_DIGESTS").is_some() {
+        println!("digest {seed} {:016x}", history.digest());
+    }
     judge(&scenario, &history)
 }
 
@@ -55,13 +58,7 @@ fn refunds_that_have_refilled_add_nothing() {
 #[test]
 fn a_seed_reproduces_its_run() {
     check_each(0..8, |seed| {
-        let [first, second] = [(); 2].map(|()| {
-            let history = run(&scenario(seed));
-            format!(
-                "{:?}",
-                (history.records, history.sightings, history.operations, history.audits, history.bill.calls)
-            )
-        });
+        let [first, second] = [(); 2].map(|()| run(&scenario(seed)).digest());
         if first == second { Ok(()) } else { Err("two runs differed".into()) }
     });
 }

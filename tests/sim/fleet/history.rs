@@ -1,6 +1,7 @@
 //! What came of a scenario.
 
 use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use tower_dynamo_limit::admin::Usage;
@@ -114,6 +115,14 @@ pub(super) struct UsageReport {
 }
 
 impl History {
+    /// Stands for all that callers saw, and for when each write reached the table.
+    pub(super) fn digest(&self) -> u64 {
+        let Self { records, sightings, operations, shutdowns, audits, usage, bill, .. } = self;
+        let mut hasher = DefaultHasher::new();
+        format!("{:?}", (records, sightings, operations, shutdowns, audits, usage, &bill.calls)).hash(&mut hasher);
+        hasher.finish()
+    }
+
     pub(super) fn admitted(&self) -> impl Iterator<Item = &Record> {
         self.records.iter().filter(|record| record.admission().is_some())
     }
