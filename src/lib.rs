@@ -76,7 +76,6 @@
 pub mod admin;
 #[cfg(feature = "blocking")]
 pub mod blocking;
-mod bucket;
 mod dynamo;
 pub mod extract;
 mod ledger;

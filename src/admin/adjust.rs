@@ -8,8 +8,9 @@ use std::collections::BTreeMap;
 use super::Admin;
 use super::change::{MOST_ROUNDS, contended};
 use super::standing::Inspected;
-use crate::bucket::{Edit, Nanos, Seal, Shard};
 use crate::dynamo::{Committed, Failure, Write};
+use crate::ledger::time::Nanos;
+use crate::ledger::{Edit, Seal, Shard};
 use crate::model::{Action, AuditRecord, BucketId, Error, ErrorKind, Id, Operation, Scope};
 
 #[derive(Clone, Copy, Debug)]

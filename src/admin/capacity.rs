@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::Admin;
 use super::standing::Inspected;
-use crate::bucket::{Image, Snapshot};
 use crate::dynamo::Found;
+use crate::ledger::{Image, Snapshot};
 use crate::model::{BucketId, Entity, Entry, Error, Id, LimitStatus, MOST_LEVELS, Scope};
 
 /// Where every entity that has lately used a resource stands. Made by [`Admin::capacity`].

@@ -6,8 +6,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use super::change::Draft;
 use super::{Admin, EntityFields};
-use crate::bucket::SECOND;
 use crate::dynamo::{Found, Write};
+use crate::ledger::time::SECOND;
 use crate::model::{Action, Entity, Entry, Error, ErrorKind, Id, Scope};
 
 impl Admin {

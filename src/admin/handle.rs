@@ -9,8 +9,8 @@ use tokio::time::Instant;
 
 use super::progress::{Progress, ProgressHook};
 use crate::RateLimiter;
-use crate::bucket::duration;
 use crate::dynamo::{Class, Failure, Found, Key, Listing, Record};
+use crate::ledger::time::duration;
 use crate::limiter::{Node, Operation};
 use crate::model::{Entry, Error, Id, Scope};
 

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Admin;
-use crate::bucket::{Nanos, Plan, Snapshot};
 use crate::dynamo::Found;
+use crate::ledger::time::Nanos;
+use crate::ledger::{Plan, Snapshot};
 use crate::limiter::{InCode, InForce};
 use crate::model::{Access, BucketId, Entry, Error, Id, LimitSource, LimitStatus, MOST_LEVELS, Policy, Scope};
 use crate::policy;

@@ -5,7 +5,8 @@ use aws_sdk_dynamodb::types::AttributeValue;
 use super::limit_text::limit_attribute;
 use super::record::{Attributes, PK, SK, TTL, VERSION, as_text, number, parse_number, text};
 use super::{Failure, Key, Record};
-use crate::bucket::{Attr, Edit, Heat, Image, Layout, Level, Levels, MOST_SHIFT, Nanos, Past, Seal};
+use crate::ledger::time::Nanos;
+use crate::ledger::{Attr, Edit, Heat, Image, Layout, Level, Levels, MOST_SHIFT, Past, Seal};
 use crate::ledger::{Carried, Lineage, Mark, Marks, Proof};
 use crate::model::{Limit, LimitSource};
 

@@ -7,9 +7,10 @@ use super::expression::Expression;
 use super::limit_text::{limit_attribute, limit_value};
 use super::record::{TTL, number};
 use super::{Failure, Key, Record, Store};
-use crate::bucket::{Claim, Credit, Description, Form, Image, Marking, Part, Refund, Seal, Shard, Written};
+use crate::ledger::{Image, Seal, Shard, Written};
 use crate::ledger::{Precondition, Proof};
 use crate::model::BucketId;
+use crate::protocol::bucket::{Claim, Credit, Description, Form, Marking, Part, Refund};
 
 impl Store {
     /// May be sent again after an unclear result, at the cost of the units that the first took. A debt is applied once.

@@ -19,7 +19,7 @@ use aws_smithy_types::date_time::{DateTime, Format};
 use tokio::time::Instant;
 
 use super::failure::note_transmitted;
-use crate::bucket::{MILLI, Nanos, SECOND, duration, nanos};
+use crate::ledger::time::{MILLI, Nanos, SECOND, duration, nanos};
 use crate::model::{Event, Observer};
 
 /// A date is in whole seconds, so a skew that is certainly above this is about 2 s.

@@ -9,7 +9,7 @@ use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
 use tokio::time::Instant;
 
-use crate::bucket::Throttle;
+use crate::model::Throttle;
 use crate::model::{Error, ErrorKind};
 
 const LONGEST_MESSAGE: usize = 400;

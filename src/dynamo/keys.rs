@@ -1,6 +1,6 @@
 //! The keys of items. No two things share one, whatever text names them.
 
-use crate::bucket::Shard;
+use crate::ledger::Shard;
 use crate::model::{BucketId, Id};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -10,7 +10,7 @@ use super::keys::join;
 use super::record::{Attributes, PK, SK, text};
 use super::usage_item::{CASCADED, USAGE};
 use super::{Failure, Key, Keys, Record, Store};
-use crate::bucket::Image;
+use crate::ledger::Image;
 use crate::model::{AuditRecord, BucketId, Counts, Entry, Id, Scope, UsageKey};
 
 /// The items to list.

@@ -11,7 +11,7 @@ use super::failure::attempt;
 use super::policy_item::PARENT;
 use super::record::{PK, number, text};
 use super::{Failure, Key, Record, Store};
-use crate::bucket::{Seal, Shard};
+use crate::ledger::{Seal, Shard};
 use crate::model::{AuditRecord, BucketId, Entity, Entry, Id, Scope};
 
 /// One part of a change.

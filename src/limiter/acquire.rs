@@ -12,9 +12,10 @@ use super::lease::{Lease, Settlement, Shares};
 use super::resolve::{Target, Targets, Trust, plain_ask};
 use super::share::Share;
 use super::slot::Verdict;
-use crate::bucket::{Alone, Context, Outlook, duration};
 use crate::dynamo::{Class, Failure};
+use crate::ledger::time::duration;
 use crate::model::{Charge, Error, Event, Rejection, RejectionKind};
+use crate::protocol::bucket::{Alone, Context, Outlook};
 
 /// An admission that needed the table.
 pub(super) struct Admission {

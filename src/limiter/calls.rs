@@ -7,8 +7,10 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::health::ProbeDuty;
 use super::node::Node;
-use crate::bucket::{Image, Shard, Throttle, Written, duration};
 use crate::dynamo::{Class, Failure, Key, MOST_KEYS, Probe, Record};
+use crate::ledger::time::duration;
+use crate::ledger::{Image, Shard, Written};
+use crate::model::Throttle;
 use crate::model::{BucketId, CallOutcome, Event};
 
 /// The pause before the first retry, which then doubles.

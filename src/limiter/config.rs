@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::settings::Settings;
-use crate::bucket::{Nanos, nanos, within};
+use crate::ledger::time::{Nanos, nanos, within};
 use crate::model::{Access, Ancestry, Error, Id, Limit, LimitSource, Policy, validate_limits};
 use crate::policy::{Plans, merge};
 

@@ -12,9 +12,11 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::calls::Operation;
 use super::slot::{Slot, State};
-use crate::bucket::{Claim, Context, Credit, Image, Seal, Shard, Step, duration};
 use crate::dynamo::{Class, Failure};
+use crate::ledger::time::duration;
+use crate::ledger::{Image, Seal, Shard};
 use crate::protocol::Rank;
+use crate::protocol::bucket::{Claim, Context, Credit, Step};
 
 /// After this many steps in a row that achieve nothing, each further one waits a little.
 const FRUITLESS_STEPS: u32 = 16;
@@ -57,7 +59,7 @@ impl Driver {
             state.errand.as_ref().filter(|_| !cx.is_lasting).map_or_else(|| node.deadline(), |errand| errand.until);
         state.bucket.retain_waiters(|ticket| !ticket.reply.is_closed());
         let step = match (now < until).then(|| state.bucket.next_step(&cx, &mut answers)) {
-            Some(Step::Sleep(time)) => Step::Sleep(time.min(crate::bucket::nanos(until - now))),
+            Some(Step::Sleep(time)) => Step::Sleep(time.min(crate::ledger::time::nanos(until - now))),
             Some(step) => step,
             None => Step::Rest,
         };

@@ -9,8 +9,8 @@ use tokio::sync::{OwnedRwLockWriteGuard, RwLock};
 use tokio::time::Instant;
 
 use super::calls::Operation;
-use crate::bucket::{MILLI, Nanos, duration, nanos};
 use crate::dynamo::{Class, Failure};
+use crate::ledger::time::{MILLI, Nanos, duration, nanos};
 use crate::model::{Event, Id, Observer};
 use crate::protocol::{Breaker, Gate, Rank, RetryBudget, Transition};
 

@@ -10,8 +10,8 @@ use tokio::time::Instant;
 
 use super::slot::Slot;
 use super::waiters::InLine;
-use crate::bucket::Ask;
 use crate::model::{Balance, BucketId, Limit, LimitStatus, Period, Rejection};
+use crate::protocol::bucket::Ask;
 
 /// Lives for as long as someone stands in it.
 #[derive(Debug)]

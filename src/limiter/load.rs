@@ -11,8 +11,9 @@ use tracing::Instrument;
 use super::calls::Operation;
 use super::config::{Config, Own};
 use super::slot::{Slot, State};
-use crate::bucket::{Nanos, SECOND, Shard, nanos, within};
 use crate::dynamo::{Class, Failure, Scope};
+use crate::ledger::Shard;
+use crate::ledger::time::{Nanos, SECOND, nanos, within};
 use crate::model::BucketId;
 
 /// How long after one refresh has begun the next may.

@@ -18,8 +18,8 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::calls::Operation;
 use super::node::Node;
 use super::settings::Settings;
-use crate::bucket::{Nanos, SECOND, within};
 use crate::dynamo::{Class, Failure, USAGE_PARTS};
+use crate::ledger::time::{Nanos, SECOND, within};
 use crate::model::{Counts, UsageKey};
 
 const STRIPES: usize = 32;

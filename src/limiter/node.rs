@@ -15,9 +15,10 @@ use super::meter::Meter;
 use super::settings::Settings;
 use super::turnstile::Turnstile;
 use super::waiters::Waiters;
-use crate::bucket::{Context, nanos};
 use crate::dynamo::Store;
+use crate::ledger::time::nanos;
 use crate::model::Observer;
+use crate::protocol::bucket::Context;
 
 /// Tasks and leases hold this and not the limiter, so dropping the last limiter is noticed.
 #[derive(Debug)]

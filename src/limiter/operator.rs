@@ -8,7 +8,7 @@ use super::config::{Common, Config, Own, Role};
 use super::node::Node;
 use super::settings::Settings;
 use super::slot::Slot;
-use crate::bucket::{Image, Plan, Shard};
+use crate::ledger::{Image, Plan, Shard};
 use crate::model::{Access, BucketId, Error, Limit, Policy, Scope};
 
 /// The least that an operator's call may take. A scan's page is far slower than a claim, and so is a first call from

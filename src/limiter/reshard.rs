@@ -7,8 +7,9 @@ use tokio::time::Instant;
 
 use super::calls::Operation;
 use super::node::Node;
-use crate::bucket::{Image, Seal, Shard, Snapshot, Written, seal_expiry};
 use crate::dynamo::{Class, Failure, Record};
+use crate::ledger::time::seal_expiry;
+use crate::ledger::{Image, Seal, Shard, Snapshot, Written};
 use crate::model::{BucketId, Event};
 
 const SEAL: Operation = Operation::UPDATE.repeatable();

@@ -10,10 +10,11 @@ use tokio::time::Instant;
 use super::config::{Config, Own, Role};
 use super::handle::Inner;
 use super::slot::{Slot, State};
-use crate::bucket::{Ask, Context, Costs, Plan};
 use crate::dynamo::{Class, Failure};
+use crate::ledger::{Costs, Plan};
 use crate::model::{Access, Ancestry, BucketId, Charge, Id, Item, MOST_LEVELS};
 use crate::policy::{Plans, beyond_outer_layers, borrow_units};
+use crate::protocol::bucket::{Ask, Context};
 
 #[derive(Clone, Debug)]
 pub(super) struct Target {

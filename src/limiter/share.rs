@@ -6,8 +6,9 @@ use parking_lot::Mutex;
 
 use super::portions::{Holder, Portions};
 use super::slot::Slot;
-use crate::bucket::{Alone, Ask, Costs, Receipt};
+use crate::ledger::Costs;
 use crate::model::{LimitStatus, Reading};
+use crate::protocol::bucket::{Alone, Ask, Receipt};
 
 /// Gives back all that it took if it is dropped unsettled, which is what makes an acquire safe to cancel.
 #[derive(Debug)]

@@ -12,10 +12,11 @@ use super::line::Line;
 use super::load::{Load, Loaded};
 use super::node::Node;
 use super::share::Share;
-use crate::bucket::{Answer, Ask, Balances, Bucket, Context, Nanos, duration};
 use crate::dynamo::{Class, Failure};
+use crate::ledger::time::{Nanos, duration};
 use crate::model::{BucketId, LimitStatus, Rejection};
 use crate::protocol::Rank;
+use crate::protocol::bucket::{Answer, Ask, Balances, Bucket, Context};
 
 /// This many outage failures in a row cut a bucket off, as the breaker cuts off the whole table.
 const FAILURES_TO_CUT_OFF: u32 = 5;

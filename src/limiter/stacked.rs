@@ -11,8 +11,8 @@ use super::portions::Holder;
 use super::resolve::Trust;
 use super::share::Share;
 use super::{Lease, RateLimiter};
-use crate::bucket::Outlook;
 use crate::model::{BucketId, Charge, Limit, MOST_LEVELS, Paid, Rejection, RejectionKind};
+use crate::protocol::bucket::Outlook;
 
 impl RateLimiter {
     /// Whether `lease` holds anything from this limiter or a clone. A table's name would not tell: two regions, or two

@@ -6,9 +6,10 @@ use tokio::time::Instant;
 use super::handle::Inner;
 use super::node::Node;
 use super::resolve::Target;
-use crate::bucket::{Balances, Shard, Snapshot};
 use crate::dynamo::Failure;
+use crate::ledger::{Shard, Snapshot};
 use crate::model::{BucketId, Charge, LimitStatus};
+use crate::protocol::bucket::Balances;
 
 impl Inner {
     pub(super) async fn status(&self, charge: &Charge) -> Result<Vec<LimitStatus>, Failure> {

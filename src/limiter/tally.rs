@@ -9,7 +9,7 @@ use super::handle::Inner;
 use super::lease::Lease;
 use super::slot::Slot;
 use super::stacked_usage::SharedUsage;
-use crate::bucket::SECOND;
+use crate::ledger::time::SECOND;
 use crate::model::{BucketId, Charge, Counts, Item, MOST_LEVELS, Rejection, RejectionKind, UnitCosts, UsageKey};
 
 type Keys = SmallVec<[UsageKey; 1]>;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::units::{lacks_unit, names_unit};
-use crate::bucket::{Plan, Rule};
+use crate::ledger::{Plan, Rule};
 use crate::model::{Error, Limit, LimitSource, MOST_LIMITS};
 
 /// The limits in force on one bucket. A plan with no rule is `None`.

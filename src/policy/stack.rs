@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::units::{lacks_unit, names_unit};
-use crate::bucket::{Costs, Plan, Rule};
+use crate::ledger::{Costs, Plan, Rule};
 use crate::model::{BucketId, LONGEST_NAME, Limit, LimitSource, Paid, Period};
 
 /// Joins a limit's name to the number of the layer that has another limit of that name.

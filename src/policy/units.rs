@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use crate::bucket::{Plan, Rule};
+use crate::ledger::{Plan, Rule};
 use crate::model::{Limit, LimitSource, LimitStatus};
 
 pub(super) fn names_unit(limit: &Limit) -> bool {

@@ -1,6 +1,7 @@
-//! Small state machines about the table as a whole. Time and replies go in, and decisions come out.
+//! Small state machines. Time and replies go in, and steps come out.
 
 mod breaker;
+pub(crate) mod bucket;
 mod retry_budget;
 
 pub(crate) use breaker::{Breaker, Gate, Transition};

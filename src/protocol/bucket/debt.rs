@@ -1,11 +1,11 @@
 //! Writing what requests cost beyond their estimates, once, and in turns with the claims of those who wait.
 
-use super::image::{Image, MOST_SHIFT, Shard};
 use super::state::{Bucket, TopUp};
 use super::step::{Claim, Context, Purpose, Step};
 use super::track::Track;
 use crate::ledger::time::{Nanos, SECOND, attos, within};
 use crate::ledger::{Attr, Level, Precondition, Proof, Weight, shrink};
+use crate::ledger::{Image, MOST_SHIFT, Shard};
 use crate::model::MOST_LIMITS;
 
 /// Debt stops adding up at this far ahead, which keeps every sum far inside `i128` and DynamoDB's 38 digits.

@@ -4,9 +4,9 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::purse::{Purse, Slice};
-use super::*;
-use crate::ledger::Lineage;
 use crate::ledger::time::{DAY, attos, end_of_day, end_of_month, expiry_seconds};
+use crate::ledger::time::{Nanos, SECOND, nanos};
+use crate::ledger::*;
 use crate::model::arbitrary::{amount, limit, rate, seeded};
 use crate::model::{Limit, LimitSource, Period};
 

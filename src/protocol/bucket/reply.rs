@@ -1,14 +1,15 @@
 //! Taking in what the table said.
 
-use super::backoff::Throttle;
 use super::describe::Described;
-use super::image::{Image, Shard};
 use super::purse::Slice;
 use super::state::{Bucket, LONGEST_HOLD, Sealed, TopUp};
-use super::step::{Claim, Context, Part, Purpose, Written};
+use super::step::{Claim, Context, Part, Purpose};
 use super::track::Track;
+use crate::ledger::Written;
 use crate::ledger::time::{MILLI, Nanos, SECOND, attos, within};
 use crate::ledger::{Attr, Level, Weight};
+use crate::ledger::{Image, Shard};
+use crate::model::Throttle;
 
 /// Inside its limit a tenant may meet a few emptied shards in a row by chance.
 const SCRAPS_OF_A_FLOOD: u8 = 6;

@@ -14,31 +14,19 @@ mod debt;
 mod demand;
 mod describe;
 mod fallback;
-mod heat;
-mod image;
-mod plan;
 mod prefetch;
 #[cfg(test)]
 mod properties;
 mod purse;
-mod raise;
+pub(crate) mod raise;
 mod reply;
 mod settle;
 mod shard_map;
-mod snapshot;
 mod state;
 mod step;
 mod track;
 
 pub(crate) use admit::{Answer, Ask, Balances, Outlook, Receipt};
-pub(crate) use backoff::Throttle;
 pub(crate) use fallback::Alone;
-pub(crate) use heat::Heat;
-pub(crate) use image::{Edit, Image, Layout, MOST_SHIFT, Past, Seal, Shard};
-pub(crate) use plan::{Costs, Plan, Rule};
-pub(crate) use snapshot::Snapshot;
 pub(crate) use state::Bucket;
-pub(crate) use step::{Claim, Context, Credit, Description, Form, Marking, Part, Refund, Step, Written};
-
-pub(crate) use crate::ledger::time::{MILLI, Nanos, SECOND, duration, nanos, seal_expiry, within};
-pub(crate) use crate::ledger::{Attr, Level, Levels};
+pub(crate) use step::{Claim, Context, Credit, Description, Form, Marking, Part, Refund, Step};

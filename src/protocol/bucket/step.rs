@@ -1,10 +1,10 @@
 //! What a bucket is told about the world, and what it asks to have done.
 
-use super::heat::Checkpoint;
-use super::image::{Image, Shard};
 use super::purse::Slice;
+use crate::ledger::Checkpoint;
 use crate::ledger::time::Nanos;
 use crate::ledger::{Attr, Level, Levels, Mark, Precondition, Proof};
+use crate::ledger::{Image, Shard};
 use crate::model::{Limit, LimitSource};
 
 /// The moment at which a bucket is asked, and the node's settings.
@@ -153,12 +153,4 @@ pub(crate) struct Refund {
     pub(crate) length: Level,
     /// What the level is if it is absent. With none, it must be there.
     pub(crate) seed: Option<Level>,
-}
-
-/// The table's answer to a conditional write.
-#[derive(Debug)]
-pub(crate) struct Written {
-    pub(crate) applied: bool,
-    /// The item after the write, or the item that failed its condition.
-    pub(crate) image: Image,
 }

@@ -1,6 +1,6 @@
 //! The slices of one limit that a node has claimed and not yet spent.
 
-use super::image::Shard;
+use crate::ledger::Shard;
 use crate::ledger::time::Nanos;
 use crate::ledger::{Level, Lineage, Weight, shrink};
 

@@ -3,11 +3,11 @@
 //! Levels only rise, but for refunds and resets. So what a node last saw gives an upper bound on the room: it may
 //! refuse on it for a moment, and never admits on it.
 
-use super::heat::Heat;
-use super::image::{Image, Layout, Shard};
 use super::track::Track;
+use crate::ledger::Heat;
 use crate::ledger::time::{Nanos, SECOND, attos, within};
 use crate::ledger::{Attr, Level, Levels, Marks, Proof, Weight};
+use crate::ledger::{Image, Layout, Shard};
 
 /// How long an image may refuse requests, which is how soon a reset or another node's refund is seen.
 pub(super) const IMAGE_LIFE: Nanos = SECOND;

@@ -6,9 +6,9 @@
 use compact_str::CompactString;
 
 use super::admit::Ask;
-use super::image::Image;
 use super::state::Bucket;
 use super::step::{Context, Description, Purpose, Step};
+use crate::ledger::Image;
 use crate::model::LimitSource;
 
 /// The limits that the last image describes as a charge's.

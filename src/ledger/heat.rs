@@ -1,8 +1,8 @@
 //! How hard a shard is written, and the number of shards that this calls for.
 
 use super::image::Layout;
-use super::step::Context;
 use crate::ledger::time::{MILLI, Nanos, SECOND, within};
+use crate::protocol::bucket::Context;
 
 /// How long writes are counted before the count starts again.
 const SAMPLE: Nanos = SECOND;
@@ -42,19 +42,19 @@ impl Heat {
     }
 
     /// Whether the count is large enough to give a rate.
-    pub(super) fn is_telling(&self) -> bool {
+    pub(crate) fn is_telling(&self) -> bool {
         self.sample() >= 4
     }
 
     /// Writes a second. A count that another node's clock started in our future says nothing.
-    pub(super) fn rate(&self, now: Nanos) -> f64 {
+    pub(crate) fn rate(&self, now: Nanos) -> f64 {
         match now.saturating_sub(self.marked_at) {
             ..0 => 0.0,
             age => self.sample() as f64 * SECOND as f64 / age.max(50 * MILLI) as f64,
         }
     }
 
-    pub(super) fn checkpoint(&self, seen_at: Nanos, cx: &Context) -> Option<Checkpoint> {
+    pub(crate) fn checkpoint(&self, seen_at: Nanos, cx: &Context) -> Option<Checkpoint> {
         let is_due = self.writes > 0 && seen_at.saturating_sub(self.marked_at).saturating_abs() > SAMPLE;
         (is_due && within(seen_at, OLDEST_MARK, cx.now)).then(|| Checkpoint {
             writes: self.writes,
@@ -66,7 +66,7 @@ impl Heat {
 
     /// The shift to move to, if a shard this hot shows that `layout` is the wrong size. `ended` is the checkpoint of
     /// the write that brought this count.
-    pub(super) fn wanted_shift(
+    pub(crate) fn wanted_shift(
         &self,
         ended: Option<Checkpoint>,
         layout: &Layout,

@@ -1,12 +1,13 @@
 //! Settling a lease, and giving back what a purse did not spend.
 
 use super::admit::Receipt;
-use super::image::Shard;
-use super::plan::Plan;
 use super::purse::Slice;
 use super::state::Bucket;
-use super::step::{Context, Credit, Refund, Step, Written};
+use super::step::{Context, Credit, Refund, Step};
 use super::track::Track;
+use crate::ledger::Plan;
+use crate::ledger::Shard;
+use crate::ledger::Written;
 use crate::ledger::time::{Nanos, expiry_seconds, within};
 use crate::ledger::{Level, shrink};
 use crate::model::MOST_LIMITS;

@@ -3,13 +3,13 @@
 //! Under a larger burst a unit is shorter. A node shortens what it holds itself when it first meets the larger burst,
 //! and has the table's levels shortened by a reshard. [`Marks`] has the arithmetic.
 
-use super::image::Shard;
-use super::plan::{Plan, Rule};
 use super::state::{Bucket, Indices, TRACK_LIFE};
 use super::step::{Context, Marking, Part, Step};
 use super::track::Track;
+use crate::ledger::Shard;
 use crate::ledger::time::{MILLI, Nanos, SECOND, attos, within};
 use crate::ledger::{Attr, Carried, Level, Levels, Mark, Marks};
+use crate::ledger::{Plan, Rule};
 use crate::model::LimitSource;
 
 /// While some nodes still claim under the old burst, raises are repeated no faster than this for each shard.
@@ -41,14 +41,14 @@ impl Scale {
 }
 
 /// A burst that a bucket might be raised to, and what the item says of it.
-pub(super) struct Raise {
-    pub(super) burst: u64,
-    pub(super) source: LimitSource,
+pub(crate) struct Raise {
+    pub(crate) burst: u64,
+    pub(crate) source: LimitSource,
     /// Whether the burst has claimed within the last window.
-    pub(super) is_in_use: bool,
+    pub(crate) is_in_use: bool,
     /// Whether the last claim was under a limit that a charge brought.
-    pub(super) follows_a_charge: bool,
-    pub(super) carried: Carried,
+    pub(crate) follows_a_charge: bool,
+    pub(crate) carried: Carried,
 }
 
 impl Raise {
@@ -56,7 +56,7 @@ impl Raise {
     ///
     /// After a raise, old leases and nodes that have not heard go on claiming under the old burst for a while. But a smaller
     /// burst may also share the bucket for good, and must not be relieved again and again.
-    pub(super) fn is_allowed(&self, now: Nanos) -> bool {
+    pub(crate) fn is_allowed(&self, now: Nanos) -> bool {
         let Carried { raised_to, raised_at, .. } = self.carried;
         match self.source {
             _ if !self.is_in_use => true,

@@ -18,17 +18,17 @@ pub(crate) struct Shard {
 
 impl Shard {
     /// What `length` of this shard is worth.
-    pub(super) fn weight(self, length: Level) -> Weight {
+    pub(crate) fn weight(self, length: Level) -> Weight {
         length << (MOST_SHIFT - self.shift)
     }
 
     /// The length of this shard that covers `weight`.
-    pub(super) fn length(self, weight: Weight) -> Level {
+    pub(crate) fn length(self, weight: Weight) -> Level {
         -(-weight >> (MOST_SHIFT - self.shift))
     }
 
     /// The most length of this shard that `weight` covers, which is how a refund is rounded.
-    pub(super) fn length_within(self, weight: Weight) -> Level {
+    pub(crate) fn length_within(self, weight: Weight) -> Level {
         weight >> (MOST_SHIFT - self.shift)
     }
 }
@@ -62,13 +62,13 @@ impl Past {
 }
 
 impl Layout {
-    pub(super) fn carried(&self, attr: &Attr) -> Carried {
+    pub(crate) fn carried(&self, attr: &Attr) -> Carried {
         let known = self.past.iter().flat_map(|past| &past.carried).find(|(known, _)| known == attr);
         known.map_or(Carried::new(self.epoch), |(_, carried)| *carried)
     }
 
     /// The marks that bear on a shard of this layout whose item holds `own`.
-    pub(super) fn marks(&self, own: &Marks) -> Marks {
+    pub(crate) fn marks(&self, own: &Marks) -> Marks {
         self.past.as_ref().map_or_else(|| own.clone(), |past| own.and(&past.seed_marks))
     }
 
@@ -127,7 +127,15 @@ pub(crate) struct Image {
 
 impl Image {
     /// Whether this, the item of `shard`, shows that the shard's epoch is ending or over.
-    pub(super) fn has_closed(&self, shard: Shard) -> bool {
+    pub(crate) fn has_closed(&self, shard: Shard) -> bool {
         self.seal.is_some() || (shard.index == 0 && self.layout.epoch != shard.epoch)
     }
+}
+
+/// The table's answer to a conditional write.
+#[derive(Debug)]
+pub(crate) struct Written {
+    pub(crate) applied: bool,
+    /// The item after the write, or the item that failed its condition.
+    pub(crate) image: Image,
 }

@@ -4,12 +4,12 @@
 //! that is inside its limit.
 
 use super::claim::Wants;
-use super::image::{MOST_SHIFT, Shard};
 use super::state::{Bucket, TopUp};
 use super::step::{Claim, Context, Purpose, Step};
 use super::track::Track;
 use crate::ledger::time::{Nanos, attos, within};
 use crate::ledger::{Level, Weight};
+use crate::ledger::{MOST_SHIFT, Shard};
 use crate::model::MOST_LIMITS;
 
 impl<T> Bucket<T> {

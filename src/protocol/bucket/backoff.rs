@@ -22,14 +22,6 @@ const DETOUR_COST: u8 = 4;
 /// Enough that a run of bad luck among many shards does not pass for that.
 const DETOURS_ON_CREDIT: u8 = 5;
 
-/// What a throttled call ran into.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Throttle {
-    Partition,
-    /// The table's or the account's throughput, which more shards cannot raise.
-    Table,
-}
-
 #[derive(Debug, Default)]
 pub(super) struct Backoff {
     since: Nanos,

@@ -4,13 +4,13 @@
 
 use super::admit::{Answer, Ask, Balances, Piece, Receipt};
 use super::debt::DEEPEST_DEBT;
-use super::image::{MOST_SHIFT, Shard};
-use super::plan::{Plan, Rule};
 use super::purse::Slice;
 use super::state::Bucket;
 use super::step::Context;
 use crate::ledger::time::{Nanos, SECOND, within};
 use crate::ledger::{Level, Lineage};
+use crate::ledger::{MOST_SHIFT, Shard};
+use crate::ledger::{Plan, Rule};
 use crate::model::Balance;
 
 const LAPSE_TIME: Nanos = 3 * SECOND;

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::image::MOST_SHIFT;
-use super::plan::{Costs, Plan, Rule};
 use super::purse::Slice;
 use super::state::{Bucket, Waiter};
 use super::step::Context;
 use super::track::{Pause, Track};
+use crate::ledger::MOST_SHIFT;
 use crate::ledger::Weight;
 use crate::ledger::time::{MILLI, Nanos, SECOND, within};
+use crate::ledger::{Costs, Plan, Rule};
 use crate::model::Balance;
 
 /// This many refusals in a row are a flood. Fewer are a client that overshot, and is owed an exact answer.

@@ -9,13 +9,13 @@ use super::admit::{Answer, Ask};
 use super::backoff::Backoff;
 use super::debt::Payer;
 use super::describe::Described;
-use super::image::{Image, MOST_SHIFT};
-use super::plan::{Plan, Rule};
 use super::shard_map::ShardMap;
 use super::step::{Context, Step};
 use super::track::Track;
 use crate::ledger::time::{MILLI, Nanos, SECOND, within};
 use crate::ledger::{Attr, Levels, Weight};
+use crate::ledger::{Image, MOST_SHIFT};
+use crate::ledger::{Plan, Rule};
 
 /// Only a slow table makes a hold longer.
 pub(super) const LONGEST_HOLD: Nanos = 500 * MILLI;

@@ -2,10 +2,10 @@
 
 use super::demand::Demand;
 use super::fallback::LocalShare;
-use super::image::MOST_SHIFT;
-use super::plan::Rule;
 use super::purse::Purse;
 use super::raise::Scale;
+use crate::ledger::MOST_SHIFT;
+use crate::ledger::Rule;
 use crate::ledger::time::{Nanos, SECOND, attos, within};
 use crate::ledger::{Attr, Level, Weight};
 use crate::model::{Limit, LimitSource};

@@ -1,11 +1,11 @@
 //! Planning the write that serves the waiters: which shard, how much, and in which form.
 
 use super::admit::Answer;
-use super::image::Shard;
 use super::raise::spent_marks;
 use super::state::Bucket;
 use super::step::{Claim, Context, Description, Form, Part, Purpose, Step};
 use super::track::Track;
+use crate::ledger::Shard;
 use crate::ledger::time::{DAY, Nanos, SECOND, attos, expiry_seconds, to_nanos, within};
 use crate::ledger::{Level, Weight};
 use crate::model::MOST_LIMITS;

@@ -25,14 +25,14 @@ pub(crate) struct Plan {
 pub(crate) struct Rule {
     pub(crate) limit: Limit,
     pub(crate) source: LimitSource,
-    pub(super) family: CompactString,
+    pub(crate) family: CompactString,
     window: Nanos,
     /// The length of one unit on an unsharded bucket.
     unit: Level,
     /// The highest cost that weighs no more than [`HEAVIEST`].
     heaviest_cost: u64,
     /// The length of a full bucket, on any shard.
-    pub(super) capacity: Level,
+    pub(crate) capacity: Level,
 }
 
 impl Rule {
@@ -61,7 +61,7 @@ impl Rule {
         Attr { family: self.family.clone(), span: self.span(now) }
     }
 
-    pub(super) fn span(&self, now: Nanos) -> u64 {
+    pub(crate) fn span(&self, now: Nanos) -> u64 {
         match self.limit.period() {
             Period::CalendarDay => end_of_day(now),
             Period::CalendarMonth => end_of_month(now),
@@ -74,7 +74,7 @@ impl Rule {
         self.weight(cost) >> MOST_SHIFT
     }
 
-    pub(super) fn weight(&self, cost: u64) -> Weight {
+    pub(crate) fn weight(&self, cost: u64) -> Weight {
         if cost <= self.heaviest_cost { (self.unit << MOST_SHIFT) * Weight::from(cost) } else { HEAVIEST }
     }
 
@@ -84,7 +84,7 @@ impl Rule {
     }
 
     /// Whether the table must be asked before `cost` is refused. A top-up can take a quota above its amount.
-    pub(super) fn may_fit(&self, cost: u64) -> bool {
+    pub(crate) fn may_fit(&self, cost: u64) -> bool {
         self.can_fit(if self.is_rate() { cost } else { 0 })
     }
 
@@ -93,12 +93,12 @@ impl Rule {
         if self.is_rate() { to_nanos(self.length(cost)) } else { 0 }
     }
 
-    pub(super) fn is_rate(&self) -> bool {
+    pub(crate) fn is_rate(&self) -> bool {
         matches!(self.limit.period(), Period::Every(_))
     }
 
     /// How long until a bucket has gained `weight`, which for a quota is the end of its period.
-    pub(super) fn time_to_gain(&self, weight: Weight, now: Nanos) -> Nanos {
+    pub(crate) fn time_to_gain(&self, weight: Weight, now: Nanos) -> Nanos {
         if self.is_rate() {
             to_nanos(-(-weight >> MOST_SHIFT))
         } else {
@@ -107,7 +107,7 @@ impl Rule {
     }
 
     /// The figures of a bucket with `room` left, for a request that has been admitted.
-    pub(super) fn balance(&self, room: Weight, shift: u8, now: Nanos) -> Balance {
+    pub(crate) fn balance(&self, room: Weight, shift: u8, now: Nanos) -> Balance {
         let full = self.capacity << MOST_SHIFT;
         let room = if self.is_rate() { room.min(full) } else { room };
         let length = room >> MOST_SHIFT;
@@ -124,7 +124,7 @@ impl Rule {
     }
 
     /// The figures of a bucket with `room` left, for a request that asks for `cost`.
-    pub(super) fn balance_for(&self, cost: u64, room: Weight, shift: u8, now: Nanos) -> Balance {
+    pub(crate) fn balance_for(&self, cost: u64, room: Weight, shift: u8, now: Nanos) -> Balance {
         let short = self.weight(cost) - room;
         let wait_nanos = match short {
             _ if !self.may_fit(cost) => Balance::NEVER,

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 
 use super::image::{Edit, Image, Layout, MOST_SHIFT, Past, Seal};
 use super::plan::{Plan, Rule};
-use super::raise::Raise;
 use crate::ledger::time::{Nanos, attos, expiry_seconds};
 use crate::ledger::{Attr, Carried, Level, Levels, Mark, Marks, Weight};
 use crate::model::{Balance, Limit, LimitSource};
+use crate::protocol::bucket::raise::Raise;
 
 /// The lowest that top-ups take a quota's level, which keeps every sum far inside `i128`.
 const LOWEST: Level = -(10_i128.pow(30));
