@@ -84,6 +84,7 @@ mod middleware;
 mod model;
 mod policy;
 mod protocol;
+mod strategy;
 #[cfg(feature = "metrics")]
 mod telemetry;
 

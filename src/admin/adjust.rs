@@ -163,7 +163,7 @@ impl Request<'_> {
             (Self::TopUp(name, _), Some(rule)) if !rule.can_fit(0) => {
                 return Err(Error::invalid(format!("limit {name:?} has an amount of zero, so it refuses everything")));
             }
-            (Self::TopUp(_, units), Some(rule)) => Some(Edit::TopUp(rule.attr(now), rule.length(units))),
+            (Self::TopUp(_, units), Some(rule)) => Some(Edit::TopUp(rule.timeline(now), rule.length(units))),
             (_, None) => None,
         })
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Admin;
 use crate::dynamo::Found;
 use crate::ledger::time::Nanos;
-use crate::ledger::{Plan, Snapshot};
+use crate::ledger::{Plan, Snapshot, Weight};
 use crate::limiter::{InCode, InForce};
 use crate::model::{Access, BucketId, Entry, Error, Id, LimitSource, LimitStatus, MOST_LEVELS, Policy, Scope};
 use crate::policy;
@@ -58,7 +58,7 @@ impl Inspected {
             bucket: self.id.clone(),
             limit: rule.limit.clone(),
             source: rule.source,
-            balance: self.snapshot.balance(rule, 1, 0, now),
+            balance: self.snapshot.balance(rule, 1, Weight::ZERO, now),
         })
     }
 }

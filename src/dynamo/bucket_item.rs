@@ -1,12 +1,14 @@
 //! A shard's item, to and from its [`Image`].
 
+use std::fmt::Display;
+
 use aws_sdk_dynamodb::types::AttributeValue;
 
 use super::limit_text::limit_attribute;
 use super::record::{Attributes, PK, SK, TTL, VERSION, as_text, number, parse_number, text};
 use super::{Failure, Key, Record};
 use crate::ledger::time::Nanos;
-use crate::ledger::{Attr, Edit, Heat, Image, Layout, Level, Levels, MOST_SHIFT, Past, Seal};
+use crate::ledger::{ByTimeline, Edit, Heat, Image, Layout, Length, Level, Levels, MOST_SHIFT, Past, Seal, Timeline};
 use crate::ledger::{Carried, Lineage, Mark, Marks, Proof};
 use crate::model::{Limit, LimitSource};
 
@@ -50,30 +52,27 @@ const OF_THE_EPOCH: [&str; 20] = [
     HOT_AT,
 ];
 
-/// Far beyond any level that a limiter writes, and small enough that sums over all shards fit in `i128`.
-const LARGEST_LEVEL: Level = 10_i128.pow(33);
-
 impl Record {
     pub(crate) fn image(&self) -> Result<Image, Failure> {
         self.check_format()?;
         let past = Past {
-            carried: self.get(CARRIED, |map| carried(map.as_m().ok()?))?.unwrap_or_default(),
+            carried: self.get(CARRIED, |map| by_timeline(map.as_m().ok()?, carried).ok())?.unwrap_or_default(),
             seed_marks: self.get(SEED_MARKS, |map| marks(map.as_m().ok()?).ok())?.unwrap_or_default(),
         };
         let layout = Layout {
             epoch: self.number(EPOCH)?.unwrap_or(0),
             shift: self.get(SHARDS, shift)?.unwrap_or(0),
             since: self.time(SINCE)?,
-            seeds: self.get(SEEDS, |seeds| levels(seeds.as_m().ok()?).ok())?.unwrap_or_default(),
+            seeds: self.get(SEEDS, |map| by_timeline(map.as_m().ok()?, level).ok())?.unwrap_or_default(),
             past: past.boxed(),
         };
         let heat = Heat {
             writes: self.number(WRITES)?.unwrap_or(0),
-            mark: self.number(MARK)?.unwrap_or(0),
-            marked_at: self.time(MARKED_AT)?,
+            writes_before: self.number(MARK)?.unwrap_or(0),
+            counted_since: self.time(MARKED_AT)?,
             hot_at: self.time(HOT_AT)?,
         };
-        let levels = levels(&self.0).map_err(|attribute| self.corrupt(attribute))?;
+        let levels = by_timeline(&self.0, level).map_err(|attribute| self.corrupt(attribute))?;
         let (marks, described) = (marks(&self.0).map_err(|attribute| self.corrupt(attribute))?, self.described());
         Ok(Image {
             layout,
@@ -99,7 +98,8 @@ impl Record {
         let (mut record, layout) = (Self::new(key), &image.layout);
         let described: Vec<_> = sealed.described().iter().map(|(limit, _)| limit_attribute(limit.name())).collect();
         for (name, value) in &sealed.0 {
-            let is_of_a_limit = Attr::parse(name).is_some() || mark_name(name).is_some() || described.contains(name);
+            let is_of_a_limit =
+                Timeline::parse(name).is_some() || mark_name(name).is_some() || described.contains(name);
             if !is_of_a_limit && !OF_THE_EPOCH.contains(&name.as_str()) {
                 record.set(name, value.clone());
             }
@@ -129,7 +129,7 @@ impl Record {
             next_shift: self.get(NEXT_SHARDS, shift)?.ok_or_else(|| self.corrupt(NEXT_SHARDS))?,
             at: self.time(SEALED_AT)?,
             edit: self.get(EDIT, |value| edit(as_text(value)?))?,
-            amounts: self.get(AMOUNTS, |amounts| levels(amounts.as_m().ok()?).ok())?.unwrap_or_default(),
+            amounts: self.get(AMOUNTS, |map| by_timeline(map.as_m().ok()?, parse_number).ok())?.unwrap_or_default(),
         })
     }
 
@@ -157,7 +157,7 @@ pub(super) fn seal_attributes(seal: &Seal) -> Vec<(&'static str, AttributeValue)
     attributes.extend(seal.edit.as_ref().map(|edit| match edit {
         Edit::Reset(None) => (EDIT, text("reset")),
         Edit::Reset(Some(name)) => (EDIT, text(format!("reset {name}"))),
-        Edit::TopUp(attr, length) => (EDIT, text(format!("top-up {attr} {length}"))),
+        Edit::TopUp(timeline, length) => (EDIT, text(format!("top-up {timeline} {length}"))),
     }));
     attributes.extend(map(level_attributes(&seal.amounts)).map(|amounts| (AMOUNTS, amounts)));
     attributes
@@ -167,7 +167,7 @@ fn edit(text: &str) -> Option<Edit> {
     match text.split(' ').collect::<Vec<_>>()[..] {
         ["reset"] => Some(Edit::Reset(None)),
         ["reset", name] => Some(Edit::Reset(Some(name.into()))),
-        ["top-up", attr, length] => Some(Edit::TopUp(Attr::parse(attr)?, length.parse().ok().filter(is_level)?)),
+        ["top-up", timeline, lower_by] => Some(Edit::TopUp(Timeline::parse(timeline)?, length(lower_by)?)),
         _ => None,
     }
 }
@@ -177,18 +177,22 @@ fn shift(shards: &AttributeValue) -> Option<u8> {
     (0..=MOST_SHIFT).find(|shift| 1 << shift == shards)
 }
 
-fn is_level(level: &Level) -> bool {
-    (-LARGEST_LEVEL..=LARGEST_LEVEL).contains(level)
+fn level(value: &AttributeValue) -> Option<Level> {
+    Level::stored(parse_number(value)?)
 }
 
-/// Fails with the name of an attribute that should hold a level and does not.
-fn levels(attributes: &Attributes) -> Result<Levels, &str> {
-    let named = attributes.iter().filter_map(|(name, value)| Some((Attr::parse(name)?, name, value)));
-    named.map(|(attr, name, value)| Ok((attr, parse_number(value).filter(is_level).ok_or(name.as_str())?))).collect()
+fn length(text: &str) -> Option<Length> {
+    Some(Level::stored(text.parse().ok()?)? - Level::ZERO)
 }
 
-fn level_attributes(levels: &Levels) -> Attributes {
-    levels.iter().map(|(attr, level)| (attr.to_string(), number(level))).collect()
+/// The attributes that are named after a timeline. Fails with the name of one that `parse` cannot read.
+fn by_timeline<T>(attributes: &Attributes, parse: fn(&AttributeValue) -> Option<T>) -> Result<ByTimeline<T>, &str> {
+    let named = attributes.iter().filter_map(|(name, value)| Some((Timeline::parse(name)?, name, value)));
+    named.map(|(timeline, name, value)| Ok((timeline, parse(value).ok_or(name.as_str())?))).collect()
+}
+
+fn level_attributes(levels: &ByTimeline<impl Copy + Display>) -> Attributes {
+    levels.iter().map(|(timeline, level)| (timeline.to_string(), number(level))).collect()
 }
 
 /// `None` for an empty map, which is not stored.
@@ -197,23 +201,23 @@ fn map(attributes: Attributes) -> Option<AttributeValue> {
 }
 
 /// `e:<burst>:<the level's attribute>`, where `e` is for the end of a slice.
-pub(super) fn mark_attribute(attr: &Attr, burst: u64) -> String {
-    format!("e:{burst}:{attr}")
+pub(super) fn mark_attribute(timeline: &Timeline, burst: u64) -> String {
+    format!("e:{burst}:{timeline}")
 }
 
-fn mark_name(name: &str) -> Option<(Attr, u64)> {
-    let (burst, attr) = name.strip_prefix("e:")?.split_once(':')?;
-    let (attr, burst) = (Attr::parse(attr).filter(Attr::is_rate)?, burst.parse().ok()?);
+fn mark_name(name: &str) -> Option<(Timeline, u64)> {
+    let (burst, timeline) = name.strip_prefix("e:")?.split_once(':')?;
+    let (timeline, burst) = (Timeline::parse(timeline).filter(Timeline::is_rate)?, burst.parse().ok()?);
     // Another spelling of the number would name a different attribute.
-    (mark_attribute(&attr, burst) == name).then_some((attr, burst))
+    (mark_attribute(&timeline, burst) == name).then_some((timeline, burst))
 }
 
 /// Fails with the name of an attribute that should hold a mark and does not.
 fn marks(attributes: &Attributes) -> Result<Marks, &str> {
     let mut marks = Vec::new();
     for (name, value) in attributes {
-        if let Some((attr, burst)) = mark_name(name) {
-            marks.push(Mark { attr, burst, end: parse_number(value).filter(is_level).ok_or(name.as_str())? });
+        if let Some((timeline, burst)) = mark_name(name) {
+            marks.push(Mark { timeline, burst, end: level(value).ok_or(name.as_str())? });
         }
     }
     Ok(marks.into_iter().collect())
@@ -222,37 +226,33 @@ fn marks(attributes: &Attributes) -> Result<Marks, &str> {
 /// Release 0.1.0 leaves no marks, but its description of a limit in code tells the burst of a level that it wrote.
 fn with_implied_marks(marks: Marks, levels: &Levels, described: &[(Limit, LimitSource)]) -> Marks {
     let mut implied = Vec::new();
-    for (attr, end) in levels.iter().filter(|(attr, _)| attr.is_rate() && marks.of(attr).next().is_none()) {
-        let is_its_limit =
-            |limit: &&Limit| limit.name() == attr.name() && limit.window_nanos() == Some(attr.span.into());
+    for (timeline, end) in
+        levels.iter().filter(|(timeline, _)| timeline.is_rate() && marks.of(timeline).next().is_none())
+    {
+        let is_its_limit = |limit: &&Limit| {
+            limit.name() == timeline.name() && limit.window_nanos() == timeline.window().try_into().ok()
+        };
         let limit = described.iter().map(|(limit, _)| limit).find(is_its_limit);
-        implied.extend(limit.map(|limit| Mark { attr: attr.clone(), burst: limit.capacity(), end }));
+        implied.extend(limit.map(|limit| Mark { timeline: timeline.clone(), burst: limit.capacity(), end }));
     }
     if implied.is_empty() { marks } else { marks.and(&implied.into_iter().collect()) }
 }
 
 fn mark_attributes(marks: &Marks) -> Attributes {
-    marks.iter().map(|mark| (mark_attribute(&mark.attr, mark.burst), number(mark.end))).collect()
+    marks.iter().map(|mark| (mark_attribute(&mark.timeline, mark.burst), number(mark.end))).collect()
 }
 
-fn carried_attribute((attr, carried): &(Attr, Carried)) -> (String, AttributeValue) {
+fn carried_attribute((timeline, carried): (&Timeline, Carried)) -> (String, AttributeValue) {
     let Carried { lineage: Lineage { origin, raises }, topped_up, raised_to, raised_at } = carried;
-    (attr.to_string(), text(format!("{origin} {raises} {topped_up} {raised_to} {raised_at}")))
+    (timeline.to_string(), text(format!("{origin} {raises} {topped_up} {raised_to} {raised_at}")))
 }
 
-/// A later release may add entries of other kinds, and words at the end of each.
-fn carried(attributes: &Attributes) -> Option<Vec<(Attr, Carried)>> {
-    let mut all = Vec::new();
-    for (name, value) in attributes {
-        let Some(attr) = Attr::parse(name) else { continue };
-        let mut words = as_text(value)?.split(' ');
-        let lineage = Lineage { origin: words.next()?.parse().ok()?, raises: words.next()?.parse().ok()? };
-        let topped_up = words.next()?.parse().ok().filter(is_level)?;
-        let (raised_to, raised_at) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
-        all.push((attr, Carried { lineage, topped_up, raised_to, raised_at }));
-    }
-    all.sort_by(|(a, _), (b, _)| a.cmp(b));
-    Some(all)
+/// A later release may add words at the end.
+fn carried(value: &AttributeValue) -> Option<Carried> {
+    let mut words = as_text(value)?.split(' ');
+    let lineage = Lineage { origin: words.next()?.parse().ok()?, raises: words.next()?.parse().ok()? };
+    let topped_up = length(words.next()?)?;
+    Some(Carried { lineage, topped_up, raised_to: words.next()?.parse().ok()?, raised_at: words.next()?.parse().ok()? })
 }
 
 pub(super) fn proof_attribute(slot: u8) -> String {

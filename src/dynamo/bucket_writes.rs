@@ -1,4 +1,4 @@
-//! The writes of the bucket protocol. Their conditions are what keeps a fleet exact.
+//! The writes of the bucket protocol. Each says in DynamoDB's terms what the ledger has decided.
 
 use super::bucket_item::{
     CLAIMED_AT, EPOCH, HOT_AT, MARK, MARKED_AT, NEXT, SHARDS, WRITES, mark_attribute, proof_attribute, seal_attributes,
@@ -7,10 +7,8 @@ use super::expression::Expression;
 use super::limit_text::{limit_attribute, limit_value};
 use super::record::{TTL, number};
 use super::{Failure, Key, Record, Store};
-use crate::ledger::{Image, Seal, Shard, Written};
-use crate::ledger::{Precondition, Proof};
-use crate::model::BucketId;
-use crate::protocol::bucket::{Claim, Credit, Description, Form, Marking, Part, Refund};
+use crate::ledger::{Claim, Credit, Form, Image, Marking, Part, Precondition, Proof, Refund, Seal, Shard, Written};
+use crate::model::{BucketId, Limit, LimitSource};
 
 impl Store {
     /// May be sent again after an unclear result, at the cost of the units that the first took. A debt is applied once.
@@ -25,26 +23,26 @@ impl Store {
             require_epoch(&mut write, claim.shard);
         }
         for (index, part) in claim.parts.iter().enumerate() {
-            raise(&mut write, part);
+            debit(&mut write, part);
             // One path may be set only once, and two windows can share a name.
-            let is_first = claim.parts[..index].iter().all(|earlier| earlier.attr.name() != part.attr.name());
+            let is_first = claim.parts[..index].iter().all(|earlier| earlier.timeline.name() != part.timeline.name());
             if is_first {
-                describe(&mut write, part.attr.name(), &part.description);
+                describe(&mut write, &part.limit);
             }
         }
         if let Some((proof, precondition)) = claim.proof {
             pay_once(&mut write, proof, precondition);
         }
         for mark in &claim.spent_marks {
-            let name = mark_attribute(&mark.attr, mark.burst);
+            let name = mark_attribute(&mark.timeline, mark.burst);
             write.require_absent_or(&name, "<=", mark.end);
             write.remove(&name);
         }
-        for (attr, level) in &claim.spent {
-            write.require_absent_or(&attr.to_string(), "<=", level);
-            write.remove(&attr.to_string());
+        for (timeline, level) in &claim.spent_levels {
+            write.require_absent_or(&timeline.to_string(), "<=", level);
+            write.remove(&timeline.to_string());
         }
-        claim.forgotten.iter().for_each(|name| write.remove(&limit_attribute(name)));
+        claim.undescribed.iter().for_each(|name| write.remove(&limit_attribute(name)));
         if let Some(expiry) = claim.expiry {
             extend_life(&mut write, expiry);
         }
@@ -53,15 +51,15 @@ impl Store {
         match claim.checkpoint {
             None => write.set_if_absent(MARKED_AT, claim.now),
             Some(checkpoint) => {
-                write.set(MARK, number(checkpoint.writes));
-                write.set(MARKED_AT, number(checkpoint.at));
-                if checkpoint.hot {
-                    write.set(HOT_AT, number(checkpoint.at));
+                write.set(MARK, number(checkpoint.seen.writes));
+                write.set(MARKED_AT, number(checkpoint.seen_at));
+                if checkpoint.is_hot {
+                    write.set(HOT_AT, number(checkpoint.seen_at));
                 }
             }
         }
         let written = self.write_shard(&self.keys.shard(bucket, claim.shard), write).await?;
-        if written.applied && claim.parts.iter().any(|part| written.image.levels.get(&part.attr).is_none()) {
+        if written.applied && claim.parts.iter().any(|part| written.image.levels.get(&part.timeline).is_none()) {
             return Err(self.empty_reply());
         }
         Ok(written)
@@ -72,8 +70,8 @@ impl Store {
         let mut write = if credit.expiry.is_some() { Expression::upsert() } else { Expression::existing() };
         write.require_absent(NEXT);
         require_epoch(&mut write, credit.shard);
-        for Refund { attr, length, seed } in &credit.refunds {
-            let (level, length) = (write.name(&attr.to_string()), write.number(length));
+        for Refund { timeline, length, seed } in &credit.refunds {
+            let (level, length) = (write.name(&timeline.to_string()), write.number(length));
             let before = match seed {
                 Some(seed) => format!("if_not_exists({level}, {})", write.number(seed)),
                 None => {
@@ -157,9 +155,11 @@ fn require_epoch(write: &mut Expression, shard: Shard) {
     }
 }
 
-fn raise(write: &mut Expression, part: &Part) {
-    let Part { form, length, floor, ceiling, .. } = *part;
-    let name = part.attr.to_string();
+/// Says in an expression what each [`Form`] says in words.
+fn debit(write: &mut Expression, part: &Part) {
+    let (form, length, floor, highest) =
+        (part.debit.form(), part.debit.length(), part.debit.floor(), part.debit.highest());
+    let name = part.timeline.to_string();
     let level = write.name(&name);
     let end = match form {
         Form::Idle => {
@@ -167,16 +167,16 @@ fn raise(write: &mut Expression, part: &Part) {
             write.number(floor + length)
         }
         Form::Busy => {
-            let (floor, highest) = (write.number(floor), write.number(ceiling - length));
+            let (floor, highest) = (write.number(floor), write.number(highest));
             write.require(format!("{level} >= {floor} AND {level} <= {highest}"));
             format!("{level} + {}", write.number(length))
         }
         Form::Quota => {
-            if floor + length <= ceiling {
-                write.require_absent_or(&name, "<=", ceiling - length);
+            if floor <= highest {
+                write.require_absent_or(&name, "<=", highest);
             } else {
                 // Only a top-up or a refund makes room for this much, and an absent level has had neither.
-                let highest = write.number(ceiling - length);
+                let highest = write.number(highest);
                 write.require(format!("{level} <= {highest}"));
             }
             format!("if_not_exists({level}, {}) + {}", write.number(floor), write.number(length))
@@ -185,24 +185,25 @@ fn raise(write: &mut Expression, part: &Part) {
     write.assign(&level, &end);
     if let Some(Marking { burst, unmoved, overhanging }) = &part.marking {
         // Every operand is read before any is written, so this is the new level too.
-        let mark = write.name(&mark_attribute(&part.attr, *burst));
+        let mark = write.name(&mark_attribute(&part.timeline, *burst));
         write.assign(&mark, &end);
         for burst in overhanging {
             let start = if form == Form::Idle { write.number(floor) } else { level.clone() };
-            let mark = write.name(&mark_attribute(&part.attr, *burst));
+            let mark = write.name(&mark_attribute(&part.timeline, *burst));
             write.assign(&mark, &start);
         }
         if let Some(mark) = unmoved {
-            write.require_absent_or(&mark_attribute(&mark.attr, mark.burst), "<=", mark.end);
+            write.require_absent_or(&mark_attribute(&mark.timeline, mark.burst), "<=", mark.end);
         }
     }
 }
 
-fn describe(write: &mut Expression, name: &str, description: &Description) {
-    match description {
-        Description::Set(limit, source) => write.set(&limit_attribute(name), limit_value(limit, *source)),
-        Description::Remove => write.remove(&limit_attribute(name)),
-        Description::Keep => {}
+/// Tells operators what the app's code sets.
+fn describe(write: &mut Expression, (limit, source): &(Limit, LimitSource)) {
+    if source.is_code() {
+        write.set(&limit_attribute(limit.name()), limit_value(limit, *source));
+    } else if source.yields_to_charges() {
+        write.remove(&limit_attribute(limit.name()));
     }
 }
 

@@ -13,8 +13,8 @@ use super::keys::join;
 use super::record::{number, text};
 use super::{Key, Keys, Record, Scope};
 use crate::ledger::time::Nanos;
-use crate::ledger::{Attr, Edit, Image, Layout, Level, Levels, MOST_SHIFT, Past, Seal, Shard};
 use crate::ledger::{Carried, Lineage, Mark, Marks};
+use crate::ledger::{Edit, Image, Layout, Level, Levels, MOST_SHIFT, Past, Seal, Shard, Timeline};
 use crate::model::arbitrary::{limit, name, seeded};
 use crate::model::{BucketId, Id, LimitSource};
 
@@ -36,38 +36,44 @@ fn split(key: &str) -> Vec<String> {
     parts
 }
 
-fn attr() -> impl Strategy<Value = Attr> {
+fn timeline() -> impl Strategy<Value = Timeline> {
     ("[rdm]", name(), any::<u64>())
-        .prop_map(|(kind, name, span)| Attr::parse(&format!("{kind}:{name}:{span}")).unwrap())
+        .prop_map(|(kind, name, span)| Timeline::parse(&format!("{kind}:{name}:{span}")).unwrap())
 }
 
 fn level() -> impl Strategy<Value = Level> {
-    -10_i128.pow(33)..=10_i128.pow(33)
+    (-10_i128.pow(33)..=10_i128.pow(33)).prop_map(Level::new)
 }
 
 fn levels() -> impl Strategy<Value = Levels> {
-    vec((attr(), level()), 0..4).prop_map(Levels::from_iter)
+    vec((timeline(), level()), 0..4).prop_map(Levels::from_iter)
 }
 
 fn seal() -> impl Strategy<Value = Seal> {
-    let top_up = (attr(), level()).prop_map(|(attr, length)| Edit::TopUp(attr, length));
+    let top_up = (timeline(), level()).prop_map(|(timeline, length)| Edit::TopUp(timeline, length - Level::ZERO));
     let edit = option::of(prop_oneof![option::of(name()).prop_map(Edit::Reset), top_up]);
-    (any::<u64>(), 0..=MOST_SHIFT, 0..Nanos::MAX, edit, levels())
+    (
+        any::<u64>(),
+        0..=MOST_SHIFT,
+        0..Nanos::MAX,
+        edit,
+        vec((timeline(), any::<u64>()), 0..4).prop_map(FromIterator::from_iter),
+    )
         .prop_map(|(next_epoch, next_shift, at, edit, amounts)| Seal { next_epoch, next_shift, at, edit, amounts })
 }
 
 fn marks() -> impl Strategy<Value = Marks> {
-    let mark = (attr(), any::<u64>(), level()).prop_map(|(attr, burst, end)| Mark { attr, burst, end });
-    vec(mark, 0..5).prop_map(|marks| marks.into_iter().filter(|mark| mark.attr.is_rate()).collect())
+    let mark = (timeline(), any::<u64>(), level()).prop_map(|(timeline, burst, end)| Mark { timeline, burst, end });
+    vec(mark, 0..5).prop_map(|marks| marks.into_iter().filter(|mark| mark.timeline.is_rate()).collect())
 }
 
 fn past() -> impl Strategy<Value = Option<Box<Past>>> {
     (levels(), any::<(u32, u32, u64, u32)>(), marks()).prop_map(
         |(top_ups, (origin, raises, raised_to, raised_at), seed_marks)| {
             let lineage = Lineage { origin, raises };
-            let carried = top_ups
-                .iter()
-                .map(|(attr, topped_up)| (attr.clone(), Carried { lineage, topped_up, raised_to, raised_at }));
+            let carried = top_ups.iter().map(|(timeline, topped_up)| {
+                (timeline.clone(), Carried { lineage, topped_up: topped_up - Level::ZERO, raised_to, raised_at })
+            });
             Past { carried: carried.collect(), seed_marks }.boxed()
         },
     )
@@ -155,7 +161,7 @@ proptest! {
         names.sort();
         damage.iter().for_each(|(index, junk)| record.set(index.get(&names), junk.clone()));
         match record.image() {
-            Ok(read) => prop_assert!(image.levels.iter().all(|(attr, _)| read.levels.get(attr).is_some())),
+            Ok(read) => prop_assert!(image.levels.iter().all(|(timeline, _)| read.levels.get(timeline).is_some())),
             Err(failure) => {
                 let message = failure.to_string();
                 let is_named = damage.iter().any(|(index, _)| message.contains(&format!("{:?}", index.get(&names))));

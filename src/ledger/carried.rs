@@ -1,13 +1,17 @@
 //! What a limit takes with it from one epoch to the next, besides its level.
 
-use super::Level;
 use super::time::{Nanos, SECOND};
+use super::units::{Length, Level};
+use crate::model::LimitSource;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The guarantees give a raise this long to reach every node and outlast the leases from before it.
+const ROLLOUT_TIME: Nanos = 600 * SECOND;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Carried {
     pub(crate) lineage: Lineage,
-    /// The units that top-ups have taken off a quota's level.
-    pub(crate) topped_up: Level,
+    /// What top-ups have taken off a quota's level.
+    pub(crate) topped_up: Length,
     /// The largest burst that a rate was raised to, or zero.
     pub(crate) raised_to: u64,
     /// When the last new burst was first raised to, in Unix seconds.
@@ -23,14 +27,39 @@ pub(crate) struct Lineage {
     pub(crate) raises: u32,
 }
 
+/// A burst that a rate might be raised to, and what the item says of it.
+pub(crate) struct Raise {
+    pub(crate) burst: u64,
+    pub(crate) source: LimitSource,
+    /// Whether the burst has claimed within the last window.
+    pub(crate) is_in_use: bool,
+    /// Whether the last claim was under a limit that a charge brought.
+    pub(crate) follows_a_charge: bool,
+}
+
 impl Carried {
     /// For a level that starts in `epoch`.
-    pub(crate) fn new(epoch: u64) -> Self {
-        Self { lineage: Lineage { origin: epoch as u32, raises: 0 }, topped_up: 0, raised_to: 0, raised_at: 0 }
+    pub(super) fn new(epoch: u64) -> Self {
+        Self { lineage: Lineage { origin: epoch as u32, raises: 0 }, ..Self::default() }
+    }
+
+    /// Whether what smaller bursts have claimed may be counted in the units of a larger one.
+    ///
+    /// After a raise, old leases and nodes that have not heard go on claiming under the old burst for a while. But a smaller
+    /// burst may also share the bucket for good, and must not be relieved again and again.
+    pub(crate) fn allows(&self, raise: &Raise, now: Nanos) -> bool {
+        match raise.source {
+            _ if !raise.is_in_use => true,
+            // It wins over every other scope, so a smaller burst beside it can only be out of date.
+            LimitSource::Entity | LimitSource::EntityResource => true,
+            // Some charges are meant to be held to less than the rest.
+            source if source != LimitSource::Charge && raise.follows_a_charge => false,
+            _ => self.raised_to < raise.burst || now < Nanos::from(self.raised_at) * SECOND + ROLLOUT_TIME,
+        }
     }
 
     /// Notes a raise to `burst`. `is_new` is whether that burst has only just appeared.
-    pub(crate) fn note_raise(&mut self, burst: u64, is_new: bool, now: Nanos) {
+    pub(super) fn note_raise(&mut self, burst: u64, is_new: bool, now: Nanos) {
         if is_new || burst > self.raised_to {
             self.raised_at = (now / SECOND).try_into().unwrap_or(u32::MAX);
         }
@@ -38,9 +67,10 @@ impl Carried {
         self.lineage.raises = self.lineage.raises.wrapping_add(1);
     }
 
-    /// The bought units that a quota of `amount` still has at `level`. The plan's own units are spent first.
-    pub(crate) fn unspent_top_ups(&self, amount: Level, level: Level) -> Level {
+    /// The bought units that a quota of `amount` still has at `level`. Its own units are spent first.
+    pub(super) fn unspent_top_ups(&self, amount: u64, level: Level) -> Length {
+        let room = Level::new(amount.into()) - level;
         // Only a top-up takes a level below zero, which tells of those that were made with no record.
-        (amount - level).min(self.topped_up).max(-level).max(0)
+        room.min(self.topped_up).max(Level::ZERO - level).max(Length::ZERO)
     }
 }

@@ -1,110 +1,12 @@
-//! One shard's item, as a reply showed it.
+//! One shard's item, as a reply showed it. These are plain records, which `dynamo` reads and writes.
 
-use super::heat::Heat;
-use crate::ledger::time::Nanos;
-use crate::ledger::{Attr, Carried, Level, Levels, Marks, Proof, Weight};
+use super::marks::Marks;
+use super::proof::Proof;
+use super::shard::{Layout, Shard};
+use super::time::Nanos;
+use super::timeline::{ByTimeline, Levels, Timeline};
+use super::units::Length;
 use crate::model::{Limit, LimitSource};
-
-/// A bucket has `2^shift` shards, and so at most 1,024.
-pub(crate) const MOST_SHIFT: u8 = 10;
-
-/// One shard of one epoch.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Shard {
-    pub(crate) epoch: u64,
-    pub(crate) index: u16,
-    pub(crate) shift: u8,
-}
-
-impl Shard {
-    /// What `length` of this shard is worth.
-    pub(crate) fn weight(self, length: Level) -> Weight {
-        length << (MOST_SHIFT - self.shift)
-    }
-
-    /// The length of this shard that covers `weight`.
-    pub(crate) fn length(self, weight: Weight) -> Level {
-        -(-weight >> (MOST_SHIFT - self.shift))
-    }
-
-    /// The most length of this shard that `weight` covers, which is how a refund is rounded.
-    pub(crate) fn length_within(self, weight: Weight) -> Level {
-        weight >> (MOST_SHIFT - self.shift)
-    }
-}
-
-/// How a bucket is spread over shards. Shard 0 holds it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Layout {
-    /// Random, since TTL can delete shard 0 and with it any counter. Zero while there is no item.
-    pub(crate) epoch: u64,
-    pub(crate) shift: u8,
-    /// When the last reshard made it.
-    pub(crate) since: Nanos,
-    /// The levels of a shard that has not yet written its own. An unsharded bucket has none.
-    pub(crate) seeds: Levels,
-    /// Most buckets are never resharded, and have none.
-    pub(crate) past: Option<Box<Past>>,
-}
-
-/// What earlier epochs have left to a layout, besides its seeds.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Past {
-    /// In order of attribute.
-    pub(crate) carried: Vec<(Attr, Carried)>,
-    pub(crate) seed_marks: Marks,
-}
-
-impl Past {
-    pub(crate) fn boxed(self) -> Option<Box<Self>> {
-        (self != Self::default()).then(|| Box::new(self))
-    }
-}
-
-impl Layout {
-    pub(crate) fn carried(&self, attr: &Attr) -> Carried {
-        let known = self.past.iter().flat_map(|past| &past.carried).find(|(known, _)| known == attr);
-        known.map_or(Carried::new(self.epoch), |(_, carried)| *carried)
-    }
-
-    /// The marks that bear on a shard of this layout whose item holds `own`.
-    pub(crate) fn marks(&self, own: &Marks) -> Marks {
-        self.past.as_ref().map_or_else(|| own.clone(), |past| own.and(&past.seed_marks))
-    }
-
-    pub(crate) fn count(&self) -> u16 {
-        1 << self.shift
-    }
-
-    pub(crate) fn shard(&self, index: u16) -> Shard {
-        Shard { epoch: self.epoch, index, shift: self.shift }
-    }
-
-    pub(crate) fn shards(&self) -> impl Iterator<Item = Shard> {
-        (0..self.count()).map(|index| self.shard(index))
-    }
-}
-
-/// Closes a shard to claims, and says what follows, so that any node can finish the reshard.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Seal {
-    pub(crate) next_epoch: u64,
-    pub(crate) next_shift: u8,
-    pub(crate) at: Nanos,
-    pub(crate) edit: Option<Edit>,
-    /// The burst of each rate that is to be raised, and the amount of each quota that is to be reset. Whoever finishes
-    /// the reshard may not know the limits.
-    pub(crate) amounts: Levels,
-}
-
-/// An operator's change to the levels that the next epoch starts from.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Edit {
-    /// Refills the limit of this name, or all of them.
-    Reset(Option<String>),
-    /// Lowers a level by this length.
-    TopUp(Attr, Level),
-}
 
 /// The default is an item that does not exist.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -119,7 +21,7 @@ pub(crate) struct Image {
     pub(crate) claimed_at: Nanos,
     /// Those of recent payments, in order of slot.
     pub(crate) proofs: Vec<Proof>,
-    /// In seconds, and zero for none.
+    /// The TTL in Unix seconds, and zero for none.
     pub(crate) expiry: u64,
     /// The limits that were set in code when it was last claimed, so that an operator can see them.
     pub(crate) described: Vec<(Limit, LimitSource)>,
@@ -127,7 +29,7 @@ pub(crate) struct Image {
 
 impl Image {
     /// Whether this, the item of `shard`, shows that the shard's epoch is ending or over.
-    pub(crate) fn has_closed(&self, shard: Shard) -> bool {
+    pub(super) fn has_closed(&self, shard: Shard) -> bool {
         self.seal.is_some() || (shard.index == 0 && self.layout.epoch != shard.epoch)
     }
 }
@@ -138,4 +40,45 @@ pub(crate) struct Written {
     pub(crate) applied: bool,
     /// The item after the write, or the item that failed its condition.
     pub(crate) image: Image,
+}
+
+/// Closes a shard to claims, and says what follows, so that any node can finish the reshard.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Seal {
+    pub(crate) next_epoch: u64,
+    pub(crate) next_shift: u8,
+    pub(crate) at: Nanos,
+    pub(crate) edit: Option<Edit>,
+    /// The burst of each rate that is to be raised, and the amount of each quota that is to be reset. Whoever finishes
+    /// the reshard may not know the limits.
+    pub(crate) amounts: ByTimeline<u64>,
+}
+
+/// An operator's change to the levels that the next epoch starts from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Edit {
+    /// Refills the limit of this name, or all of them.
+    Reset(Option<String>),
+    /// Lowers a level by this length.
+    TopUp(Timeline, Length),
+}
+
+/// The write counter of one item. It holds its own start, so that one image gives a rate.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Heat {
+    /// Every write so far, with those whose condition failed.
+    pub(crate) writes: u64,
+    /// What `writes` was at `counted_since`.
+    pub(crate) writes_before: u64,
+    pub(crate) counted_since: Nanos,
+    /// The last time that the shard was too busy to merge.
+    pub(crate) hot_at: Nanos,
+}
+
+/// Starts a new count of writes, from one that the writer saw.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Checkpoint {
+    pub(crate) seen: Heat,
+    pub(crate) seen_at: Nanos,
+    pub(crate) is_hot: bool,
 }

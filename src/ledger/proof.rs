@@ -27,16 +27,16 @@ impl Proof {
     /// They take about 240 bytes of an item, which is billed by the kilobyte.
     pub(crate) const SLOTS: u8 = 20;
 
-    pub(crate) fn new(slot: u8, now: Nanos, random: u64) -> Self {
+    pub(super) fn new(slot: u8, now: Nanos, random: u64) -> Self {
         Self { slot, number: (now / SECOND).unsigned_abs() * RANDOM_PART + random % RANDOM_PART }
     }
 
-    pub(crate) fn made_at(self) -> Nanos {
+    pub(super) fn made_at(self) -> Nanos {
         Nanos::try_from(self.number / RANDOM_PART).unwrap_or(Nanos::MAX).saturating_mul(SECOND)
     }
 
     /// The number that `proofs` have in this one's slot.
-    pub(crate) fn occupant(self, proofs: &[Self]) -> Option<u64> {
+    pub(super) fn occupant(self, proofs: &[Self]) -> Option<u64> {
         proofs.iter().find(|stored| stored.slot == self.slot).map(|stored| stored.number)
     }
 }

@@ -133,6 +133,13 @@ impl RateLimiterBuilder {
         self
     }
 
+    /// Replaces the limiter's strategy with random and hostile advice, whose vices `seed` chooses.
+    #[doc(hidden)] // Public only for the simulator.
+    pub fn hostile_advice(mut self, seed: Option<u64>) -> Self {
+        self.settings.hostile_seed = seed;
+        self
+    }
+
     /// Adds a hook that is told of each [`Event`]. It runs on the request's path, so it should be quick.
     pub fn on_event(mut self, hook: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
         self.observer.add(hook);

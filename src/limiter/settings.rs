@@ -51,6 +51,7 @@ pub(crate) struct Settings {
     pub(crate) usage_retention: Option<Duration>,
     pub(crate) usage_flush_interval: Duration,
     pub(crate) random_seed: Option<u64>,
+    pub(crate) hostile_seed: Option<u64>,
 }
 
 impl Default for Settings {
@@ -69,6 +70,7 @@ impl Default for Settings {
             usage_retention: None,
             usage_flush_interval: Duration::from_secs(60),
             random_seed: None,
+            hostile_seed: None,
         }
     }
 }

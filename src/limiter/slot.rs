@@ -79,7 +79,7 @@ pub(super) type Verdict = Result<Share, Rejection>;
 impl Slot {
     pub(super) fn new(id: BucketId, node: Arc<Node>) -> Self {
         let state = State {
-            bucket: Bucket::new(node.random()),
+            bucket: Bucket::new(node.random(), node.settings.hostile_seed),
             loaded: None,
             load: None,
             rank: Rank::default(),

@@ -26,6 +26,11 @@ impl LimitSource {
     pub(crate) fn is_code(self) -> bool {
         matches!(self, Self::Charge | Self::Default)
     }
+
+    /// Whether it is stored, and in force only while charges carry no limit of the same name.
+    pub(crate) fn yields_to_charges(self) -> bool {
+        matches!(self, Self::Resource | Self::System)
+    }
 }
 
 /// The figures of a [`LimitStatus`].

@@ -2,8 +2,8 @@
 
 use fastrand::Rng;
 
-use super::step::Context;
 use crate::ledger::time::{MILLI, Nanos, SECOND, within};
+use crate::strategy::Context;
 
 /// A strike is forgiven after this long with no other.
 const STRIKE_LIFE: Nanos = 4 * SECOND;

@@ -3,54 +3,37 @@
 //! Operators see the limits that are set in code only through the descriptions that claims leave. A claim corrects them,
 //! but a drained bucket makes none, and that is just when an operator looks at it.
 
-use compact_str::CompactString;
-
-use super::admit::Ask;
-use super::state::Bucket;
-use super::step::{Context, Description, Purpose, Step};
+use super::ask::Ask;
 use crate::ledger::Image;
 use crate::model::LimitSource;
 
-/// The limits that the last image describes as a charge's.
-#[derive(Debug)]
-pub(super) struct Described {
-    names: Vec<CompactString>,
-    /// Those of them that a request has been refused without.
-    outdated: Vec<String>,
-}
+/// The limits that the last image describes as a charge's. Each has whether a request has been refused without it.
+#[derive(Debug, Default)]
+pub(super) struct Descriptions(Box<[(String, bool)]>);
 
-impl Described {
-    pub(super) fn on(image: &Image) -> Option<Box<Self>> {
+impl Descriptions {
+    pub(super) fn on(image: &Image) -> Self {
         let from_charges = image.described.iter().filter(|(_, source)| *source == LimitSource::Charge);
-        let names: Vec<_> = from_charges.map(|(limit, _)| limit.name().into()).collect();
-        (!names.is_empty()).then(|| Box::new(Self { names, outdated: Vec::new() }))
+        Self(from_charges.map(|(limit, _)| (limit.name().into(), false)).collect())
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
-        self.names.iter().any(|known| known == name)
+        self.0.iter().any(|(known, _)| known == name)
     }
-}
 
-impl<T> Bucket<T> {
-    pub(super) fn check_descriptions(&mut self, refused: &Ask) {
-        let Some(described) = self.described.as_mut().filter(|described| described.outdated.is_empty()) else { return };
-        for rule in &refused.plan.rules {
-            let name = rule.limit.name();
-            if Description::is_removed_by(rule.source) && described.has(name) {
-                described.outdated.push(name.into());
-            }
+    pub(super) fn check(&mut self, refused: &Ask) {
+        for (name, is_outdated) in &mut self.0 {
+            *is_outdated |=
+                refused.rules().any(|(rule, _)| rule.limit.name() == name && rule.source.yields_to_charges());
         }
     }
 
-    pub(super) fn has_outdated_description(&self) -> bool {
-        self.described.as_ref().is_some_and(|described| !described.outdated.is_empty())
+    pub(super) fn is_outdated(&self) -> bool {
+        self.0.iter().any(|(_, is_outdated)| *is_outdated)
     }
 
-    /// A claim of nothing. It is tried once for each image, since no request depends on it.
-    pub(super) fn describe_step(&mut self, cx: &Context) -> Option<Step> {
-        let described = self.described.take_if(|described| !described.outdated.is_empty())?;
-        let mut claim = self.claim(self.map.layout.shard(self.map.latest), &[], cx.now, Purpose::Describe, true, cx);
-        claim.forgotten = described.outdated;
-        Some(Step::Claim(vec![claim]))
+    /// The names to remove. That is tried once for each image, since no request depends on it.
+    pub(super) fn take_outdated(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.0).into_iter().filter_map(|(name, is_outdated)| is_outdated.then_some(name)).collect()
     }
 }

@@ -1,5 +1,6 @@
 //! How much of one limit a node's requests ask for.
 
+use super::tuning::{FEWEST_PREFETCHED_REQUESTS, MOST_DEMAND_OVER_QUIETER_HALF};
 use crate::ledger::Weight;
 use crate::ledger::time::{Nanos, within};
 
@@ -27,15 +28,16 @@ impl Demand {
         }
         self.current.requests += requests;
         // Through two 64-bit halves, which the processor converts itself.
-        self.current.weight += (weight >> 63) as i64 as f32 * (1_u64 << 63) as f32 + (weight as i64 & i64::MAX) as f32;
+        let (high, low) = ((weight.get() >> 63) as i64, weight.get() as i64 & i64::MAX);
+        self.current.weight += high as f32 * (1_u64 << 63) as f32 + low as f32;
     }
 
-    /// What one hold asks for, if that has lasted and is at least two requests.
+    /// What one hold asks for, if that has lasted and is worth a prefetch.
     pub(super) fn lasting(&self, hold: Nanos, now: Nanos) -> Option<Sample> {
         let [last, before] = self.past;
         let both = last.requests + before.requests;
-        let requests = both.min(4.0 * last.requests.min(before.requests));
-        (requests >= 2.0 && within(self.since, hold, now))
+        let requests = both.min(MOST_DEMAND_OVER_QUIETER_HALF * last.requests.min(before.requests));
+        (requests >= FEWEST_PREFETCHED_REQUESTS && within(self.since, hold, now))
             .then(|| Sample { requests, weight: (last.weight + before.weight) * (requests / both) })
     }
 }

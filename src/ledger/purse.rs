@@ -1,0 +1,150 @@
+//! The slices of one limit that a node has claimed and not yet spent.
+
+use super::carried::Lineage;
+use super::shard::Shard;
+use super::time::Nanos;
+use super::units::{Length, Level, Weight};
+
+/// Past this many slices, a refund joins one that is already there.
+const MOST_SLICES: usize = 32;
+
+/// A stretch of one shard's timeline that belongs to this node alone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Slice {
+    pub(super) start: Level,
+    pub(super) end: Level,
+    pub(super) shard: Shard,
+    /// That of its limit when it was claimed.
+    pub(super) lineage: Lineage,
+    /// When it should leave the purse, if no request has taken it.
+    pub(super) due: Nanos,
+    /// Whether it was prefetched, and no request has been refunded for it.
+    pub(super) is_spare: bool,
+}
+
+impl Slice {
+    /// Its length from the point `from` on. What lies before that has refilled.
+    pub(super) fn length_from(&self, from: Level) -> Length {
+        (self.end - self.start.max(from)).max(Length::ZERO)
+    }
+
+    pub(super) fn weight(&self) -> Weight {
+        self.shard.weight(self.end - self.start)
+    }
+
+    /// The units that it holds from the point `from` on, after its burst has gone from `old` to `new`.
+    pub(super) fn shrunk(self, old: u64, new: u64, from: Level) -> Self {
+        if old >= new {
+            return self;
+        }
+        let start = self.start.max(from);
+        Self { start, end: start + self.length_from(from).shrunk(old, new), ..self }
+    }
+}
+
+/// Invariant: each stretch that goes in comes out at most once, and is never good for longer than it was.
+#[derive(Debug, Default)]
+pub(super) struct Purse(Vec<Slice>);
+
+impl Purse {
+    pub(super) fn slices(&self) -> &[Slice] {
+        &self.0
+    }
+
+    pub(super) fn weight_from(&self, from: Level) -> Weight {
+        self.0.iter().map(|slice| slice.shard.weight(slice.length_from(from))).sum()
+    }
+
+    /// Takes up to `wanted` from the front, hands each piece to `taken`, and returns what is still wanted. What it passes
+    /// below `from` is thrown away.
+    pub(super) fn take(&mut self, mut wanted: Weight, from: Level, mut taken: impl FnMut(Slice)) -> Weight {
+        while wanted.is_positive()
+            && let Some(slice) = self.0.first_mut()
+        {
+            let start = slice.start.max(from);
+            let end = slice.end.min(start + slice.shard.length(wanted));
+            if start < end {
+                let piece = Slice { start, end, ..*slice };
+                wanted -= piece.weight();
+                taken(piece);
+            }
+            slice.start = end;
+            if end == slice.end {
+                self.0.remove(0);
+            }
+        }
+        wanted.max(Weight::ZERO)
+    }
+
+    pub(super) fn add(&mut self, slice: Slice) {
+        // Most buckets are quiet, and hold one slice for a moment.
+        self.0.reserve_exact(1);
+        self.0.push(slice);
+    }
+
+    /// Puts back a slice that was taken, to be spent first.
+    pub(super) fn put_back(&mut self, slice: Slice) {
+        let is_crowded = self.0.len() >= MOST_SLICES;
+        let joinable =
+            self.0.iter_mut().filter(|own| own.shard == slice.shard && (is_crowded || own.start == slice.end));
+        let Some(own) = joinable.min_by_key(|own| (own.start - slice.end).get().abs()) else {
+            return self.0.insert(0, slice);
+        };
+        // Slices that do not touch end at the earlier end, which makes nothing good for longer than it was.
+        let end = if own.start == slice.end { own.end } else { own.end.min(slice.end) };
+        let length = (own.end - own.start) + (slice.end - slice.start);
+        *own = Slice { start: end - length, end, due: own.due.min(slice.due), is_spare: false, ..*own };
+    }
+
+    pub(super) fn shrink(&mut self, old: u64, new: u64, from: Level) {
+        for slice in &mut self.0 {
+            *slice = slice.shrunk(old, new, from);
+        }
+    }
+
+    /// Takes out the slices that are `wanted`.
+    pub(super) fn remove(&mut self, mut wanted: impl FnMut(&Slice) -> bool) -> Vec<Slice> {
+        let removed = self.0.extract_if(.., |slice| wanted(slice)).collect();
+        if self.0.is_empty() {
+            self.0 = Vec::new();
+        }
+        removed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn slices() -> impl Strategy<Value = Vec<Slice>> {
+        let slice = (0..1_000_i128, 1..100_i128, 0..3_u8).prop_map(|(start, length, shift)| {
+            let shard = Shard { shift, ..Shard::WHOLE };
+            Slice { start: Level::new(start), end: Level::new(start + length), shard, ..Slice::default() }
+        });
+        proptest::collection::vec(slice, 0..60)
+    }
+
+    proptest! {
+        #![proptest_config(crate::model::arbitrary::seeded())]
+
+        #[test]
+        fn it_gives_what_it_has_and_nothing_expired(slices in slices(), wanted in 0..1_i128 << 21, from in 0..1_000_i128) {
+            let (mut purse, wanted, from) = (Purse(slices), Weight::new(wanted), Level::new(from));
+            let (before, mut pieces) = (purse.weight_from(from), Vec::new());
+            let short = purse.take(wanted, from, |piece| pieces.push(piece));
+            assert_eq!(short, (wanted - before).max(Weight::ZERO));
+            assert_eq!(pieces.iter().map(Slice::weight).sum::<Weight>() + purse.weight_from(from), before);
+            assert!(pieces.iter().all(|piece| piece.start >= from));
+        }
+
+        #[test]
+        fn refunds_keep_their_weight_and_never_stay_good_for_longer(slices in slices(), from in 0..1_000_i128) {
+            let (mut joined, apart) = (Purse::default(), Purse(slices));
+            apart.0.iter().for_each(|slice| joined.put_back(*slice));
+            assert_eq!(joined.weight_from(Level::MIN), apart.weight_from(Level::MIN));
+            assert!(joined.weight_from(Level::new(from)) <= apart.weight_from(Level::new(from)));
+        }
+    }
+}

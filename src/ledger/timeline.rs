@@ -1,0 +1,196 @@
+//! The kinds of limit, and how each refills. Claims, statuses and the local fallback all get their room from here.
+//!
+//! | | A rate | A quota |
+//! |---|---|---|
+//! | The level is | the time at which the bucket is full again | the units used |
+//! | A unit's length is | the period over the amount | 1 |
+//! | It refills | as time passes the level, with no write | never: each period has a timeline of its own |
+//! | A slice is good | until time has passed it | for the whole period |
+
+use std::fmt;
+
+use compact_str::{CompactString, format_compact};
+use smallvec::SmallVec;
+
+use super::time::{DAY, HOUR, Nanos, SECOND, end_of_day, end_of_month, nanos};
+use super::units::{Length, Level};
+use crate::model::{Limit, Period};
+
+/// One limit's timeline. It displays as the attribute that holds its level: `r:<name>:<window in nanoseconds>`, or `d:`
+/// or `m:<name>:<end of the period in seconds>`.
+///
+/// The amount is no part of it, so a new amount carries on from the same level, and a new window or period starts afresh.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Timeline {
+    /// Such as `r:rpm`.
+    kind_and_name: CompactString,
+    span: u64,
+}
+
+impl Timeline {
+    /// The first timeline of `limit`, and the length of a unit on it. `None` if it is unlimited.
+    pub(super) fn of(limit: &Limit) -> Option<(Self, Length)> {
+        let (kind, unit) = match limit.period() {
+            Period::Every(period) => {
+                // Rounded up, so that a rate is never exceeded.
+                let amount = i128::from(limit.amount().max(1));
+                ('r', (Length::of_time(nanos(period)) + Length::new(amount - 1)) / amount)
+            }
+            Period::CalendarDay => ('d', Length::new(1)),
+            Period::CalendarMonth => ('m', Length::new(1)),
+            Period::Unlimited => return None,
+        };
+        let window = limit.window_nanos().and_then(|window| Nanos::try_from(window).ok()).unwrap_or(0);
+        let timeline = Self { kind_and_name: format_compact!("{kind}:{}", limit.name()), span: window.unsigned_abs() };
+        Some((timeline.at(0), unit))
+    }
+
+    pub(crate) fn parse(attribute: &str) -> Option<Self> {
+        let (kind_and_name, digits) = attribute.rsplit_once(':')?;
+        let span: u64 = digits.parse().ok()?;
+        let is_known_kind = matches!(kind_and_name.as_bytes(), [b'r' | b'd' | b'm', b':', _, ..]);
+        // Another spelling of the number would name a different attribute.
+        let is_plain = itoa::Buffer::new().format(span) == digits;
+        (is_known_kind && is_plain).then(|| Self { kind_and_name: kind_and_name.into(), span })
+    }
+
+    /// The timeline that the same limit has at `time`.
+    pub(super) fn at(&self, time: Nanos) -> Self {
+        Self { kind_and_name: self.kind_and_name.clone(), span: self.span_at(time) }
+    }
+
+    /// Whether this is `other.at(time)`.
+    pub(super) fn is(&self, other: &Self, time: Nanos) -> bool {
+        self.kind_and_name == other.kind_and_name && self.span == other.span_at(time)
+    }
+
+    fn span_at(&self, time: Nanos) -> u64 {
+        match self.kind_and_name.as_bytes().first() {
+            Some(b'd') => end_of_day(time),
+            Some(b'm') => end_of_month(time),
+            _ => self.span,
+        }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.kind_and_name.get(2..).unwrap_or_default()
+    }
+
+    pub(crate) fn is_rate(&self) -> bool {
+        self.kind_and_name.starts_with('r')
+    }
+
+    /// The time that a rate's burst takes to refill. A quota is as slow as can be.
+    pub(crate) fn window(&self) -> Nanos {
+        if self.is_rate() { self.span.try_into().unwrap_or(Nanos::MAX) } else { Nanos::MAX }
+    }
+
+    /// The level of a bucket that has just become full at `time`.
+    pub(crate) fn full(&self, time: Nanos) -> Level {
+        if self.is_rate() { Level::at(time) } else { Level::ZERO }
+    }
+
+    /// The lowest point that may serve a request which began at `time`. Anything lower has refilled.
+    pub(super) fn valid_from(&self, time: Nanos) -> Level {
+        if self.is_rate() { Level::at(time) } else { Level::MIN }
+    }
+
+    /// Where the next slice starts at `time`, on a shard at `level`. Only a quota can be fuller than full, by a top-up.
+    pub(crate) fn next_start(&self, level: Option<Level>, time: Nanos) -> Level {
+        level.map_or(self.full(time), |level| level.max(self.valid_from(time)))
+    }
+
+    /// The highest that a claim may take the level of a limit whose burst has the length `capacity`.
+    pub(super) fn ceiling(&self, capacity: Length, now: Nanos) -> Level {
+        self.full(now) + capacity
+    }
+
+    /// What may still be claimed on a shard at `level`. It is below zero for a shard in debt.
+    pub(super) fn room(&self, capacity: Length, level: Option<Level>, now: Nanos) -> Length {
+        self.ceiling(capacity, now) - self.next_start(level, now)
+    }
+
+    /// How long until the limit has gained `length` of room.
+    pub(super) fn time_to_gain(&self, length: Length, now: Nanos) -> Nanos {
+        if self.is_rate() { length.time() } else { (second(self.span_at(now)) - Level::at(now)).time() }
+    }
+
+    /// Whether this is a quota's period that is over.
+    pub(super) fn has_ended(&self, now: Nanos) -> bool {
+        !self.is_rate() && Level::at(now) >= second(self.span)
+    }
+
+    /// Whether `level` stopped holding anything back an hour ago, so that no node's clock can still count on it.
+    pub(super) fn is_spent(&self, level: Level, now: Nanos) -> bool {
+        self.matters_until(level) < Level::at(now - HOUR)
+    }
+
+    /// The TTL that `level` needs: the second midnight after it stops mattering. All nodes then want the same value all
+    /// day, so the rule that a TTL only grows seldom fails a write.
+    pub(super) fn expiry(&self, level: Level) -> u64 {
+        let days = self.matters_until(level).get().max(0) / Length::of_time(DAY).get();
+        u64::try_from(days).unwrap_or(u64::MAX).saturating_add(2).saturating_mul(86_400)
+    }
+
+    fn matters_until(&self, level: Level) -> Level {
+        if self.is_rate() { level } else { second(self.span) }
+    }
+}
+
+fn second(unix_seconds: u64) -> Level {
+    Level::ZERO + Length::of_time(SECOND) * unix_seconds.into()
+}
+
+impl fmt::Display for Timeline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.kind_and_name, self.span)
+    }
+}
+
+/// A value for each of a few timelines, sorted so that nothing depends on the order of a reply's attributes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct ByTimeline<T>(Box<[(Timeline, T)]>);
+
+pub(crate) type Levels = ByTimeline<Level>;
+
+impl<T: Copy> ByTimeline<T> {
+    pub(crate) fn get(&self, timeline: &Timeline) -> Option<T> {
+        self.iter().find(|(own, _)| *own == timeline).map(|(_, value)| value)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Timeline, T)> {
+        self.0.iter().map(|(timeline, value)| (timeline, *value))
+    }
+}
+
+impl<T> FromIterator<(Timeline, T)> for ByTimeline<T> {
+    fn from_iter<I: IntoIterator<Item = (Timeline, T)>>(values: I) -> Self {
+        let mut values: SmallVec<[_; 4]> = values.into_iter().collect();
+        values.sort_by(|(a, _), (b, _)| a.cmp(b));
+        values.dedup_by(|(a, _), (b, _)| a == b);
+        Self(values.into_iter().collect())
+    }
+}
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(crate::model::arbitrary::seeded())]
+
+    #[test]
+    fn a_rate_is_never_exceeded_and_loses_under_an_attosecond_a_unit(limit in crate::model::arbitrary::rate()) {
+        let Period::Every(period) = limit.period() else { unreachable!() };
+        let (amount, period) = (i128::from(limit.amount()), Length::of_time(nanos(period)));
+        let length = Timeline::of(&limit).unwrap().1 * amount;
+        assert!((period..period + Length::new(amount)).contains(&length));
+    }
+
+    #[test]
+    fn an_item_outlives_its_level_by_one_to_two_days(level in 0..10_i128.pow(33)) {
+        let margin = second(Timeline::parse("r:a:1").unwrap().expiry(Level::new(level))) - Level::new(level);
+        assert!(Length::of_time(DAY) < margin && margin <= Length::of_time(2 * DAY));
+    }
+}

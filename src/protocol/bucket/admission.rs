@@ -1,0 +1,136 @@
+//! Answering one request: from the purse, or with a refusal that says how long to wait.
+
+use super::ask::{Answer, Ask};
+use super::state::State;
+use crate::ledger::time::{MILLI, Nanos};
+use crate::ledger::{Balances, Need, Receipt, Verdict, Weight};
+use crate::model::Balance;
+use crate::strategy::tuning::{LONGEST_PAUSE, LONGEST_WAIT_FOR_ONE_SHARD};
+use crate::strategy::{Context, Event, Pause};
+
+/// Who stands before a request.
+#[derive(Clone, Copy)]
+pub(super) enum Place<'a> {
+    /// It has just come, and a pause applies to it.
+    Arriving,
+    /// It is queued behind this weight on each account.
+    Behind(&'a [Weight]),
+}
+
+impl Place<'_> {
+    fn ahead_of(self, need: &Need<'_>) -> Weight {
+        match self {
+            Self::Behind(ahead) if need.cost > 0 => ahead.get(need.account).copied().unwrap_or_default(),
+            _ => Weight::ZERO,
+        }
+    }
+}
+
+/// The ledger's verdict, unless a pause holds the request back.
+pub(super) fn judge(
+    state: &State,
+    needs: &[Need<'_>],
+    place: Place<'_>,
+    began: Nanos,
+    is_fresh: bool,
+    now: Nanos,
+) -> Verdict {
+    let mut worst = Verdict::Covered;
+    for need in needs {
+        if blocking_pause(state, need, place, began, now).is_some() {
+            return Verdict::NoRoom;
+        }
+        worst = worst.max(state.ledger.verdict(need, place.ahead_of(need), began, is_fresh, now));
+    }
+    worst
+}
+
+/// The pause on the account, if the purse and what was left when it began are too little for `need`.
+fn blocking_pause(state: &State, need: &Need<'_>, place: Place<'_>, began: Nanos, now: Nanos) -> Option<Pause> {
+    let pause = state.strategy().pause(need.account, now)?;
+    let is_short = need.weight - state.account(need).held(began) > pause.room.max(Weight::ZERO);
+    (need.cost > 0 && is_short && matches!(place, Place::Arriving)).then_some(pause)
+}
+
+pub(super) fn admit(state: &mut State, needs: &[Need<'_>], began: Nanos, cx: &Context) -> Option<Answer> {
+    let receipt = Receipt::draw(&mut state.ledger, needs, began, cx.now)?;
+    for need in needs {
+        state.watch_purse(need.account, cx);
+    }
+    Some(Answer::Admitted(receipt))
+}
+
+/// Refuses a request that the whole bucket has no room for, or that a pause holds back.
+pub(super) fn refuse(state: &mut State, ask: &Ask, needs: &[Need<'_>], place: Place<'_>, cx: &Context) -> Answer {
+    let (now, shift, can_fit) = (cx.now, state.ledger.shards().layout().shift, ask.can_fit());
+    state.descriptions.check(ask);
+    if can_fit {
+        state.tell(Event::Refused { is_patient: ask.is_patient }, cx);
+    }
+    let mut balances = Balances::new();
+    for need in needs {
+        let (account, ahead) = (state.account(need), place.ahead_of(need));
+        let held = account.held(now) - ahead;
+        let short = need.weight - held;
+        let in_table =
+            if need.cost == 0 { account.estimated_room(now) } else { state.ledger.shards().total_room(account, now) };
+        // Other nodes' debt does not hold back what this one has in hand of a rate.
+        let is_in_hand =
+            if need.cost == 0 { short < Weight::ZERO } else { !short.is_positive() && need.rule.is_rate() };
+        let room = held + if is_in_hand { in_table.max(Weight::ZERO) } else { in_table };
+
+        let mut balance = need.rule.balance_for(need.cost, room, shift, now);
+        let has_run_out = balance.is_violated() && can_fit;
+        if has_run_out && shift > 0 && need.rule.is_rate() {
+            wait_for_one_shard(&mut balance, state, need, short, now);
+        }
+        if let Some(pause) = blocking_pause(state, need, place, now, now) {
+            let frozen = need.rule.balance(held + pause.room.max(Weight::ZERO), shift, now);
+            balance.units = balance.units.min(frozen.units);
+            balance.wait_nanos = balance.wait_nanos.max(pause.until.abs_diff(now));
+        } else if has_run_out && state.strategy().pause(need.account, now).is_none() {
+            state.tell(Event::RanOut(need.account, in_table - ahead), cx);
+        }
+        balances.push(balance);
+    }
+    Answer::Refused(balances)
+}
+
+/// A node does not gather what one shard will soon hold, so its wait is that shard's.
+fn wait_for_one_shard(balance: &mut Balance, state: &State, need: &Need<'_>, short: Weight, now: Nanos) {
+    let shards = state.ledger.shards();
+    let waits = shards.layout().shards().map(|shard| shards.time_until_fits(shard, state.account(need), short, now));
+    let wait = waits.min().unwrap_or(0).unsigned_abs();
+    if wait <= balance.wait_nanos.saturating_add_signed(LONGEST_WAIT_FOR_ONE_SHARD) {
+        balance.wait_nanos = balance.wait_nanos.max(wait);
+    }
+}
+
+/// Refuses a request because the shards that it tried had no room, though others may have some. Its wait is by the last
+/// of them, and short.
+pub(super) fn give_up(state: &mut State, ask: &Ask, cx: &Context) -> Answer {
+    let (needs, shard) = (state.needs(ask, cx), state.ledger.shards().latest());
+    state.descriptions.check(ask);
+    state.tell(Event::Refused { is_patient: ask.is_patient }, cx);
+    let mut balances = Balances::new();
+    for need in &needs {
+        let account = state.account(need);
+        let on_shard = shard.weight(state.ledger.shards().room(shard, account, cx.now));
+        let short = need.weight - account.held(cx.now) - on_shard;
+        let mut balance = need.rule.balance(account.available(cx.now), shard.shift, cx.now);
+        if need.cost > 0 && short.is_positive() {
+            let wait = need.rule.time_to_gain(short * (1 << shard.shift), cx.now);
+            balance.wait_nanos = wait.clamp(MILLI, LONGEST_PAUSE).unsigned_abs();
+            balance.units = balance.units.min(i128::from(need.cost) - 1);
+            state.tell(Event::RanOut(need.account, on_shard), cx);
+        }
+        balances.push(balance);
+    }
+    // A refusal must name a limit.
+    if !balances.iter().any(Balance::is_violated)
+        && let Some(tightest) = balances.iter_mut().min_by_key(|balance| balance.units)
+    {
+        tightest.wait_nanos = MILLI.unsigned_abs();
+    }
+    Answer::Refused(balances)
+}

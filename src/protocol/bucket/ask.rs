@@ -1,0 +1,45 @@
+//! What a request asks of one bucket, and what it can be told.
+
+use std::sync::Arc;
+
+use crate::ledger::time::Nanos;
+use crate::ledger::{Balances, Costs, Plan, Receipt, Rule};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Ask {
+    pub(crate) plan: Arc<Plan>,
+    pub(crate) costs: Costs,
+    /// Whether it will wait as long as it is told to, so that refusing it is no sign of a flood.
+    pub(crate) is_patient: bool,
+}
+
+impl Ask {
+    pub(crate) fn rules(&self) -> impl Iterator<Item = (&Rule, u64)> {
+        self.plan.rules.iter().zip(self.costs.iter().copied())
+    }
+
+    /// Whether some wait would be enough.
+    pub(crate) fn can_fit(&self) -> bool {
+        self.rules().all(|(rule, cost)| rule.can_fit(cost))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum Answer {
+    Admitted(Receipt),
+    Refused(Balances),
+    /// The table throttles this bucket, which stays away from it for this long.
+    Shed(Nanos),
+}
+
+/// How a request would fare, by what the node knows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outlook {
+    /// The purse covers it.
+    Covered,
+    /// It needs a claim, which is likely to succeed.
+    Likely,
+    Doubtful,
+    /// It can be refused with no call.
+    Refused,
+}

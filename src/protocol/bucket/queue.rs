@@ -1,0 +1,167 @@
+//! The requests that wait for the table, first come first served.
+
+use std::collections::VecDeque;
+
+use super::admission::{self, Place};
+use super::ask::{Answer, Ask};
+use super::state::State;
+use crate::ledger::time::Nanos;
+use crate::ledger::{Ledger, Length, Shard, Verdict, Weight};
+use crate::model::MOST_LIMITS;
+use crate::strategy::{Context, Search};
+
+/// `T` is whatever the caller needs in order to answer a request.
+#[derive(Debug)]
+pub(super) struct Queue<T>(VecDeque<Waiter<T>>);
+
+#[derive(Debug)]
+pub(super) struct Waiter<T> {
+    pub(super) token: T,
+    pub(super) ask: Ask,
+    pub(super) began: Nanos,
+    pub(super) search: Search,
+}
+
+impl<T> Default for Queue<T> {
+    fn default() -> Self {
+        Self(VecDeque::new())
+    }
+}
+
+impl<T> Queue<T> {
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn push(&mut self, waiter: Waiter<T>) {
+        self.0.push_back(waiter);
+    }
+
+    pub(super) fn first(&mut self) -> Option<&mut Waiter<T>> {
+        self.0.front_mut()
+    }
+
+    pub(super) fn pop(&mut self) -> Option<Waiter<T>> {
+        self.0.pop_front()
+    }
+
+    pub(super) fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {
+        self.0.retain(|waiter| keep(&waiter.token));
+    }
+
+    /// Whether the first waiter has set out to gather its cost from several shards.
+    pub(super) fn is_gathering(&self) -> bool {
+        self.0.front().is_some_and(|first| first.search.gathers > 0)
+    }
+
+    /// What the purse of each account lacks for the first waiter.
+    pub(super) fn shortfall(&self, ledger: &Ledger, now: Nanos) -> Vec<Weight> {
+        let mut wants = vec![Weight::ZERO; ledger.accounts().len()];
+        let Some(first) = self.0.front() else { return wants };
+        for (rule, cost) in first.ask.rules() {
+            if let Some(index) = ledger.find(rule, now) {
+                wants[index] = (rule.weight(cost) - ledger.accounts()[index].in_purse(first.began)).max(Weight::ZERO);
+            }
+        }
+        wants
+    }
+
+    /// Admits the waiters that the purse covers, in order, and refuses those that a reply has shown no room for. While
+    /// the bucket is `shedding`, the rest are told so.
+    pub(super) fn serve(
+        &mut self,
+        state: &mut State,
+        may_refuse: bool,
+        shedding: Option<Nanos>,
+        cx: &Context,
+        answers: &mut Vec<(T, Answer)>,
+    ) {
+        let mut ahead = Vec::new();
+        for mut waiter in std::mem::take(&mut self.0) {
+            // The bounds matter only when the clock has been corrected since the request began.
+            waiter.began = waiter.began.clamp(cx.now - cx.deadline, cx.now);
+            let (needs, search) = (state.needs(&waiter.ask, cx), waiter.search);
+            let shards = state.ledger.shards();
+            let has_heard = shards.round() > search.joined;
+            let is_fresh = (has_heard || shards.is_fresh(cx.now)) && may_refuse && !state.is_raise_due();
+
+            // A pause that began while it waited holds it back too, or each waiter would go on to try other shards.
+            let mut pauses = needs.iter().filter_map(|need| state.strategy().pause(need.account, cx.now));
+            let may_be_paused = shards.layout().shift > 0 && cx.is_lasting && search.gathers == 0;
+            let place = if may_be_paused && pauses.any(|pause| pause.round > search.joined) {
+                Place::Arriving
+            } else {
+                // Those ahead may yet be refused, so they count against a waiter only once it has had a reply of its own.
+                Place::Behind(if has_heard { &ahead } else { &[] })
+            };
+            let answer = match admission::judge(state, &needs, place, waiter.began, is_fresh, cx.now) {
+                Verdict::Covered if self.is_empty() => admission::admit(state, &needs, waiter.began, cx),
+                Verdict::NoRoom if is_fresh => Some(admission::refuse(state, &waiter.ask, &needs, place, cx)),
+                _ => shedding.map(Answer::Shed),
+            };
+
+            if answer.is_none() {
+                ahead.resize(state.ledger.accounts().len(), Weight::ZERO);
+                needs.iter().for_each(|need| ahead[need.account] += need.weight);
+            }
+            drop(needs);
+            match answer {
+                Some(answer) => answers.push((waiter.token, answer)),
+                None => self.push(waiter),
+            }
+        }
+    }
+
+    /// What the purses lack for the first waiter, and for as many after it as `shard` has room for. Also gives the time
+    /// when the last of those began, which is at most `first_try`.
+    pub(super) fn batch(
+        &self,
+        state: &mut State,
+        shard: Shard,
+        first_try: Nanos,
+        cx: &Context,
+    ) -> (Vec<Weight>, Nanos) {
+        let (mut asked, mut wants, mut start) = (Vec::new(), Vec::new(), Nanos::MIN);
+        // Requests may give one limit different amounts, and each must stay within its own.
+        let mut capacities: Vec<(usize, Length)> = Vec::new();
+        for waiter in self.0.iter().take_while(|waiter| waiter.began <= first_try) {
+            let (needs, taken_so_far) = (state.needs(&waiter.ask, cx), capacities.len());
+            asked.resize(state.ledger.accounts().len(), Weight::ZERO);
+            for need in &needs {
+                asked[need.account] += need.weight;
+                if !capacities.iter().any(|&(account, least)| account == need.account && least <= need.rule.capacity())
+                {
+                    capacities.push((need.account, need.rule.capacity()));
+                }
+            }
+            hold_to(&mut state.ledger, &capacities);
+
+            let began = start.max(waiter.began);
+            let lacking =
+                asked.iter().zip(state.ledger.accounts()).map(|(asked, account)| *asked - account.in_purse(began));
+            let lacking: Vec<_> = lacking.map(|weight| weight.max(Weight::ZERO)).collect();
+            if !wants.is_empty() && !(fits_one_write(&lacking) && state.ledger.has_room(shard, &lacking, cx.now)) {
+                hold_to(&mut state.ledger, &capacities[..taken_so_far]);
+                break;
+            }
+            (wants, start) = (lacking, began);
+        }
+        wants.resize(state.ledger.accounts().len(), Weight::ZERO);
+        (wants, start)
+    }
+}
+
+/// An account's last entry is its least.
+fn hold_to(ledger: &mut Ledger, capacities: &[(usize, Length)]) {
+    for &(account, capacity) in capacities {
+        ledger.set_capacity(account, capacity);
+    }
+}
+
+pub(super) fn fits_one_write(wants: &[Weight]) -> bool {
+    wants.iter().filter(|want| want.is_positive()).count() <= MOST_LIMITS
+}

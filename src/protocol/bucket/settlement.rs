@@ -1,0 +1,124 @@
+//! When refunds and debts are written.
+//!
+//! A busy node keeps both for a hold, so that its next requests spend the one and its next prefetch pays the other.
+
+use std::ops::Range;
+
+use super::state::State;
+use super::step::Step;
+use super::writer::{Draft, Writer};
+use crate::ledger::time::Nanos;
+use crate::ledger::{Claim, Credit, Length, Plan, Purpose, Receipt};
+use crate::strategy::tuning::DEBT_PARTS_OF_A_SHARD;
+use crate::strategy::{Context, Event};
+
+#[derive(Debug, Default)]
+pub(super) struct Settlements {
+    /// When the oldest debt must be written.
+    debt_due: Nanos,
+    /// Whether a debt was written last, so that the next write is for whoever waits.
+    pub(super) has_debt_had_turn: bool,
+}
+
+impl Settlements {
+    /// Moves a request from the costs that it was `charged` to its `finals`.
+    pub(super) fn settle(
+        &mut self,
+        state: &mut State,
+        plan: &Plan,
+        receipt: &mut Receipt,
+        [charged, finals]: [&[u64]; 2],
+        is_gathering: bool,
+        cx: &Context,
+    ) {
+        let (strategy, mut view) = state.consult(cx);
+        let is_deferred = cx.is_lasting && strategy.defers_settlement(&mut view);
+        let due = cx.now + if is_deferred { state.horizon(cx).hold } else { 0 };
+        for (position, rule) in plan.rules.iter().enumerate() {
+            if finals[position] == charged[position] {
+                continue;
+            }
+            self.debt_due = if state.ledger.owes() { self.debt_due.min(due) } else { due };
+            let need = state.need(rule, charged[position], receipt.admitted_at(), cx);
+            let debt = receipt.settle(&mut state.ledger, (position, &need), finals[position], due, cx.now);
+            state.tell(Event::Overran(need.account, debt), cx);
+            // A request that gathers its cost from several shards would never have it all.
+            if !is_gathering {
+                state.ledger.pay_from_purse(need.account, cx.now);
+            }
+            state.watch_purse(need.account, cx);
+        }
+    }
+
+    pub(super) fn next_due(&self, state: &State) -> Option<Nanos> {
+        state.ledger.first_slice_due().into_iter().chain(state.ledger.owes().then_some(self.debt_due)).min()
+    }
+
+    /// Whether a debt or a refund should be written now.
+    pub(super) fn is_due(&self, state: &State, cx: &Context) -> bool {
+        !state.ledger.payments().is_empty()
+            || self.next_due(state).is_some_and(|due| !not_due(state, cx).contains(&due))
+    }
+
+    /// Writes debt before a claim, but not twice running: new debts may come faster than the table answers.
+    pub(super) fn debt_step(
+        &self,
+        state: &mut State,
+        writer: &mut Writer,
+        is_claim_wanted: bool,
+        is_retry: bool,
+        cx: &Context,
+    ) -> Option<Step> {
+        if is_claim_wanted && self.has_debt_had_turn {
+            return None;
+        }
+        let is_time = is_claim_wanted || !not_due(state, cx).contains(&self.debt_due);
+        if is_time && state.ledger.owes() && state.ledger.payments().is_empty() {
+            start_payments(state, is_retry, cx.now);
+        }
+        let mut claims = Vec::new();
+        for number in 0..state.ledger.payments().len() {
+            let payment = &state.ledger.payments()[number];
+            let (shard, proof) = (payment.shard(), Some(payment.proof()));
+            let wants: Vec<_> =
+                state.ledger.accounts().iter().map(|account| payment.weight(account.timeline())).collect();
+            let (start, is_just_seen) = (writer.first_try(cx), Some(is_retry && writer.has_news_of(state, shard)));
+            let draft = Draft { shard, purpose: Purpose::Debt, wants: &wants, start, is_just_seen };
+            claims.push(Claim { proof, ..writer.claim(state, draft, cx) });
+        }
+        (!claims.is_empty()).then_some(Step::Claim(claims))
+    }
+}
+
+fn start_payments(state: &mut State, is_retry: bool, now: Nanos) {
+    let (latest, count) = (state.ledger.shards().latest(), state.ledger.shards().layout().count());
+    let mut spread = 1;
+    for account in state.ledger.accounts() {
+        let part = (account.capacity() / DEBT_PARTS_OF_A_SHARD).max(Length::new(1));
+        spread = spread.max(latest.length(account.owed()).get() / part.get() + 1);
+    }
+    // The last failed write showed a shard's level, so a debt that one shard takes goes there.
+    let first = if is_retry { latest.index } else { state.rng.u16(..count) };
+    state.ledger.start_payments(first, spread.try_into().unwrap_or(count), &mut state.rng, now);
+}
+
+/// Drops the slices that are due and not worth a write. Waiters may still need any of them, so there must be none.
+pub(super) fn discard_worthless(state: &mut State, cx: &Context) {
+    let (not_due, soon) = (not_due(state, cx), cx.now + state.horizon(cx).reach());
+    Credit::discard_worthless(&mut state.ledger, &not_due, soon, cx.now);
+}
+
+pub(super) fn credit_step(state: &mut State, writer: &mut Writer, cx: &Context) -> Option<Step> {
+    discard_worthless(state, cx);
+    let not_due = not_due(state, cx);
+    let mut credit = Credit::withdraw(&mut state.ledger, &not_due, &mut state.rng, cx.now)?;
+    credit.writes = writer.count_write();
+    Some(Step::Credit(credit))
+}
+
+/// The due times that can still wait. Nothing is put off for longer than two reaches, so a later time was set before the
+/// clock went back.
+fn not_due(state: &State, cx: &Context) -> Range<Nanos> {
+    let longest = if cx.is_lasting { 2 * state.horizon(cx).reach() } else { 0 };
+    cx.now + 1..cx.now + 1 + longest
+}

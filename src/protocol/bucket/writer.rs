@@ -1,0 +1,232 @@
+//! Turning advice into writes, and remembering how the last ones went.
+
+use super::admission;
+use super::ask::Answer;
+use super::queue::{Queue, fits_one_write};
+use super::raise;
+use super::state::State;
+use super::step::Step;
+use crate::ledger::time::{Nanos, within};
+use crate::ledger::{Claim, Guess, Order, Purpose, Shard, Weight};
+use crate::strategy::tuning::GUARDED_TRIES;
+use crate::strategy::{Context, Prefetch, Route, Search, heat};
+
+/// Keeps a count that a long run of failures has built up from splitting a bucket by itself.
+const MOST_FAILED_WRITES: u32 = 1_000;
+
+#[derive(Debug, Default)]
+pub(super) struct Writer {
+    /// When the claim that is being retried was first tried. Its floor stays there, or it would chase other writers.
+    first_try: Option<Nanos>,
+    /// The round of the last claim that was applied.
+    claimed: u64,
+    /// The conditions that have failed since. Each heats the shard, so the next write counts them on the item.
+    failed_writes: u32,
+}
+
+/// A claim before the ledger has put it in terms of levels.
+pub(super) struct Draft<'a> {
+    pub(super) shard: Shard,
+    pub(super) purpose: Purpose,
+    /// A weight for each account.
+    pub(super) wants: &'a [Weight],
+    pub(super) start: Nanos,
+    /// Whether the shard's image has only just come. With `None` the image is trusted, and the strategy is not asked.
+    pub(super) is_just_seen: Option<bool>,
+}
+
+impl Writer {
+    /// The call that the first waiter needs, or `None` if it has been refused instead.
+    pub(super) fn waiter_step<T>(
+        &mut self,
+        state: &mut State,
+        queue: &mut Queue<T>,
+        cx: &Context,
+        answers: &mut Vec<(T, Answer)>,
+    ) -> Option<Step> {
+        let first = queue.first()?;
+        let began = first.began;
+        self.first_try = self.first_try.filter(|tried| began <= *tried && within(*tried, cx.deadline, cx.now));
+        let search = Search { claimed: self.claimed, is_retry: self.first_try.is_some(), ..first.search };
+        drop(state.needs(&first.ask, cx));
+        let wants = queue.shortfall(&state.ledger, cx.now);
+
+        let (strategy, mut view) = state.consult(cx);
+        let step = match strategy.route(&search, &wants, &mut view) {
+            Route::Claim { shard, is_just_seen } => Some(self.claim_for_queue(state, queue, shard, is_just_seen, cx)),
+            Route::Read { shards, consistent } => {
+                let layout = state.ledger.shards().layout();
+                Some(Step::Read { shards: shards.into_iter().map(|index| layout.shard(index)).collect(), consistent })
+            }
+            Route::Gather { shards, at_once } => {
+                queue.first()?.search.gathers = search.gathers.saturating_add(1);
+                self.gather(state, wants, began, &shards, at_once, cx)
+            }
+            Route::StandBack(time) => {
+                let (joined, gathers) = (state.ledger.shards().round(), search.gathers.saturating_add(1));
+                queue.first()?.search = Search { joined, misses: 0, gathers, ..search };
+                Some(Step::Sleep(time))
+            }
+            Route::Refuse => None,
+        };
+        if step.is_none() {
+            let first = queue.pop()?;
+            self.first_try = None;
+            answers.push((first.token, admission::give_up(state, &first.ask, cx)));
+        }
+        step
+    }
+
+    /// Claims for as many whole requests as the shard has room for, in order, and prefetches on top.
+    fn claim_for_queue<T>(
+        &mut self,
+        state: &mut State,
+        queue: &Queue<T>,
+        index: u16,
+        is_just_seen: bool,
+        cx: &Context,
+    ) -> Step {
+        let (shard, first_try) = (state.ledger.shards().layout().shard(index), *self.first_try.get_or_insert(cx.now));
+        let (wants, start) = queue.batch(state, shard, first_try, cx);
+        let draft = Draft { shard, purpose: Purpose::Waiters, wants: &wants, start, is_just_seen: Some(is_just_seen) };
+        let claim = match prefetch(state, Some(shard), &wants, first_try, cx) {
+            Some((_, wants, start)) => {
+                self.claim(state, Draft { purpose: Purpose::Prefetch, wants: &wants, start, ..draft }, cx)
+            }
+            None => self.claim(state, draft, cx),
+        };
+        Step::Claim(vec![claim])
+    }
+
+    /// Claims in parts what no one shard holds. `None` if all of them together have too little.
+    fn gather(
+        &mut self,
+        state: &mut State,
+        mut left: Vec<Weight>,
+        start: Nanos,
+        order: &[u16],
+        at_once: bool,
+        cx: &Context,
+    ) -> Option<Step> {
+        let mut claims = Vec::new();
+        for index in order {
+            let shard = state.ledger.shards().layout().shard(*index);
+            let mut part = Vec::new();
+            for (account, left) in state.ledger.accounts().iter().zip(&mut left) {
+                let taken = shard.weight(state.ledger.shards().room(shard, account, cx.now)).clamp(Weight::ZERO, *left);
+                *left -= taken;
+                part.push(taken);
+            }
+            if part.iter().any(|weight| weight.is_positive()) && (at_once || claims.is_empty()) {
+                // Padding would take the room that the part needs.
+                let draft = Draft { shard, purpose: Purpose::Waiters, wants: &part, start, is_just_seen: None };
+                claims.push(self.claim(state, draft, cx));
+            }
+        }
+        (!claims.is_empty() && left.iter().all(|left| !left.is_positive())).then_some(Step::Claim(claims))
+    }
+
+    /// A prefetch that no request waits for.
+    pub(super) fn prefetch_step(&mut self, state: &mut State, cx: &Context) -> Option<Step> {
+        let horizon = state.horizon(cx);
+        let retried = self.first_try.filter(|tried| within(*tried, horizon.lead + horizon.hold / 2, cx.now));
+        // A retry goes by the image that its failure brought.
+        let (shard, first_try) = (retried.map(|_| state.ledger.shards().latest()), retried.unwrap_or(cx.now));
+        let nothing = vec![Weight::ZERO; state.ledger.accounts().len()];
+        let Some((shard, wants, start)) = prefetch(state, shard, &nothing, first_try, cx) else {
+            self.give_up_prefetch(state);
+            return None;
+        };
+        self.first_try = Some(first_try);
+        let draft =
+            Draft { shard, purpose: Purpose::Prefetch, wants: &wants, start, is_just_seen: Some(retried.is_some()) };
+        Some(Step::Claim(vec![self.claim(state, draft, cx)]))
+    }
+
+    pub(super) fn give_up_prefetch(&mut self, state: &mut State) {
+        state.end_prefetch();
+        self.first_try = None;
+    }
+
+    /// A claim of nothing, which only removes descriptions.
+    pub(super) fn describe_step(&mut self, state: &mut State, cx: &Context) -> Step {
+        let (shard, undescribed) = (state.ledger.shards().latest(), state.descriptions.take_outdated());
+        let draft = Draft { shard, purpose: Purpose::Describe, wants: &[], start: cx.now, is_just_seen: None };
+        Step::Claim(vec![Claim { undescribed, ..self.claim(state, draft, cx) }])
+    }
+
+    pub(super) fn claim(&mut self, state: &mut State, draft: Draft<'_>, cx: &Context) -> Claim {
+        let Draft { shard, purpose, wants, start, is_just_seen } = draft;
+        let mut guesses = Vec::new();
+        for (index, weight) in wants.iter().copied().enumerate().filter(|(_, weight)| weight.is_positive()) {
+            let (padded, (strategy, mut view)) =
+                ((purpose == Purpose::Waiters).then(|| shard.length(weight)), state.consult(cx));
+            let guess = is_just_seen.map_or(Guess::Idle(0), |seen| strategy.guess(index, padded, seen, &mut view));
+            guesses.push((index, weight, guess));
+        }
+        let mut orders = Vec::new();
+        for (index, weight, guess) in guesses {
+            let account = &state.ledger.accounts()[index];
+            let guards_raise = self.failed_writes < GUARDED_TRIES
+                && raise::is_allowed(&state.ledger, shard, account, &state.descriptions, cx.now);
+            orders.push(Order { account, weight, start, guess, guards_raise });
+        }
+        Claim {
+            new_epoch: state.rng.u64(1..),
+            writes: self.count_write(),
+            checkpoint: heat::checkpoint(&state.ledger, shard, cx),
+            ..Claim::new(&state.ledger, shard, purpose, &orders, cx.now)
+        }
+    }
+
+    /// What the next write adds to the item's count.
+    pub(super) fn count_write(&mut self) -> u32 {
+        1 + std::mem::take(&mut self.failed_writes)
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.failed_writes > 0
+    }
+
+    /// When the write that is about to be made was first tried.
+    pub(super) fn first_try(&mut self, cx: &Context) -> Nanos {
+        self.first_try.take_if(|tried| !within(*tried, cx.deadline, cx.now));
+        *self.first_try.get_or_insert(cx.now)
+    }
+
+    /// Whether an image of `shard` has come since the last claim that was applied.
+    pub(super) fn has_news_of(&self, state: &State, shard: Shard) -> bool {
+        state.ledger.shards().is_seen_since(shard.index, self.claimed)
+    }
+
+    pub(super) fn handle_applied(&mut self, round: u64) {
+        (self.claimed, self.first_try) = (round, None);
+    }
+
+    /// A write that met a reshard says nothing about the heat of the new shards.
+    pub(super) fn handle_failed_condition(&mut self, claim: &Claim, met_reshard: bool) {
+        let total = self.failed_writes.saturating_add(claim.writes).min(MOST_FAILED_WRITES);
+        self.failed_writes = if met_reshard { 0 } else { total };
+    }
+
+    /// Makes the next claim a first try.
+    pub(super) fn start_afresh(&mut self) {
+        self.first_try = None;
+    }
+}
+
+/// `wants` with as much of the strategy's prefetch as the ledger allows, with its shard and its start.
+fn prefetch(
+    state: &mut State,
+    shard: Option<Shard>,
+    wants: &[Weight],
+    first_try: Nanos,
+    cx: &Context,
+) -> Option<(Shard, Vec<Weight>, Nanos)> {
+    let (strategy, mut view) = state.consult(cx);
+    let Prefetch { shard, extra, start } =
+        strategy.prefetch(shard, wants, first_try, &mut view).filter(|_| cx.is_lasting)?;
+    let totals: Vec<_> = wants.iter().zip(extra).map(|(want, extra)| *want + extra.max(Weight::ZERO)).collect();
+    let is_worth_a_write = totals.iter().any(|total| total.is_positive()) && fits_one_write(&totals);
+    is_worth_a_write.then(|| (state.ledger.shards().layout().shard(shard), totals, start))
+}

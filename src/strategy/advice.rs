@@ -1,0 +1,162 @@
+//! The one interface between a bucket and whoever advises it.
+
+use fastrand::Rng;
+
+use super::context::{Context, Horizon};
+use crate::ledger::time::Nanos;
+use crate::ledger::{Account, Claim, Guess, Image, Ledger, Length, Shard, Weight};
+
+/// One bucket's advisor. An `account` is an index into the ledger's, and `wants` has a weight for each of those.
+pub(crate) trait Strategy {
+    fn observe(&mut self, event: Event<'_>, view: &mut View<'_>);
+
+    /// Where the first waiter should look for `wants`, which the purses lack.
+    fn route(&mut self, search: &Search, wants: &[Weight], view: &mut View<'_>) -> Route;
+
+    /// What to claim on top of `wants`, from `shard` or else from one of its own choice. `first_try` is when the claim
+    /// was first tried.
+    fn prefetch(
+        &mut self,
+        shard: Option<Shard>,
+        wants: &[Weight],
+        first_try: Nanos,
+        view: &mut View<'_>,
+    ) -> Option<Prefetch>;
+
+    /// Whether to prefetch now, after a request has taken from the account's purse.
+    fn is_running_low(&self, account: usize, view: &mut View<'_>) -> bool;
+
+    /// How a claim will find a rate. `padded` is its length, if it may start late to make later guesses easier.
+    fn guess(&self, account: usize, padded: Option<Length>, is_just_seen: bool, view: &mut View<'_>) -> Guess;
+
+    /// Whether new requests should be refused with no call, though the table may have refilled.
+    fn pause(&self, account: usize, now: Nanos) -> Option<Pause>;
+
+    /// Whether refunds and debts should wait for a hold, to be spent or written together.
+    fn defers_settlement(&self, view: &mut View<'_>) -> bool;
+
+    /// The shift to reshard to, now that `claim` has been applied and has brought `image`.
+    fn reshard(&self, claim: &Claim, image: &Image, view: &mut View<'_>) -> Option<u8>;
+
+    /// Whether the bucket has run out lately, so that a cascade should ask it before the others.
+    fn is_contended(&self) -> bool;
+}
+
+/// All that a strategy may look at.
+pub(crate) struct View<'a> {
+    pub(crate) ledger: &'a Ledger,
+    pub(crate) cx: &'a Context,
+    pub(crate) rng: &'a mut Rng,
+}
+
+impl<'a> View<'a> {
+    pub(super) fn account(&self, index: usize) -> &'a Account {
+        &self.ledger.accounts()[index]
+    }
+
+    pub(super) fn horizon(&self) -> Horizon {
+        Horizon::of(self.ledger, self.cx)
+    }
+
+    /// The most that `shard` can have left of an account's limit.
+    pub(super) fn room(&self, shard: Shard, account: &Account) -> Length {
+        self.ledger.shards().room(shard, account, self.cx.now)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Event<'a> {
+    /// An account has been added after the others.
+    Opened,
+    /// The account has gone, and those after it have moved up.
+    Closed(usize),
+    LimitChanged(usize),
+    /// A request has asked this much of the account.
+    Requested(usize, Weight),
+    /// The same request has had to queue.
+    Queued(usize, Weight),
+    /// A request has turned out to cost this much more.
+    Overran(usize, Weight),
+    /// A request has been refused. If it is patient, it will wait as long as it is told to.
+    Refused {
+        is_patient: bool,
+    },
+    /// It was refused because the account has only this much left.
+    RanOut(usize, Weight),
+    /// The ledger is about to take in this image, which may answer a claim.
+    Replied {
+        shard: Shard,
+        image: &'a Image,
+        claim: Option<&'a Claim>,
+        applied: bool,
+        is_retry: bool,
+    },
+    /// It has done so.
+    Updated,
+    /// A claim has been applied, and this is what is known of the first waiter. `is_sample` is whether the room that the
+    /// claim found says anything about other shards.
+    Claimed {
+        claim: &'a Claim,
+        image: &'a Image,
+        is_patient: bool,
+        is_sample: bool,
+    },
+    /// A claim on this shard was throttled, or got no answer.
+    Unanswered(Shard),
+}
+
+/// How the first waiter has fared so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Search {
+    /// The round when it joined. A later image is news to it.
+    pub(crate) joined: u64,
+    /// The shards that turned out to have no room for it.
+    pub(crate) misses: u16,
+    /// Its claims that failed for lack of room. Refill can hide one from `misses` by the time that the reply comes.
+    pub(crate) losses: u16,
+    /// The times that it has set out to gather its cost from several shards.
+    pub(crate) gathers: u8,
+    /// The round of the bucket's last claim that was applied.
+    pub(crate) claimed: u64,
+    /// Whether a claim has been tried since.
+    pub(crate) is_retry: bool,
+}
+
+/// Shards are given by index.
+#[derive(Debug)]
+pub(crate) enum Route {
+    Claim {
+        shard: u16,
+        is_just_seen: bool,
+    },
+    Read {
+        shards: Vec<u16>,
+        consistent: bool,
+    },
+    /// Claim what no one shard holds in parts, from these in order: only the first part, or all at once.
+    Gather {
+        shards: Vec<u16>,
+        at_once: bool,
+    },
+    /// Let another node finish gathering, and then start again.
+    StandBack(Nanos),
+    Refuse,
+}
+
+#[derive(Debug)]
+pub(crate) struct Prefetch {
+    pub(crate) shard: u16,
+    /// For each account.
+    pub(crate) extra: Vec<Weight>,
+    /// Where the slices should start, to be good until they are needed.
+    pub(crate) start: Nanos,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Pause {
+    pub(crate) until: Nanos,
+    /// What was left when it began, which smaller requests may still claim.
+    pub(crate) room: Weight,
+    /// The round when it began.
+    pub(crate) round: u64,
+}

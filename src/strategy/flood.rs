@@ -1,0 +1,150 @@
+//! Keeping a tenant that is over its limit from costing a write for each unit that refills.
+//!
+//! A flooded node *pauses*: it refuses for a moment with no call, and then claims what has built up. Pauses grow while
+//! claims find little, so the whole fleet writes a few times in a hold, whatever its size.
+
+use super::advice::{Event, Pause, View};
+use super::tuning::{
+    FLOOD_GAP, FLOOD_NEAR_EMPTY_SHARDS, FLOOD_NEAR_EMPTY_SHARDS_AFTER_REFUSAL, FLOOD_REFUSALS, LONGEST_HOLD,
+    LONGEST_PAUSE, SHARDED_PLENTIES_IN_A_WINDOW,
+};
+use crate::ledger::time::{Nanos, within};
+use crate::ledger::{Claim, Image, Length, Purpose, Weight};
+
+#[derive(Debug, Default)]
+pub(super) struct Flood {
+    refused_at: Nanos,
+    /// The refusals in a row that came close together, or zero once the bucket has room again.
+    refusals: u8,
+    /// The claims in a row that found their shard nearly empty.
+    near_empty: u8,
+    /// By account. It is empty until the first pause.
+    pauses: Vec<Pausing>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Pausing {
+    since: Nanos,
+    last: Pause,
+    /// How many times the next one is doubled.
+    doublings: u8,
+}
+
+/// What a claim found on one account's timeline, before it took its part.
+struct Found {
+    account: usize,
+    room: Length,
+    taken: Length,
+    is_rate: bool,
+}
+
+impl Flood {
+    pub(super) fn observe(&mut self, event: Event<'_>, view: &mut View<'_>) {
+        let now = view.cx.now;
+        match event {
+            Event::Closed(index) if index < self.pauses.len() => drop(self.pauses.remove(index)),
+            // What was refused under the old amount says nothing about the new one.
+            Event::LimitChanged(index) if index < self.pauses.len() => self.pauses[index].last.until = 0,
+            Event::Queued(index, weight) if index < self.pauses.len() => self.pauses[index].last.room -= weight,
+            Event::Refused { is_patient } => {
+                let is_in_a_row = !is_patient && within(self.refused_at, FLOOD_GAP, now);
+                self.refusals = if is_in_a_row { self.refusals.saturating_add(1) } else { 1 };
+                self.refused_at = now;
+            }
+            Event::RanOut(index, room) if self.is_flooded(now) => self.start_pause(index, room, view),
+            Event::Updated => {
+                let mut accounts = view.ledger.accounts().iter();
+                if accounts.all(|account| account.estimated_room(now) * 2 >= account.capacity().whole()) {
+                    self.refusals = 0;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn is_flooded(&self, now: Nanos) -> bool {
+        self.refusals >= FLOOD_REFUSALS && within(self.refused_at, FLOOD_GAP, now)
+    }
+
+    pub(super) fn is_contended(&self) -> bool {
+        self.refusals > 0
+    }
+
+    pub(super) fn has_refused(&self, span: Nanos, now: Nanos) -> bool {
+        self.is_contended() && within(self.refused_at, span, now)
+    }
+
+    pub(super) fn pause(&self, index: usize, now: Nanos) -> Option<Pause> {
+        let Pausing { since, last, .. } = self.pauses.get(index)?;
+        (*since..last.until).contains(&now).then_some(*last)
+    }
+
+    /// Does nothing unless a reply has come since the last pause. The jitter keeps nodes from claiming in step.
+    pub(super) fn start_pause(&mut self, index: usize, room: Weight, view: &mut View<'_>) {
+        let (round, now) = (view.ledger.shards().round(), view.cx.now);
+        self.pauses.resize(self.pauses.len().max(index + 1), Pausing::default());
+        let pausing = &mut self.pauses[index];
+        if pausing.last.round >= round {
+            return;
+        }
+        let (mean, longest) =
+            (view.horizon().hold << pausing.doublings, view.account(index).timeline().window().min(LONGEST_PAUSE));
+        let most = (mean + mean / 3).min(longest);
+        let last = Pause { until: now + view.rng.i64(most / 2..=most), room, round };
+        *pausing = Pausing { since: now, last, doublings: pausing.doublings + u8::from(most < longest) };
+    }
+
+    /// Shortens the next pause after a claim that found enough.
+    pub(super) fn relax(&mut self, claim: &Claim, image: &Image, view: &View<'_>) {
+        let plenty = plenty(view);
+        for found in findings(claim, image, view) {
+            let Some(Pausing { doublings, .. }) = self.pauses.get_mut(found.account) else { continue };
+            if !found.is_rate || found.room >= Length::of_time(plenty) {
+                *doublings = 0;
+            } else if found.room >= Length::of_time(plenty / 3) {
+                *doublings = doublings.saturating_sub(2);
+            }
+        }
+    }
+
+    /// Takes a shard that had little as a sample of all. What the node last saw of the others is too hopeful, and chasing
+    /// it would cost a write for each request that is admitted.
+    pub(super) fn sample_shard(&mut self, claim: &Claim, image: &Image, is_patient: bool, view: &mut View<'_>) {
+        let (plenty, now) = (plenty(view), view.cx.now);
+        let mut scarce = findings(claim, image, view);
+        scarce.retain(|found| found.is_rate && found.room < Length::of_time(plenty));
+        // Some shard has always refilled a unit, so a tenant over its limit may never meet a refusal that starts a flood.
+        let is_near_empty = scarce.iter().any(|found| found.room < Length::of_time(plenty / 2));
+        self.near_empty = if is_near_empty && !is_patient { self.near_empty.saturating_add(1) } else { 0 };
+        let has_just_refused = within(self.refused_at, FLOOD_GAP, now);
+        let enough = if has_just_refused { FLOOD_NEAR_EMPTY_SHARDS_AFTER_REFUSAL } else { FLOOD_NEAR_EMPTY_SHARDS };
+        if self.is_flooded(now) || self.near_empty >= enough {
+            for found in scarce {
+                self.start_pause(found.account, claim.shard.weight(found.room - found.taken), view);
+            }
+        }
+    }
+}
+
+/// The time whose refill makes a flooded node's claim worth its write. A shard refills only its share in that time.
+fn plenty(view: &View<'_>) -> Nanos {
+    let hold = view.horizon().hold;
+    if view.ledger.shards().layout().shift == 0 {
+        return hold;
+    }
+    (2 * hold).min(view.ledger.window() / SHARDED_PLENTIES_IN_A_WINDOW).min(LONGEST_HOLD).max(hold)
+}
+
+fn findings(claim: &Claim, image: &Image, view: &View<'_>) -> Vec<Found> {
+    let mut findings = Vec::new();
+    for part in claim.parts.iter().filter(|_| claim.purpose != Purpose::Debt) {
+        let (Some(end), Some(account)) = (image.levels.get(&part.timeline), view.ledger.position(&part.timeline))
+        else {
+            continue;
+        };
+        let taken = part.debit.length();
+        let room = view.account(account).room(Some(end - taken), view.cx.now);
+        findings.push(Found { account, room, taken, is_rate: part.timeline.is_rate() });
+    }
+    findings
+}

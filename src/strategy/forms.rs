@@ -1,0 +1,67 @@
+//! Guessing whether a claim will find a rate idle or busy, since a wrong guess costs a second write.
+
+use smallvec::SmallVec;
+
+use super::advice::{Event, View};
+use super::heat;
+use super::tuning::{BUSY_SAMPLES, HOLDS_IN_A_WINDOW, PADDING_GAIN, WRONG_GUESSES_TO_PAD, WRONG_GUESSES_WHEN_PADDED};
+use crate::ledger::time::{Nanos, SECOND};
+use crate::ledger::{Guess, Length, Level};
+
+/// For each account, the chance that a shard which was last seen idle has been claimed since.
+#[derive(Debug, Default)]
+pub(super) struct Forms(SmallVec<[f32; 4]>);
+
+impl Forms {
+    pub(super) fn observe(&mut self, event: Event<'_>, view: &View<'_>) {
+        let shards = view.ledger.shards();
+        match event {
+            Event::Opened => {
+                let account = view.account(self.0.len());
+                self.0.push(f32::from(account.estimate() > Some(account.timeline().full(shards.heard_at()))));
+            }
+            Event::Closed(index) => drop(self.0.remove(index)),
+            Event::Replied { shard, image, claim, applied, is_retry: false } => {
+                for (odds, account) in self.0.iter_mut().zip(view.ledger.accounts()) {
+                    let debit = claim.and_then(|claim| claim.part(account.timeline())).map(|part| part.debit);
+                    let floor = debit.map_or(Level::at(view.cx.now), |debit| debit.floor());
+                    let own = debit.filter(|_| applied).map_or(Length::ZERO, |debit| debit.length());
+                    let looked_idle = shards.stored(shard.index, account.timeline()) <= Some(floor);
+                    let was_busy = image.levels.get(account.timeline()) > Some(floor + own);
+                    if looked_idle {
+                        *odds += (f32::from(was_busy) - *odds) / BUSY_SAMPLES;
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn guess(&self, index: usize, padded: Option<Length>, is_just_seen: bool, view: &View<'_>) -> Guess {
+        let padding = padded.map_or(0, |length| self.padding(index, length, view));
+        // Where padding is worth it other nodes pad too, and keep the shard busy.
+        if !is_just_seen && (padding > 0 || self.0[index] > 0.5) { Guess::Busy } else { Guess::Idle(padding) }
+    }
+
+    /// How far ahead an idle claim should start, so that the claims after it can all count on the busy form.
+    ///
+    /// Padding holds back that much of the burst for a moment, so it is used only where the write rate shows that it
+    /// saves many wrong guesses.
+    fn padding(&self, index: usize, length: Length, view: &View<'_>) -> Nanos {
+        let account = view.account(index);
+        let padding = view.horizon().hold.min(account.timeline().window() / HOLDS_IN_A_WINDOW);
+        let writes_a_second = heat::write_rate(view.ledger, view.cx.now);
+        let writes_in = |time: Nanos| writes_a_second * (time as f64 / SECOND as f64);
+
+        // The shard is busy for this share of the time, and this many other claims come during one's round trip.
+        let (load, rivals) = (writes_in(length.time()).min(0.95), writes_in(view.cx.round_trip));
+        let wrong_unpadded = load + rivals / 2.0;
+        // Only the claims at the start of a busy spell are wrong, and the spell lasts until the padding has drained.
+        let wrong_padded = (1.0 + 2.0 * rivals) / (1.0 + writes_in(padding) / (1.0 - load));
+
+        // A node that does not pad among others that do guesses wrong half of the time.
+        let others_pad = self.0[index] > WRONG_GUESSES_TO_PAD as f32 && wrong_padded < WRONG_GUESSES_WHEN_PADDED;
+        let saves_writes = wrong_unpadded > WRONG_GUESSES_TO_PAD && wrong_padded * PADDING_GAIN < wrong_unpadded;
+        if (others_pad || saves_writes) && length <= account.capacity() / 2 { padding } else { 0 }
+    }
+}
