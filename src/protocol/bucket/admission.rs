@@ -93,7 +93,7 @@ pub(super) fn refuse(state: &mut State, ask: &Ask, needs: &[Need<'_>], place: Pl
         }
         balances.push(balance);
     }
-    Answer::Refused(balances)
+    refusal(balances)
 }
 
 /// A node does not gather what one shard will soon hold, so its wait is that shard's.
@@ -126,7 +126,11 @@ pub(super) fn give_up(state: &mut State, ask: &Ask, cx: &Context) -> Answer {
         }
         balances.push(balance);
     }
-    // A refusal must name a limit.
+    refusal(balances)
+}
+
+/// A refusal must name a limit, also if only advice was behind it.
+fn refusal(mut balances: Balances) -> Answer {
     if !balances.iter().any(Balance::is_violated)
         && let Some(tightest) = balances.iter_mut().min_by_key(|balance| balance.units)
     {

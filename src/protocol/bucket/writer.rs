@@ -226,7 +226,12 @@ fn prefetch(
     let (strategy, mut view) = state.consult(cx);
     let Prefetch { shard, extra, start } =
         strategy.prefetch(shard, wants, first_try, &mut view).filter(|_| cx.is_lasting)?;
-    let totals: Vec<_> = wants.iter().zip(extra).map(|(want, extra)| *want + extra.max(Weight::ZERO)).collect();
+    let (hold, mut totals) = (state.horizon(cx).hold, Vec::new());
+    for ((account, want), extra) in state.ledger.accounts().iter().zip(wants).zip(extra) {
+        // The guarantees allow a node a hold and a half in hand. A purse that lacks something has none to spare.
+        let spare = if want.is_positive() { Weight::ZERO } else { account.held(cx.now) };
+        totals.push(*want + extra.clamp(Weight::ZERO, account.may_prefetch(spare, hold + hold / 2, cx.now)));
+    }
     let is_worth_a_write = totals.iter().any(|total| total.is_positive()) && fits_one_write(&totals);
     is_worth_a_write.then(|| (state.ledger.shards().layout().shard(shard), totals, start))
 }

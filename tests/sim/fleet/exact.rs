@@ -1,6 +1,7 @@
 //! Random fleets keep every promise, whatever features they mix and whatever goes wrong.
 
 use std::panic;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use fastrand::Rng;
 
@@ -34,6 +35,22 @@ fn random_fleets_stay_within_their_limits() {
     if (0..USUAL_SEEDS).all(|seed| census.has_counted(seed)) {
         assert_eq!(census.missing(), [""; 0], "no run had these");
     }
+}
+
+#[test]
+fn hostile_advice_admits_nothing_more() {
+    let (admitted, asked) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    check_each(seeds_in_time(USUAL_SEEDS), |seed| {
+        let scenario = Scenario { is_ill_advised: true, ..scenario(seed) };
+        let history = run(&scenario);
+        admitted.fetch_add(history.admitted().count(), Relaxed);
+        asked.fetch_add(history.records.len(), Relaxed);
+        judge(&scenario, &history)
+    });
+    // Fleets that admitted next to nothing would pass whatever their ledger did.
+    let (admitted, asked) = (admitted.into_inner(), asked.into_inner());
+    println!("{admitted} of {asked} requests were admitted");
+    assert!(4 * admitted > asked);
 }
 
 /// Among prompt refunds, their allowances would hide a late one that gave too much. Here every refund is late.

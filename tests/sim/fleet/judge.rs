@@ -5,6 +5,9 @@ use super::model::Model;
 use super::scenario::Scenario;
 use super::{answers, limits, service, usage};
 
+/// Bad advice may refuse too much, and use up a deadline.
+const LOST_TO_BAD_ADVICE: [&str; 1] = ["needless refusal"];
+
 /// Checks what must hold in any run, whatever its faults. Each promise that is broken gets a line, which starts with
 /// its name.
 pub(super) fn judge(scenario: &Scenario, history: &History) -> Result<(), String> {
@@ -24,6 +27,9 @@ pub(super) fn judge(scenario: &Scenario, history: &History) -> Result<(), String
     faults.extend(history.shutdowns.iter().filter_map(|shutdown| service::check_shutdown(&model, shutdown).err()));
     faults.extend(history.usage.iter().filter_map(|report| usage::check(&model, report).err()));
     faults.extend(limits::check(&model));
+    if scenario.is_ill_advised {
+        faults.retain(|fault| !LOST_TO_BAD_ADVICE.contains(&promise(fault)));
+    }
     if faults.is_empty() {
         return Ok(());
     }

@@ -119,6 +119,7 @@ impl<'a> Fleet<'a> {
             .config_cache_time(CACHE_TIME)
             .on_event(caller::note_admission)
             .on_event(move |event| _ = has_objected.fetch_or(matches!(event, Event::WouldRefuse { .. }), Relaxed))
+            .hostile_advice((scenario.is_ill_advised && link.node() != OPERATOR_LINK).then_some(scenario.seed))
             .random_seed(self.rng.u64(..));
         if scenario.records_usage && link.node() != OPERATOR_LINK {
             builder = builder.record_usage(secs(90 * 86_400)).usage_flush_interval(secs(2));

@@ -29,6 +29,8 @@ pub(super) struct Scenario {
     pub(super) latency_ms: RangeInclusive<u64>,
     pub(super) failure_mode: FailureMode,
     pub(super) records_usage: bool,
+    /// Whether every node's strategy is replaced by random and hostile advice.
+    pub(super) is_ill_advised: bool,
     /// Default limits that count nothing, and only lend their units to stored limits of the same names.
     pub(super) defaults: Vec<Limit>,
     pub(super) nodes: Vec<Node>,
@@ -179,6 +181,7 @@ impl Scenario {
             latency_ms: 4..=6,
             failure_mode: FailureMode::Closed,
             records_usage: false,
+            is_ill_advised: false,
             defaults: Vec::new(),
             nodes: Vec::new(),
             tenants: Vec::new(),
