@@ -45,6 +45,8 @@ mod marks;
 mod node;
 mod payment;
 mod proof;
+#[cfg(test)]
+mod properties;
 mod purse;
 mod receipt;
 mod rule;

@@ -14,6 +14,8 @@ mod seal_wait;
 mod settlement;
 mod state;
 mod step;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 pub(crate) use ask::{Answer, Ask, Outlook};
