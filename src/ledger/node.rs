@@ -174,17 +174,13 @@ impl Ledger {
         self.accounts.iter().any(|account| account.owed().is_positive())
     }
 
-    pub(crate) fn pay_from_purse(&mut self, account: usize, now: Nanos) {
-        self.accounts[account].pay_from_purse(now);
-    }
-
     pub(crate) fn payments(&self) -> &[Payment] {
         self.payments.as_deref().map_or(&[], Payments::pending)
     }
 
-    /// Turns what is owed into payments, on `spread` shards from `first` on, unless some are pending.
-    pub(crate) fn start_payments(&mut self, first: u16, spread: u16, rng: &mut Rng, now: Nanos) {
-        let layout = self.shards.layout();
+    /// Turns what is owed into payments, on `spread` shards, unless some are pending.
+    pub(crate) fn start_payments(&mut self, spread: u16, rng: &mut Rng, now: Nanos) {
+        let (layout, first) = (self.shards.layout(), rng.u16(..));
         let shards: Vec<_> =
             (0..spread.clamp(1, layout.count())).map(|n| layout.shard(first.wrapping_add(n))).collect();
         if self.payments().is_empty() {

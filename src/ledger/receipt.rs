@@ -77,6 +77,7 @@ impl Receipt {
         }
         let debt = rule.weight(last.saturating_sub(charged.cost)).shrunk(old, new);
         account.owe(debt);
+        account.pay_from_purse(now);
         debt
     }
 }

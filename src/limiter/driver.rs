@@ -130,7 +130,7 @@ impl Driver {
                     state.bucket.handle_claim(claim, written, &cx);
                 }
                 Err(failure) => {
-                    state.bucket.handle_lost_claim(claim, failure.is_unclear, &cx);
+                    state.bucket.handle_lost_claim(claim, failure.is_unclear);
                     failed = Some(failure);
                 }
             }

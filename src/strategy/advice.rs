@@ -35,11 +35,8 @@ pub(crate) trait Strategy {
     /// Whether refunds and debts should wait for a hold, to be spent or written together.
     fn defers_settlement(&self, view: &mut View<'_>) -> bool;
 
-    /// The shift to reshard to, now that `claim` has been applied and has brought `image`.
-    fn reshard(&self, claim: &Claim, image: &Image, view: &mut View<'_>) -> Option<u8>;
-
-    /// Whether the bucket has run out lately, so that a cascade should ask it before the others.
-    fn is_contended(&self) -> bool;
+    /// The shift to reshard to, now that a claim has been applied and has brought `image`.
+    fn reshard(&self, image: &Image, view: &mut View<'_>) -> Option<u8>;
 }
 
 /// All that a strategy may look at.
@@ -57,11 +54,6 @@ impl<'a> View<'a> {
     pub(super) fn horizon(&self) -> Horizon {
         Horizon::of(self.ledger, self.cx)
     }
-
-    /// The most that `shard` can have left of an account's limit.
-    pub(super) fn room(&self, shard: Shard, account: &Account) -> Length {
-        self.ledger.shards().room(shard, account, self.cx.now)
-    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -77,10 +69,7 @@ pub(crate) enum Event<'a> {
     Queued(usize, Weight),
     /// A request has turned out to cost this much more.
     Overran(usize, Weight),
-    /// A request has been refused. If it is patient, it will wait as long as it is told to.
-    Refused {
-        is_patient: bool,
-    },
+    Refused,
     /// It was refused because the account has only this much left.
     RanOut(usize, Weight),
     /// The ledger is about to take in this image, which may answer a claim.
@@ -89,20 +78,15 @@ pub(crate) enum Event<'a> {
         image: &'a Image,
         claim: Option<&'a Claim>,
         applied: bool,
-        is_retry: bool,
     },
     /// It has done so.
     Updated,
-    /// A claim has been applied, and this is what is known of the first waiter. `is_sample` is whether the room that the
-    /// claim found says anything about other shards.
+    /// A claim has been applied, perhaps for one part of a cost that is being gathered.
     Claimed {
         claim: &'a Claim,
         image: &'a Image,
-        is_patient: bool,
-        is_sample: bool,
+        is_gathering: bool,
     },
-    /// A claim on this shard was throttled, or got no answer.
-    Unanswered(Shard),
 }
 
 /// How the first waiter has fared so far.
@@ -133,9 +117,8 @@ pub(crate) enum Route {
         shards: Vec<u16>,
         consistent: bool,
     },
-    /// Claim what no one shard holds in parts, from these in order: only the first part, or all at once.
+    /// Claim what no one shard holds in parts: only the lowest shard's, or all at once.
     Gather {
-        shards: Vec<u16>,
         at_once: bool,
     },
     /// Let another node finish gathering, and then start again.
@@ -157,6 +140,4 @@ pub(crate) struct Pause {
     pub(crate) until: Nanos,
     /// What was left when it began, which smaller requests may still claim.
     pub(crate) room: Weight,
-    /// The round when it began.
-    pub(crate) round: u64,
 }

@@ -1,6 +1,6 @@
 //! What a bucket is told about the world, and how far ahead that lets it plan.
 
-use super::tuning::{HOLD_ROUND_TRIPS, HOLDS_IN_A_WINDOW, LEAD_ROUND_TRIPS, LONGEST_HOLD, SLOW_HOLDS_IN_A_WINDOW};
+use super::tuning;
 use crate::ledger::Ledger;
 use crate::ledger::time::{MILLI, Nanos};
 
@@ -30,9 +30,10 @@ pub(crate) struct Horizon {
 impl Horizon {
     pub(crate) fn of(ledger: &Ledger, cx: &Context) -> Self {
         let window = ledger.window();
-        let usual = (window / HOLDS_IN_A_WINDOW).min(LONGEST_HOLD);
-        let hold = usual.max(HOLD_ROUND_TRIPS * cx.round_trip).min(window / SLOW_HOLDS_IN_A_WINDOW).max(MILLI);
-        Self { hold, lead: (LEAD_ROUND_TRIPS * cx.round_trip).clamp(hold / 4, hold / 2) }
+        let usual = (window / tuning::HOLDS_IN_A_WINDOW).min(tuning::LONGEST_HOLD);
+        let hold =
+            usual.max(tuning::HOLD_ROUND_TRIPS * cx.round_trip).min(window / tuning::SLOW_HOLDS_IN_A_WINDOW).max(MILLI);
+        Self { hold, lead: (tuning::LEAD_ROUND_TRIPS * cx.round_trip).clamp(hold / 4, hold / 2) }
     }
 
     /// How far ahead a prefetch claims: one hold of demand, and the time to claim the next.

@@ -1,6 +1,6 @@
 //! How much of one limit a node's requests ask for.
 
-use super::tuning::{FEWEST_PREFETCHED_REQUESTS, MOST_DEMAND_OVER_QUIETER_HALF};
+use super::tuning;
 use crate::ledger::Weight;
 use crate::ledger::time::{Nanos, within};
 
@@ -36,8 +36,8 @@ impl Demand {
     pub(super) fn lasting(&self, hold: Nanos, now: Nanos) -> Option<Sample> {
         let [last, before] = self.past;
         let both = last.requests + before.requests;
-        let requests = both.min(MOST_DEMAND_OVER_QUIETER_HALF * last.requests.min(before.requests));
-        (requests >= FEWEST_PREFETCHED_REQUESTS && within(self.since, hold, now))
+        let requests = both.min(tuning::MOST_DEMAND_OVER_QUIETER_HALF * last.requests.min(before.requests));
+        (requests >= tuning::FEWEST_PREFETCHED_REQUESTS && within(self.since, hold, now))
             .then(|| Sample { requests, weight: (last.weight + before.weight) * (requests / both) })
     }
 }

@@ -4,12 +4,9 @@
 //! claims find little, so the whole fleet writes a few times in a hold, whatever its size.
 
 use super::advice::{Event, Pause, View};
-use super::tuning::{
-    FLOOD_GAP, FLOOD_NEAR_EMPTY_SHARDS, FLOOD_NEAR_EMPTY_SHARDS_AFTER_REFUSAL, FLOOD_REFUSALS, LONGEST_HOLD,
-    LONGEST_PAUSE, SHARDED_PLENTIES_IN_A_WINDOW,
-};
+use super::tuning;
 use crate::ledger::time::{Nanos, within};
-use crate::ledger::{Claim, Image, Length, Purpose, Weight};
+use crate::ledger::{Claim, Image, Length, Purpose, Shard, Weight};
 
 #[derive(Debug, Default)]
 pub(super) struct Flood {
@@ -26,6 +23,8 @@ pub(super) struct Flood {
 struct Pausing {
     since: Nanos,
     last: Pause,
+    /// The round when it began.
+    round: u64,
     /// How many times the next one is doubled.
     doublings: u8,
 }
@@ -46,12 +45,19 @@ impl Flood {
             // What was refused under the old amount says nothing about the new one.
             Event::LimitChanged(index) if index < self.pauses.len() => self.pauses[index].last.until = 0,
             Event::Queued(index, weight) if index < self.pauses.len() => self.pauses[index].last.room -= weight,
-            Event::Refused { is_patient } => {
-                let is_in_a_row = !is_patient && within(self.refused_at, FLOOD_GAP, now);
+            Event::Refused => {
+                let is_in_a_row = within(self.refused_at, tuning::FLOOD_GAP, now);
                 self.refusals = if is_in_a_row { self.refusals.saturating_add(1) } else { 1 };
                 self.refused_at = now;
             }
             Event::RanOut(index, room) if self.is_flooded(now) => self.start_pause(index, room, view),
+            Event::Claimed { claim, image, is_gathering } if claim.purpose != Purpose::Debt => {
+                let findings = findings(claim, image, view);
+                self.relax(&findings, view);
+                if claim.shard.shift > 0 && view.cx.is_lasting && !is_gathering {
+                    self.sample_shard(claim.shard, findings, view);
+                }
+            }
             Event::Updated => {
                 let mut accounts = view.ledger.accounts().iter();
                 if accounts.all(|account| account.estimated_room(now) * 2 >= account.capacity().whole()) {
@@ -63,15 +69,11 @@ impl Flood {
     }
 
     pub(super) fn is_flooded(&self, now: Nanos) -> bool {
-        self.refusals >= FLOOD_REFUSALS && within(self.refused_at, FLOOD_GAP, now)
-    }
-
-    pub(super) fn is_contended(&self) -> bool {
-        self.refusals > 0
+        self.refusals >= tuning::FLOOD_REFUSALS && within(self.refused_at, tuning::FLOOD_GAP, now)
     }
 
     pub(super) fn has_refused(&self, span: Nanos, now: Nanos) -> bool {
-        self.is_contended() && within(self.refused_at, span, now)
+        self.refusals > 0 && within(self.refused_at, span, now)
     }
 
     pub(super) fn pause(&self, index: usize, now: Nanos) -> Option<Pause> {
@@ -80,24 +82,26 @@ impl Flood {
     }
 
     /// Does nothing unless a reply has come since the last pause. The jitter keeps nodes from claiming in step.
-    pub(super) fn start_pause(&mut self, index: usize, room: Weight, view: &mut View<'_>) {
+    fn start_pause(&mut self, index: usize, room: Weight, view: &mut View<'_>) {
         let (round, now) = (view.ledger.shards().round(), view.cx.now);
         self.pauses.resize(self.pauses.len().max(index + 1), Pausing::default());
         let pausing = &mut self.pauses[index];
-        if pausing.last.round >= round {
+        if pausing.round >= round {
             return;
         }
-        let (mean, longest) =
-            (view.horizon().hold << pausing.doublings, view.account(index).timeline().window().min(LONGEST_PAUSE));
+        let (mean, longest) = (
+            view.horizon().hold << pausing.doublings,
+            view.account(index).timeline().window().min(tuning::LONGEST_PAUSE),
+        );
         let most = (mean + mean / 3).min(longest);
-        let last = Pause { until: now + view.rng.i64(most / 2..=most), room, round };
-        *pausing = Pausing { since: now, last, doublings: pausing.doublings + u8::from(most < longest) };
+        let last = Pause { until: now + view.rng.i64(most / 2..=most), room };
+        *pausing = Pausing { since: now, last, round, doublings: pausing.doublings + u8::from(most < longest) };
     }
 
     /// Shortens the next pause after a claim that found enough.
-    pub(super) fn relax(&mut self, claim: &Claim, image: &Image, view: &View<'_>) {
+    fn relax(&mut self, findings: &[Found], view: &View<'_>) {
         let plenty = plenty(view);
-        for found in findings(claim, image, view) {
+        for found in findings {
             let Some(Pausing { doublings, .. }) = self.pauses.get_mut(found.account) else { continue };
             if !found.is_rate || found.room >= Length::of_time(plenty) {
                 *doublings = 0;
@@ -109,18 +113,21 @@ impl Flood {
 
     /// Takes a shard that had little as a sample of all. What the node last saw of the others is too hopeful, and chasing
     /// it would cost a write for each request that is admitted.
-    pub(super) fn sample_shard(&mut self, claim: &Claim, image: &Image, is_patient: bool, view: &mut View<'_>) {
+    fn sample_shard(&mut self, shard: Shard, mut scarce: Vec<Found>, view: &mut View<'_>) {
         let (plenty, now) = (plenty(view), view.cx.now);
-        let mut scarce = findings(claim, image, view);
         scarce.retain(|found| found.is_rate && found.room < Length::of_time(plenty));
         // Some shard has always refilled a unit, so a tenant over its limit may never meet a refusal that starts a flood.
         let is_near_empty = scarce.iter().any(|found| found.room < Length::of_time(plenty / 2));
-        self.near_empty = if is_near_empty && !is_patient { self.near_empty.saturating_add(1) } else { 0 };
-        let has_just_refused = within(self.refused_at, FLOOD_GAP, now);
-        let enough = if has_just_refused { FLOOD_NEAR_EMPTY_SHARDS_AFTER_REFUSAL } else { FLOOD_NEAR_EMPTY_SHARDS };
+        self.near_empty = if is_near_empty { self.near_empty.saturating_add(1) } else { 0 };
+        let has_just_refused = within(self.refused_at, tuning::FLOOD_GAP, now);
+        let enough = if has_just_refused {
+            tuning::FLOOD_NEAR_EMPTY_SHARDS_AFTER_REFUSAL
+        } else {
+            tuning::FLOOD_NEAR_EMPTY_SHARDS
+        };
         if self.is_flooded(now) || self.near_empty >= enough {
             for found in scarce {
-                self.start_pause(found.account, claim.shard.weight(found.room - found.taken), view);
+                self.start_pause(found.account, shard.weight(found.room - found.taken), view);
             }
         }
     }
@@ -132,12 +139,12 @@ fn plenty(view: &View<'_>) -> Nanos {
     if view.ledger.shards().layout().shift == 0 {
         return hold;
     }
-    (2 * hold).min(view.ledger.window() / SHARDED_PLENTIES_IN_A_WINDOW).min(LONGEST_HOLD).max(hold)
+    (2 * hold).min(view.ledger.window() / tuning::SHARDED_PLENTIES_IN_A_WINDOW).min(tuning::LONGEST_HOLD).max(hold)
 }
 
 fn findings(claim: &Claim, image: &Image, view: &View<'_>) -> Vec<Found> {
     let mut findings = Vec::new();
-    for part in claim.parts.iter().filter(|_| claim.purpose != Purpose::Debt) {
+    for part in &claim.parts {
         let (Some(end), Some(account)) = (image.levels.get(&part.timeline), view.ledger.position(&part.timeline))
         else {
             continue;

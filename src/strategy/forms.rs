@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::advice::{Event, View};
 use super::heat;
-use super::tuning::{BUSY_SAMPLES, HOLDS_IN_A_WINDOW, PADDING_GAIN, WRONG_GUESSES_TO_PAD, WRONG_GUESSES_WHEN_PADDED};
+use super::tuning;
 use crate::ledger::time::{Nanos, SECOND};
 use crate::ledger::{Guess, Length, Level};
 
@@ -21,7 +21,7 @@ impl Forms {
                 self.0.push(f32::from(account.estimate() > Some(account.timeline().full(shards.heard_at()))));
             }
             Event::Closed(index) => drop(self.0.remove(index)),
-            Event::Replied { shard, image, claim, applied, is_retry: false } => {
+            Event::Replied { shard, image, claim, applied } => {
                 for (odds, account) in self.0.iter_mut().zip(view.ledger.accounts()) {
                     let debit = claim.and_then(|claim| claim.part(account.timeline())).map(|part| part.debit);
                     let floor = debit.map_or(Level::at(view.cx.now), |debit| debit.floor());
@@ -29,7 +29,7 @@ impl Forms {
                     let looked_idle = shards.stored(shard.index, account.timeline()) <= Some(floor);
                     let was_busy = image.levels.get(account.timeline()) > Some(floor + own);
                     if looked_idle {
-                        *odds += (f32::from(was_busy) - *odds) / BUSY_SAMPLES;
+                        *odds += (f32::from(was_busy) - *odds) / tuning::BUSY_SAMPLES;
                     }
                 }
             }
@@ -49,7 +49,7 @@ impl Forms {
     /// saves many wrong guesses.
     fn padding(&self, index: usize, length: Length, view: &View<'_>) -> Nanos {
         let account = view.account(index);
-        let padding = view.horizon().hold.min(account.timeline().window() / HOLDS_IN_A_WINDOW);
+        let padding = view.horizon().hold.min(account.timeline().window() / tuning::HOLDS_IN_A_WINDOW);
         let writes_a_second = heat::write_rate(view.ledger, view.cx.now);
         let writes_in = |time: Nanos| writes_a_second * (time as f64 / SECOND as f64);
 
@@ -59,9 +59,8 @@ impl Forms {
         // Only the claims at the start of a busy spell are wrong, and the spell lasts until the padding has drained.
         let wrong_padded = (1.0 + 2.0 * rivals) / (1.0 + writes_in(padding) / (1.0 - load));
 
-        // A node that does not pad among others that do guesses wrong half of the time.
-        let others_pad = self.0[index] > WRONG_GUESSES_TO_PAD as f32 && wrong_padded < WRONG_GUESSES_WHEN_PADDED;
-        let saves_writes = wrong_unpadded > WRONG_GUESSES_TO_PAD && wrong_padded * PADDING_GAIN < wrong_unpadded;
-        if (others_pad || saves_writes) && length <= account.capacity() / 2 { padding } else { 0 }
+        let saves_writes =
+            wrong_unpadded > tuning::WRONG_GUESSES_TO_PAD && wrong_padded * tuning::PADDING_GAIN < wrong_unpadded;
+        if saves_writes && length <= account.capacity() / 2 { padding } else { 0 }
     }
 }

@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::advice::{Event, Pause, Prefetch, Route, Search, Strategy, View};
 use crate::ledger::time::{MILLI, Nanos};
-use crate::ledger::{Claim, Guess, Image, Length, Shard, Weight};
+use crate::ledger::{Guess, Image, Length, Shard, Weight};
 
 /// Each vice is rare in some fleets and absent in others, since a run with few has few allowances.
 #[derive(Debug)]
@@ -39,7 +39,7 @@ fn any_time(view: &mut View<'_>) -> Nanos {
 impl Strategy for Hostile {
     fn observe(&mut self, event: Event<'_>, view: &mut View<'_>) {
         if matches!(event, Event::Requested(..)) {
-            let pause = Pause { until: view.cx.now + any_time(view), room: Weight::ZERO, round: view.rng.u64(..100) };
+            let pause = Pause { until: view.cx.now + any_time(view), room: Weight::ZERO };
             self.pause = happens(self.sloth, view).then_some(pause);
         }
     }
@@ -49,7 +49,7 @@ impl Strategy for Hostile {
         view.rng.shuffle(&mut shards);
         match if happens(self.mischief, view) { view.rng.u8(..4) } else { 4 } {
             0 => Route::Read { shards: shards.split_off(view.rng.usize(..shards.len())), consistent: view.rng.bool() },
-            1 => Route::Gather { shards: shards.repeat(view.rng.usize(1..=2)), at_once: view.rng.bool() },
+            1 => Route::Gather { at_once: view.rng.bool() },
             2 => Route::StandBack(view.rng.i64(1..50) * MILLI),
             3 if search.misses > 0 => Route::Refuse,
             _ => Route::Claim { shard: view.rng.u16(..), is_just_seen: view.rng.bool() },
@@ -83,11 +83,7 @@ impl Strategy for Hostile {
         view.rng.bool()
     }
 
-    fn reshard(&self, _: &Claim, _: &Image, view: &mut View<'_>) -> Option<u8> {
+    fn reshard(&self, _: &Image, view: &mut View<'_>) -> Option<u8> {
         happens(self.churn, view).then(|| view.rng.u8(..) >> view.rng.u8(4..8))
-    }
-
-    fn is_contended(&self) -> bool {
-        self.mischief > 1
     }
 }

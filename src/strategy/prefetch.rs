@@ -7,11 +7,9 @@ use smallvec::SmallVec;
 
 use super::advice::{Event, Prefetch, View};
 use super::demand::{Demand, Sample};
-use super::tuning::{
-    FEWEST_PREFETCHED_REQUESTS, HARMLESS_PARTS, OLDEST_PACE_HOLDS, PACE_HOLDS, STEADY_PACE_PERCENT, STEADY_PARTS,
-};
-use crate::ledger::time::{Nanos, within};
-use crate::ledger::{Length, Level, Purpose, Shard, Weight};
+use super::tuning;
+use crate::ledger::time::Nanos;
+use crate::ledger::{Length, Purpose, Shard, Weight};
 
 #[derive(Debug, Default)]
 pub(super) struct Prefetcher {
@@ -25,18 +23,7 @@ pub(super) struct Prefetcher {
 struct Usage {
     demand: Demand,
     /// Below this the purse is running low.
-    low_water: Option<Weight>,
-    /// Only a busy bucket needs it.
-    pace: Option<Box<Pace>>,
-}
-
-/// How fast the whole fleet spends a limit.
-#[derive(Debug, Default)]
-struct Pace {
-    since: Nanos,
-    level_then: Level,
-    /// Whether that is little faster than the limit refills.
-    is_steady: bool,
+    low_water: Weight,
 }
 
 impl Prefetcher {
@@ -50,7 +37,6 @@ impl Prefetcher {
             Event::Closed(index) => drop(self.limits.remove(index)),
             Event::Requested(index, weight) => self.limits[index].demand.record(1.0, weight, view.horizon().hold, now),
             Event::Overran(index, weight) => self.limits[index].demand.record(0.0, weight, view.horizon().hold, now),
-            Event::Updated => self.measure_pace(view),
             Event::Claimed { claim, .. } if claim.purpose == Purpose::Prefetch => self.arm(view),
             Event::Claimed { claim, .. } if claim.purpose == Purpose::Waiters => self.disarm(),
             _ => {}
@@ -99,7 +85,7 @@ impl Prefetcher {
             wishes.push((wish, shard.weight(room.max(Length::ZERO))));
         }
         let extra = wishes.into_iter().map(|(wish, room)| Weight::new((wish * share) as i128).min(room)).collect();
-        (requests * share >= f64::from(FEWEST_PREFETCHED_REQUESTS)).then_some(Prefetch {
+        (requests * share >= f64::from(tuning::FEWEST_PREFETCHED_REQUESTS)).then_some(Prefetch {
             shard: shard.index,
             extra,
             start,
@@ -110,59 +96,36 @@ impl Prefetcher {
     fn allowance(&self, index: usize, room: Length, wish: f64, has_refused: bool, view: &View<'_>) -> Weight {
         let (account, reach) = (view.account(index), Length::of_time(view.horizon().reach()));
         let refill = if account.timeline().is_rate() { reach.whole() } else { Weight::ZERO };
+        let part_of_reach = room.get() as f64 / tuning::PREFETCH_PARTS / reach.get() as f64;
         let is_half_full = room * 2 >= account.capacity() - reach;
-        let usual = if is_half_full || has_refused {
-            refill
-        } else if self.limits[index].pace.as_ref().is_some_and(|pace| pace.is_steady) {
-            let part_of_reach = room.get() as f64 / STEADY_PARTS / reach.get() as f64;
-            refill.min(Weight::new((wish * part_of_reach) as i128))
-        } else {
-            Weight::ZERO
-        };
-        usual.max(room.whole() / HARMLESS_PARTS)
+        // A node that refuses already has nobody to keep room for.
+        let usual =
+            if is_half_full || has_refused { refill } else { refill.min(Weight::new((wish * part_of_reach) as i128)) };
+        usual.max(room.whole() / tuning::HARMLESS_PARTS)
     }
 
     pub(super) fn is_running_low(&self, index: usize, view: &View<'_>) -> bool {
-        let Some(low_water) = self.limits[index].low_water.filter(|_| self.is_armed) else { return false };
-        view.account(index).held(view.cx.now + view.horizon().lead) < low_water
-    }
-
-    /// What requests will take while the next prefetch is on its way, and at least one's worth.
-    pub(super) fn low_water(&self, index: usize, view: &View<'_>) -> Option<Weight> {
-        let (demand, horizon) = (self.demand(index, view)?, view.horizon());
-        let part_of_hold = (horizon.lead as f32 / horizon.hold as f32).max(1.0 / demand.requests);
-        Some(Weight::new((demand.weight * part_of_hold) as i128))
+        let low_water = self.limits[index].low_water;
+        self.is_armed
+            && low_water.is_positive()
+            && view.account(index).held(view.cx.now + view.horizon().lead) < low_water
     }
 
     fn arm(&mut self, view: &View<'_>) {
         self.is_armed = true;
-        for (index, account) in view.ledger.accounts().iter().enumerate() {
-            let Some(low_water) = self.low_water(index, view) else { continue };
+        let horizon = view.horizon();
+        for (usage, account) in self.limits.iter_mut().zip(view.ledger.accounts()) {
+            let Some(demand) = usage.demand.lasting(horizon.hold, view.cx.now) else { continue };
+            // What requests will take while the next prefetch is on its way, and at least one's worth.
+            let part_of_hold = (horizon.lead as f32 / horizon.hold as f32).max(1.0 / demand.requests);
+            let taken_meanwhile = Weight::new((demand.weight * part_of_hold) as i128);
             // A purse that the limits kept small is still used for half of its time.
-            let held = account.held(view.cx.now + view.horizon().lead);
-            self.limits[index].low_water = Some(low_water.min(held / 2));
+            usage.low_water = taken_meanwhile.min(account.held(view.cx.now + horizon.lead) / 2);
         }
     }
 
     /// The next request that misses the purse prefetches again.
     pub(super) fn disarm(&mut self) {
         self.is_armed = false;
-    }
-
-    fn measure_pace(&mut self, view: &View<'_>) {
-        let (hold, now) = (view.horizon().hold, view.cx.now);
-        for (usage, account) in self.limits.iter_mut().zip(view.ledger.accounts()) {
-            if usage.demand.lasting(hold, now).is_none() {
-                continue;
-            }
-            let (pace, level) =
-                (usage.pace.get_or_insert_default(), account.timeline().next_start(account.estimate(), now));
-            if !within(pace.since, PACE_HOLDS * hold, now) {
-                let is_slow =
-                    (level - pace.level_then) * 100 <= Length::of_time(now - pace.since) * STEADY_PACE_PERCENT;
-                let is_steady = is_slow && within(pace.since, OLDEST_PACE_HOLDS * hold, now);
-                **pace = Pace { since: now, level_then: level, is_steady };
-            }
-        }
     }
 }

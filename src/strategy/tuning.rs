@@ -22,13 +22,7 @@ pub(crate) const MOST_DEMAND_OVER_QUIETER_HALF: f32 = 4.0;
 /// This part of what remains harms nobody, and lets a slow limit or a quota be prefetched beside a fast one.
 pub(crate) const HARMLESS_PARTS: i128 = 1_000;
 /// In a bucket that is under half full, each node claims for this part of the time left, so purses never hold it all.
-pub(crate) const STEADY_PARTS: f64 = 4.0;
-/// A fleet that spends faster than this share of the refill is draining the burst, and needs all of it in the table.
-pub(crate) const STEADY_PACE_PERCENT: i128 = 150;
-/// The pace is measured over this many holds, which takes in a prefetch of every node.
-pub(crate) const PACE_HOLDS: i64 = 2;
-/// A pace that was measured over more holds than this may hide a sudden burst.
-pub(crate) const OLDEST_PACE_HOLDS: i64 = 8;
+pub(crate) const PREFETCH_PARTS: f64 = 4.0;
 
 // Guessing a claim's form.
 
@@ -38,8 +32,6 @@ pub(crate) const BUSY_SAMPLES: f32 = 4.0;
 pub(crate) const WRONG_GUESSES_TO_PAD: f64 = 0.15;
 /// Padding must cut them by this factor, since the model of them is rough.
 pub(crate) const PADDING_GAIN: f64 = 1.5;
-/// A node joins others that pad if it then expects fewer wrong guesses than this.
-pub(crate) const WRONG_GUESSES_WHEN_PADDED: f64 = 0.12;
 
 // A tenant over its limit.
 
@@ -64,8 +56,6 @@ pub(crate) const READS_FIRST_FOR: Nanos = 60 * SECOND;
 pub(crate) const SHARDS_TRIED: u16 = 3;
 /// How long after a refusal a node trusts a few shards to speak for all.
 pub(crate) const SAMPLES_FOR: Nanos = 10 * SECOND;
-/// A quota's last units have been paid for, so a request goes round the shards this often for them.
-pub(crate) const QUOTA_RACE_ROUNDS: u16 = 6;
 /// `Retry-After` cannot say less, so a cost that one shard will hold by then is not gathered from several.
 pub(crate) const LONGEST_WAIT_FOR_ONE_SHARD: Nanos = SECOND;
 /// Long enough for a rival to finish gathering.
@@ -85,8 +75,6 @@ pub(crate) const CALM_HEAT: f64 = 1.0 / 8.0;
 pub(crate) const HEAT_AFTER_MERGE: f64 = 1.0 / 4.0;
 /// Traffic that comes in waves should not reshard for each.
 pub(crate) const CALM_BEFORE_MERGE: Nanos = 60 * SECOND;
-/// One split doubles the shards at most this often, since a short sample can mislead.
-pub(crate) const LARGEST_SPLIT: u8 = 3;
 /// With fewer units of a burst on each shard, most requests would have to gather.
 pub(crate) const FEWEST_UNITS_A_SHARD: u64 = 20;
 /// Nodes that disagree about the cap on shards undo each other no faster than this.
@@ -97,8 +85,6 @@ pub(crate) const HEAT_SAMPLE: Nanos = SECOND;
 pub(crate) const SHORTEST_HEAT_SAMPLE: Nanos = 50 * MILLI;
 /// Nor are fewer than this, however long they took.
 pub(crate) const FEWEST_WRITES_FOR_A_RATE: u64 = 4;
-/// A count that started from an older image would average a new surge away.
-pub(crate) const OLDEST_CHECKPOINT: Nanos = 10 * SECOND;
 /// While some nodes still claim under an old burst, raises are repeated no faster than this for each shard.
 pub(crate) const RAISE_SPACING: Nanos = 250 * MILLI;
 /// The failed writes after which a claim stops guarding a raise, which only keeps room for the tenant.

@@ -5,7 +5,7 @@ use super::state::State;
 use crate::ledger::time::{MILLI, Nanos};
 use crate::ledger::{Balances, Need, Receipt, Verdict, Weight};
 use crate::model::Balance;
-use crate::strategy::tuning::{LONGEST_PAUSE, LONGEST_WAIT_FOR_ONE_SHARD};
+use crate::strategy::tuning;
 use crate::strategy::{Context, Event, Pause};
 
 /// Who stands before a request.
@@ -65,7 +65,7 @@ pub(super) fn refuse(state: &mut State, ask: &Ask, needs: &[Need<'_>], place: Pl
     let (now, shift, can_fit) = (cx.now, state.ledger.shards().layout().shift, ask.can_fit());
     state.descriptions.check(ask);
     if can_fit {
-        state.tell(Event::Refused { is_patient: ask.is_patient }, cx);
+        state.tell(Event::Refused, cx);
     }
     let mut balances = Balances::new();
     for need in needs {
@@ -101,7 +101,7 @@ fn wait_for_one_shard(balance: &mut Balance, state: &State, need: &Need<'_>, sho
     let shards = state.ledger.shards();
     let waits = shards.layout().shards().map(|shard| shards.time_until_fits(shard, state.account(need), short, now));
     let wait = waits.min().unwrap_or(0).unsigned_abs();
-    if wait <= balance.wait_nanos.saturating_add_signed(LONGEST_WAIT_FOR_ONE_SHARD) {
+    if wait <= balance.wait_nanos.saturating_add_signed(tuning::LONGEST_WAIT_FOR_ONE_SHARD) {
         balance.wait_nanos = balance.wait_nanos.max(wait);
     }
 }
@@ -111,7 +111,7 @@ fn wait_for_one_shard(balance: &mut Balance, state: &State, need: &Need<'_>, sho
 pub(super) fn give_up(state: &mut State, ask: &Ask, cx: &Context) -> Answer {
     let (needs, shard) = (state.needs(ask, cx), state.ledger.shards().latest());
     state.descriptions.check(ask);
-    state.tell(Event::Refused { is_patient: ask.is_patient }, cx);
+    state.tell(Event::Refused, cx);
     let mut balances = Balances::new();
     for need in &needs {
         let account = state.account(need);
@@ -120,7 +120,7 @@ pub(super) fn give_up(state: &mut State, ask: &Ask, cx: &Context) -> Answer {
         let mut balance = need.rule.balance(account.available(cx.now), shard.shift, cx.now);
         if need.cost > 0 && short.is_positive() {
             let wait = need.rule.time_to_gain(short * (1 << shard.shift), cx.now);
-            balance.wait_nanos = wait.clamp(MILLI, LONGEST_PAUSE).unsigned_abs();
+            balance.wait_nanos = wait.clamp(MILLI, tuning::LONGEST_PAUSE).unsigned_abs();
             balance.units = balance.units.min(i128::from(need.cost) - 1);
             state.tell(Event::RanOut(need.account, on_shard), cx);
         }

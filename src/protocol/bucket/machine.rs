@@ -15,7 +15,7 @@ use crate::ledger::{
     Weight, Written,
 };
 use crate::model::{Balance, Throttle};
-use crate::strategy::tuning::LOCAL_SHARE_LIFE;
+use crate::strategy::tuning;
 use crate::strategy::{Advisor, Context, Event, Search, heat};
 
 /// `T` is whatever the caller needs in order to answer a waiting request.
@@ -65,18 +65,13 @@ impl<T> Bucket<T> {
     /// Looks at a request and takes nothing.
     pub(crate) fn outlook(&mut self, ask: &Ask, cx: &Context) -> Outlook {
         let needs = self.state.needs_on_arrival(ask, !self.queue.is_empty(), cx);
-        let is_roomy = |need: &Need<'_>| {
-            // With others in the queue the room may be gone by its turn.
-            let (account, queued) = (self.state.account(need), self.queue.len() as i128);
-            let margin = if queued > 0 { account.capacity().whole() / 2 } else { Weight::ZERO };
-            account.available(cx.now) - margin >= need.weight * (queued + 1)
-        };
+        // With others in the queue the room may be gone by its turn.
+        let turn = self.queue.len() as i128 + 1;
+        let is_roomy = |need: &Need<'_>| self.state.account(need).available(cx.now) >= need.weight * turn;
         match self.verdict(&needs, cx.now) {
             Verdict::Covered => Outlook::Covered,
             Verdict::NoRoom => Outlook::Refused,
-            Verdict::NeedsTable if !self.state.strategy().is_contended() && needs.iter().all(is_roomy) => {
-                Outlook::Likely
-            }
+            Verdict::NeedsTable if needs.iter().all(is_roomy) => Outlook::Likely,
             Verdict::NeedsTable => Outlook::Doubtful,
         }
     }
@@ -128,7 +123,7 @@ impl<T> Bucket<T> {
 
     /// Moves a request from the costs that it was charged to `finals`. What is given back leaves the receipt.
     pub(crate) fn settle(&mut self, plan: &Plan, receipt: &mut Receipt, charged: &[u64], finals: &[u64], cx: &Context) {
-        self.settlements.settle(&mut self.state, plan, receipt, [charged, finals], self.queue.is_gathering(), cx);
+        self.settlements.settle(&mut self.state, plan, receipt, [charged, finals], cx);
     }
 
     /// The figures of each rule, for a request that another bucket has refused.
@@ -178,7 +173,7 @@ impl<T> Bucket<T> {
 
     /// Whether forgetting the bucket would give a tenant a second share in one outage.
     pub(crate) fn has_share_in_use(&self, now: Nanos) -> bool {
-        self.local_shares.as_ref().is_some_and(|shares| shares.is_in_use(LOCAL_SHARE_LIFE, now))
+        self.local_shares.as_ref().is_some_and(|shares| shares.is_in_use(tuning::LOCAL_SHARE_LIFE, now))
     }
 }
 
@@ -340,13 +335,11 @@ impl<T> Bucket<T> {
         }
         let lacks_parts = self.queue.is_gathering()
             && self.queue.shortfall(&self.state.ledger, cx.now).iter().any(|want| want.is_positive());
-        let is_patient = self.queue.first().is_some_and(|first| first.ask.is_patient);
-        let is_sample = is_open && !lacks_parts && claim.shard.shift > 0 && cx.is_lasting;
-        self.state.tell(Event::Claimed { claim, image, is_patient, is_sample }, cx);
+        self.state.tell(Event::Claimed { claim, image, is_gathering: lacks_parts }, cx);
         if is_open {
             let (strategy, mut view) = self.state.consult(cx);
             // A reshard in the middle of gathering would round the parts, and leave no shard to give them back to.
-            let shift = strategy.reshard(claim, image, &mut view).filter(|_| !lacks_parts);
+            let shift = strategy.reshard(image, &mut view).filter(|_| !lacks_parts);
             self.wanted_shift = shift.map(|shift| shift.min(cx.most_shift).min(MOST_SHIFT));
         }
     }
@@ -357,7 +350,7 @@ impl<T> Bucket<T> {
         if !self.state.ledger.shards().is_current(shard) {
             return false;
         }
-        self.state.handle_image(shard, image, reply, reply.is_some() && self.writer.has_failed(), cx);
+        self.state.handle_image(shard, image, reply, cx);
         if shard.index == 0 {
             self.seal_wait.handle_image(image, &mut self.state.rng, cx);
         }
@@ -377,8 +370,7 @@ impl<T> Bucket<T> {
     }
 
     /// Notes a claim that got no answer. If it was applied all the same, its units are lost; they are never used.
-    pub(crate) fn handle_lost_claim(&mut self, claim: &Claim, may_be_applied: bool, cx: &Context) {
-        self.state.tell(Event::Unanswered(claim.shard), cx);
+    pub(crate) fn handle_lost_claim(&mut self, claim: &Claim, may_be_applied: bool) {
         if claim.purpose == Purpose::Debt {
             self.settlements.has_debt_had_turn = true;
             self.state.ledger.handle_lost_payment(claim.shard, may_be_applied);

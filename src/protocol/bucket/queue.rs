@@ -84,20 +84,12 @@ impl<T> Queue<T> {
         for mut waiter in std::mem::take(&mut self.0) {
             // The bounds matter only when the clock has been corrected since the request began.
             waiter.began = waiter.began.clamp(cx.now - cx.deadline, cx.now);
-            let (needs, search) = (state.needs(&waiter.ask, cx), waiter.search);
+            let needs = state.needs(&waiter.ask, cx);
             let shards = state.ledger.shards();
-            let has_heard = shards.round() > search.joined;
+            let has_heard = shards.round() > waiter.search.joined;
             let is_fresh = (has_heard || shards.is_fresh(cx.now)) && may_refuse && !state.is_raise_due();
-
-            // A pause that began while it waited holds it back too, or each waiter would go on to try other shards.
-            let mut pauses = needs.iter().filter_map(|need| state.strategy().pause(need.account, cx.now));
-            let may_be_paused = shards.layout().shift > 0 && cx.is_lasting && search.gathers == 0;
-            let place = if may_be_paused && pauses.any(|pause| pause.round > search.joined) {
-                Place::Arriving
-            } else {
-                // Those ahead may yet be refused, so they count against a waiter only once it has had a reply of its own.
-                Place::Behind(if has_heard { &ahead } else { &[] })
-            };
+            // Those ahead may yet be refused, so they count against a waiter only once it has had a reply of its own.
+            let place = Place::Behind(if has_heard { &ahead } else { &[] });
             let answer = match admission::judge(state, &needs, place, waiter.began, is_fresh, cx.now) {
                 Verdict::Covered if self.is_empty() => admission::admit(state, &needs, waiter.began, cx),
                 Verdict::NoRoom if is_fresh => Some(admission::refuse(state, &waiter.ask, &needs, place, cx)),

@@ -6,7 +6,7 @@
 use super::describe::Descriptions;
 use crate::ledger::time::{Nanos, within};
 use crate::ledger::{Account, Ledger, Length, Raise, Shard};
-use crate::strategy::tuning::RAISE_SPACING;
+use crate::strategy::tuning;
 
 /// Whether raising the shard that was seen last would free at least a unit of `account`.
 pub(super) fn is_needed(ledger: &Ledger, account: &Account, descriptions: &Descriptions, now: Nanos) -> bool {
@@ -31,7 +31,7 @@ pub(super) fn is_allowed(
         return false;
     }
     let is_in_use = ledger.shards().marks(shard.index).has_recent(timeline, burst, now);
-    let is_too_soon = is_in_use && within(layout.since, RAISE_SPACING << layout.shift, now);
+    let is_too_soon = is_in_use && within(layout.since, tuning::RAISE_SPACING << layout.shift, now);
     let raise = Raise { burst, source, is_in_use, follows_a_charge: descriptions.has(timeline.name()) };
     !is_too_soon && layout.carried(timeline).allows(&raise, now)
 }

@@ -6,9 +6,7 @@ use super::step::Step;
 use crate::ledger::Image;
 use crate::ledger::time::Nanos;
 use crate::strategy::Context;
-use crate::strategy::tuning::{
-    RESHARD_ROUND_TRIPS, RESHARD_WAITS_IN_A_DEADLINE, SEAL_POLL_DOUBLINGS, SHORTEST_RESHARD_WAIT, SHORTEST_SEAL_POLL,
-};
+use crate::strategy::tuning;
 
 #[derive(Debug, Default)]
 pub(super) struct SealWait(Option<Box<Sealed>>);
@@ -30,8 +28,8 @@ impl SealWait {
                 (sealed.seen_at, sealed.polls) = (cx.now, sealed.polls.saturating_add(1));
             }
             (Some(seal), _) => {
-                let usual = (RESHARD_ROUND_TRIPS * cx.round_trip).max(SHORTEST_RESHARD_WAIT);
-                let patience = usual.min(cx.deadline / RESHARD_WAITS_IN_A_DEADLINE).max(1);
+                let usual = (tuning::RESHARD_ROUND_TRIPS * cx.round_trip).max(tuning::SHORTEST_RESHARD_WAIT);
+                let patience = usual.min(cx.deadline / tuning::RESHARD_WAITS_IN_A_DEADLINE).max(1);
                 let take_over_at = seal.at.clamp(cx.now - patience, cx.now) + patience + rng.i64(0..=patience / 2);
                 self.0 = Some(Box::new(Sealed { image: image.clone(), seen_at: cx.now, polls: 0, take_over_at }));
             }
@@ -50,7 +48,7 @@ impl SealWait {
         if !(sealed.seen_at..sealed.take_over_at).contains(&cx.now) {
             return self.0.take().map(|sealed| Step::Finish(Box::new(sealed.image)));
         }
-        let interval = cx.round_trip.max(SHORTEST_SEAL_POLL) << sealed.polls.min(SEAL_POLL_DOUBLINGS);
+        let interval = cx.round_trip.max(tuning::SHORTEST_SEAL_POLL) << sealed.polls.min(tuning::SEAL_POLL_DOUBLINGS);
         let poll_at = sealed.seen_at + interval;
         (cx.now < poll_at).then(|| Step::Sleep(poll_at.min(sealed.take_over_at) - cx.now))
     }

@@ -9,7 +9,7 @@ use super::step::Step;
 use super::writer::{Draft, Writer};
 use crate::ledger::time::Nanos;
 use crate::ledger::{Claim, Credit, Length, Plan, Purpose, Receipt};
-use crate::strategy::tuning::DEBT_PARTS_OF_A_SHARD;
+use crate::strategy::tuning;
 use crate::strategy::{Context, Event};
 
 #[derive(Debug, Default)]
@@ -28,7 +28,6 @@ impl Settlements {
         plan: &Plan,
         receipt: &mut Receipt,
         [charged, finals]: [&[u64]; 2],
-        is_gathering: bool,
         cx: &Context,
     ) {
         let (strategy, mut view) = state.consult(cx);
@@ -42,10 +41,6 @@ impl Settlements {
             let need = state.need(rule, charged[position], receipt.admitted_at(), cx);
             let debt = receipt.settle(&mut state.ledger, (position, &need), finals[position], due, cx.now);
             state.tell(Event::Overran(need.account, debt), cx);
-            // A request that gathers its cost from several shards would never have it all.
-            if !is_gathering {
-                state.ledger.pay_from_purse(need.account, cx.now);
-            }
             state.watch_purse(need.account, cx);
         }
     }
@@ -74,7 +69,7 @@ impl Settlements {
         }
         let is_time = is_claim_wanted || !not_due(state, cx).contains(&self.debt_due);
         if is_time && state.ledger.owes() && state.ledger.payments().is_empty() {
-            start_payments(state, is_retry, cx.now);
+            start_payments(state, cx.now);
         }
         let mut claims = Vec::new();
         for number in 0..state.ledger.payments().len() {
@@ -90,16 +85,14 @@ impl Settlements {
     }
 }
 
-fn start_payments(state: &mut State, is_retry: bool, now: Nanos) {
+fn start_payments(state: &mut State, now: Nanos) {
     let (latest, count) = (state.ledger.shards().latest(), state.ledger.shards().layout().count());
     let mut spread = 1;
     for account in state.ledger.accounts() {
-        let part = (account.capacity() / DEBT_PARTS_OF_A_SHARD).max(Length::new(1));
+        let part = (account.capacity() / tuning::DEBT_PARTS_OF_A_SHARD).max(Length::new(1));
         spread = spread.max(latest.length(account.owed()).get() / part.get() + 1);
     }
-    // The last failed write showed a shard's level, so a debt that one shard takes goes there.
-    let first = if is_retry { latest.index } else { state.rng.u16(..count) };
-    state.ledger.start_payments(first, spread.try_into().unwrap_or(count), &mut state.rng, now);
+    state.ledger.start_payments(spread.try_into().unwrap_or(count), &mut state.rng, now);
 }
 
 /// Drops the slices that are due and not worth a write. Waiters may still need any of them, so there must be none.

@@ -9,7 +9,7 @@ use super::raise;
 use super::step::Step;
 use crate::ledger::time::Nanos;
 use crate::ledger::{Account, ByTimeline, Claim, Image, Ledger, Length, Need, Rule, Shard};
-use crate::strategy::tuning::ACCOUNT_LIFE;
+use crate::strategy::tuning;
 use crate::strategy::{Advisor, Context, Event, Horizon, Strategy, View};
 
 /// Callers can make up limits without end. Past this many, those with nothing to settle are forgotten at once.
@@ -90,7 +90,7 @@ impl State {
         let needs = self.needs(ask, cx);
         for need in &needs {
             // Charges may go on bringing both amounts, and those who wait may have brought the larger.
-            let patience = if need.rule.source.is_code() { ACCOUNT_LIFE } else { 0 };
+            let patience = if need.rule.source.is_code() { tuning::ACCOUNT_LIFE } else { 0 };
             if self.ledger.adopt_burst(need, (!has_waiters).then_some(patience), cx.now) {
                 self.check_for_raise(need.account, cx.now);
             }
@@ -99,23 +99,16 @@ impl State {
     }
 
     pub(super) fn close_unused_accounts(&mut self, cx: &Context) {
-        let life = if self.ledger.accounts().len() > MOST_ACCOUNTS { 1 } else { ACCOUNT_LIFE };
+        let life = if self.ledger.accounts().len() > MOST_ACCOUNTS { 1 } else { tuning::ACCOUNT_LIFE };
         while let Some(account) = self.ledger.close_one(life, cx.is_clock_checked, cx.now) {
             self.tell(Event::Closed(account), cx);
         }
     }
 
     /// Takes in an image of a shard of the current epoch. `reply` is the claim that it answers, and whether that applied.
-    pub(super) fn handle_image(
-        &mut self,
-        shard: Shard,
-        image: &Image,
-        reply: Option<(&Claim, bool)>,
-        is_retry: bool,
-        cx: &Context,
-    ) {
+    pub(super) fn handle_image(&mut self, shard: Shard, image: &Image, reply: Option<(&Claim, bool)>, cx: &Context) {
         let (claim, applied) = reply.map_or((None, false), |(claim, applied)| (Some(claim), applied));
-        self.tell(Event::Replied { shard, image, claim, applied, is_retry }, cx);
+        self.tell(Event::Replied { shard, image, claim, applied }, cx);
         let own = |timeline: &_| {
             let part = claim.filter(|_| applied).and_then(|claim| claim.part(timeline));
             part.map_or(Length::ZERO, |part| part.debit.length())

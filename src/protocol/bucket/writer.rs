@@ -8,7 +8,7 @@ use super::state::State;
 use super::step::Step;
 use crate::ledger::time::{Nanos, within};
 use crate::ledger::{Claim, Guess, Order, Purpose, Shard, Weight};
-use crate::strategy::tuning::GUARDED_TRIES;
+use crate::strategy::tuning;
 use crate::strategy::{Context, Prefetch, Route, Search, heat};
 
 /// Keeps a count that a long run of failures has built up from splitting a bucket by itself.
@@ -58,9 +58,9 @@ impl Writer {
                 let layout = state.ledger.shards().layout();
                 Some(Step::Read { shards: shards.into_iter().map(|index| layout.shard(index)).collect(), consistent })
             }
-            Route::Gather { shards, at_once } => {
+            Route::Gather { at_once } => {
                 queue.first()?.search.gathers = search.gathers.saturating_add(1);
-                self.gather(state, wants, began, &shards, at_once, cx)
+                self.gather(state, wants, began, at_once, cx)
             }
             Route::StandBack(time) => {
                 let (joined, gathers) = (state.ledger.shards().round(), search.gathers.saturating_add(1));
@@ -104,13 +104,12 @@ impl Writer {
         state: &mut State,
         mut left: Vec<Weight>,
         start: Nanos,
-        order: &[u16],
         at_once: bool,
         cx: &Context,
     ) -> Option<Step> {
         let mut claims = Vec::new();
-        for index in order {
-            let shard = state.ledger.shards().layout().shard(*index);
+        for index in 0..state.ledger.shards().layout().count() {
+            let shard = state.ledger.shards().layout().shard(index);
             let mut part = Vec::new();
             for (account, left) in state.ledger.accounts().iter().zip(&mut left) {
                 let taken = shard.weight(state.ledger.shards().room(shard, account, cx.now)).clamp(Weight::ZERO, *left);
@@ -167,7 +166,7 @@ impl Writer {
         let mut orders = Vec::new();
         for (index, weight, guess) in guesses {
             let account = &state.ledger.accounts()[index];
-            let guards_raise = self.failed_writes < GUARDED_TRIES
+            let guards_raise = self.failed_writes < tuning::GUARDED_TRIES
                 && raise::is_allowed(&state.ledger, shard, account, &state.descriptions, cx.now);
             orders.push(Order { account, weight, start, guess, guards_raise });
         }
