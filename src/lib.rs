@@ -84,16 +84,19 @@ mod middleware;
 mod model;
 mod policy;
 mod protocol;
+mod runtime;
+mod strategy;
 #[cfg(feature = "metrics")]
 mod telemetry;
 
-pub use limiter::{FailureMode, Lease, RateLimiter, RateLimiterBuilder};
+pub use limiter::{Lease, RateLimiter, RateLimiterBuilder};
 pub use middleware::{
     Extraction, HeaderStyle, LeaseHandle, Outcome, RateLimit, RateLimitLayer, ResponseBody, ResponseFuture,
 };
 pub use model::{
     CallOutcome, Charge, Error, ErrorKind, Event, Limit, LimitSource, LimitStatus, Period, Rejection, RejectionKind,
 };
+pub use runtime::FailureMode;
 
 #[cfg(all(doctest, feature = "local", feature = "axum", feature = "blocking", feature = "metrics"))]
 #[doc = include_str!("../docs/recipes.md")]

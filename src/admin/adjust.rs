@@ -8,10 +8,11 @@ use std::collections::BTreeMap;
 use super::Admin;
 use super::change::{MOST_ROUNDS, contended};
 use super::standing::Inspected;
-use crate::dynamo::{Committed, Failure, Write};
+use crate::dynamo::{Committed, Write};
 use crate::ledger::time::Nanos;
 use crate::ledger::{Edit, Seal, Shard};
-use crate::model::{Action, AuditRecord, BucketId, Error, ErrorKind, Id, Operation, Scope};
+use crate::model::{Action, AuditRecord, BucketId, Error, ErrorKind, Failure, Id, Operation, Scope};
+use crate::runtime::rescue_reshard;
 
 #[derive(Clone, Copy, Debug)]
 enum Request<'a> {
@@ -64,7 +65,7 @@ impl Admin {
     async fn adjust(&self, id: &BucketId, request: Request<'_>, operation_id: &str) -> Result<bool, Error> {
         let scope = Scope { entity: Some(id.entity.clone()), resource: Some(id.resource.clone()) };
         let (action, operation) = request.describe(operation_id)?;
-        let key = [self.node.store.keys.operation(&scope, &operation.id)];
+        let key = [self.table.store.keys.operation(&scope, &operation.id)];
         let blank = AuditRecord { operation: Some(operation), ..self.record(action, &scope) };
         for round in 0..MOST_ROUNDS {
             self.give_way(round).await;
@@ -76,7 +77,7 @@ impl Admin {
                 self.finish_reshards(id).await?;
                 continue;
             }
-            let now = self.node.store.clock.now();
+            let now = self.table.host.now();
             let before = request.remaining(&buckets, now);
             if let Some(name) = request.limit().filter(|_| before.is_empty()) {
                 return Err(Error::new(ErrorKind::NotFound, format!("no limit {name:?} is in force for {scope}")));
@@ -85,7 +86,8 @@ impl Admin {
             for bucket in &mut buckets {
                 let Some(edit) = request.edit(bucket, now)? else { continue };
                 let layout = &bucket.snapshot.layout;
-                let (next_epoch, amounts) = (self.node.random(), bucket.snapshot.amounts(&edit, &bucket.plan, now));
+                let (next_epoch, amounts) =
+                    (self.table.host.random(), bucket.snapshot.amounts(&edit, &bucket.plan, now));
                 let seal = Seal { next_epoch, next_shift: layout.shift, at: now, edit: Some(edit), amounts };
                 writes.push(Write::Seal(bucket.id.clone(), layout.epoch, seal.clone()));
                 bucket.snapshot.images[0].seal = Some(seal);
@@ -114,12 +116,12 @@ impl Admin {
 
     async fn finish_reshards(&self, id: &BucketId) -> Result<(), Failure> {
         let (ids, until) = ([id.clone(), id.shadow()], self.until());
-        let keys = ids.each_ref().map(|id| self.node.store.keys.shard(id, Shard::default()));
+        let keys = ids.each_ref().map(|id| self.table.store.keys.shard(id, Shard::default()));
         for (id, record) in ids.iter().zip(self.read(&keys).await?) {
             let first = record.image()?;
             if first.seal.is_some() {
-                let next = self.node.persist(until, || self.node.take_over_reshard(id, first.clone(), until)).await?;
-                self.limiter.learn_epoch(id, &next);
+                let next = self.table.persist(until, || rescue_reshard(&self.table, id, first.clone(), until)).await?;
+                self.limiter.cache().learn_epoch(id, &next);
             }
         }
         Ok(())

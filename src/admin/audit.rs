@@ -18,7 +18,7 @@ impl Admin {
             scope.covers(record.scope.entity.as_ref(), record.scope.resource.as_ref()) && times.contains(&record.at)
         };
         let pick = |found| if let Found::Audit(record) = found { Some(*record).filter(is_wanted) } else { None };
-        let mut records = self.list(self.node.store.keys.audit_of(&scope), pick).await?;
+        let mut records = self.list(self.table.store.keys.audit_of(&scope), pick).await?;
         records.sort_by_key(|record| (record.at, record.id));
         Ok(records)
     }

@@ -6,7 +6,7 @@ use super::Admin;
 use super::standing::Inspected;
 use crate::dynamo::Found;
 use crate::ledger::{Image, Snapshot};
-use crate::model::{BucketId, Entity, Entry, Error, Id, LimitStatus, MOST_LEVELS, Scope};
+use crate::model::{BucketId, Entity, Entry, Error, Id, LimitStatus, MOST_DEPTH, Scope};
 
 /// Where every entity that has lately used a resource stands. Made by [`Admin::capacity`].
 #[derive(Clone, Debug)]
@@ -49,7 +49,7 @@ impl Capacity {
         for status in &self.statuses {
             let (name, capacity) = (status.limit.name(), status.limit.capacity());
             let ancestors = std::iter::successors(payer(&status.bucket.entity), |id| payer(id));
-            if ancestors.take(MOST_LEVELS - 1).all(|ancestor| !listed.contains(&(ancestor, name))) {
+            if ancestors.take(MOST_DEPTH - 1).all(|ancestor| !listed.contains(&(ancestor, name))) {
                 let total = totals.entry(name).or_insert_with(|| CapacityTotal::empty(name));
                 total.entities += 1;
                 total.capacity = total.capacity.saturating_add(capacity);
@@ -111,9 +111,9 @@ impl Admin {
             None::<()>
         };
         let needs = |scope: &Scope| scope.resource.as_ref().is_none_or(|own| *own == resource);
-        self.list_needing(self.node.store.keys.entries_and_shards(), needs, keep).await?;
+        self.list_needing(self.table.store.keys.entries_and_shards(), needs, keep).await?;
 
-        let (now, mut statuses) = (self.node.store.clock.now(), Vec::new());
+        let (now, mut statuses) = (self.table.host.now(), Vec::new());
         for (entity, first) in firsts {
             let layout = first.layout.clone();
             let other = |index| others.remove(&(entity.clone(), layout.epoch, index)).unwrap_or_default();

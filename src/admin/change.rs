@@ -7,8 +7,8 @@ use tokio::time::sleep;
 
 use super::Admin;
 use crate::dynamo::{Committed, Write};
-use crate::limiter::Operation;
 use crate::model::{Access, Action, AuditRecord, Entry, Error, ErrorKind, Scope};
+use crate::protocol::CallKind;
 
 /// How many times a change is planned before other changes are taken to be in the way for good.
 pub(super) const MOST_ROUNDS: u32 = 32;
@@ -63,7 +63,7 @@ impl Admin {
                     continue;
                 }
             }
-            self.limiter.forget_config(scope).await;
+            self.limiter.cache().forget_config(scope).await;
             return Ok((before, after));
         }
         Err(contended(scope))
@@ -71,7 +71,7 @@ impl Admin {
 
     pub(super) fn record(&self, action: Action, scope: &Scope) -> AuditRecord {
         AuditRecord {
-            id: self.node.random(),
+            id: self.table.host.random(),
             at: self.now(),
             actor: self.actor.as_str().into(),
             action,
@@ -84,14 +84,14 @@ impl Admin {
     }
 
     pub(super) async fn commit(&self, record: &AuditRecord, writes: &[Write]) -> Result<Committed, Error> {
-        let operation = Operation::new("TransactWriteItems", 2 * (writes.len() as u64 + 1));
-        Ok(self.call(operation, || self.node.store.transact(record, writes)).await?)
+        let operation = CallKind::new("TransactWriteItems", 2 * (writes.len() as u64 + 1));
+        Ok(self.call(operation, || self.table.store.transact(record, writes)).await?)
     }
 
     /// Pauses for a random time that grows with `round`, so that changes which collided do not do so again.
     pub(super) async fn give_way(&self, round: u32) {
         if round > 0 {
-            sleep(Duration::from_millis(self.node.random() % (10 << round.min(6)))).await;
+            sleep(Duration::from_millis(self.table.host.random() % (10 << round.min(6)))).await;
         }
     }
 }

@@ -4,8 +4,8 @@ use futures_util::future::join_all;
 
 use super::Admin;
 use crate::dynamo::Probe;
-use crate::limiter::Operation;
 use crate::model::Error;
+use crate::protocol::CallKind;
 
 /// Each probe, its name, its call, and whether an app's own credentials must pass it.
 const PROBES: [(Probe, &str, &str, bool); 8] = [
@@ -48,7 +48,7 @@ impl Admin {
     /// Checks the table's keys and TTL, and that these credentials may make each kind of call. It changes nothing.
     pub async fn check_table(&self) -> Vec<TableCheck> {
         let check = |(probe, name, call, is_for_app)| async move {
-            let result = self.call(Operation::new(call, 0), || self.node.store.probe(probe, 0)).await;
+            let result = self.call(CallKind::new(call, 0), || self.table.store.probe(probe, 0)).await;
             TableCheck { name, is_for_app, error: result.err().map(Error::from) }
         };
         join_all(PROBES.map(check)).await

@@ -30,7 +30,7 @@ impl Admin {
                 cascade: true,
                 elders: Vec::new(),
                 metadata: BTreeMap::new(),
-                created_at: UNIX_EPOCH + Duration::from_secs((self.node.store.clock.now() / SECOND).unsigned_abs()),
+                created_at: UNIX_EPOCH + Duration::from_secs((self.table.host.now() / SECOND).unsigned_abs()),
             };
             self.draft_entity(Draft::new(Action::CreateEntity, entry), entity, fields).await
         };
@@ -94,7 +94,7 @@ impl Admin {
                 return Err(Error::new(ErrorKind::Conflict, message));
             }
             // There may be more than one transaction takes. They go first, so that a delete cut short can be repeated.
-            for own in self.list_entries(self.node.store.keys.entries_of(id)).await? {
+            for own in self.list_entries(self.table.store.keys.entries_of(id)).await? {
                 let clear = |entry| ready(Ok(Draft::deletion(Action::DeleteLimits, entry)));
                 self.change(&own.stored.scope, clear).await?;
             }
@@ -128,7 +128,7 @@ impl Admin {
     pub async fn entities(&self) -> Result<Vec<Entity>, Error> {
         let holds_entity = |scope: &Scope| scope.entity.is_some() && scope.resource.is_none();
         let pick = |found| if let Found::Entry(entry) = found { entry.entity } else { None };
-        let mut entities = self.list_needing(self.node.store.keys.all_entries(), holds_entity, pick).await?;
+        let mut entities = self.list_needing(self.table.store.keys.all_entries(), holds_entity, pick).await?;
         entities.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(entities)
     }

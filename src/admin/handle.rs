@@ -2,20 +2,19 @@
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures_util::TryFutureExt;
 use tokio::time::Instant;
 
 use super::progress::{Progress, ProgressHook};
 use crate::RateLimiter;
-use crate::dynamo::{Class, Failure, Found, Key, Listing, Record};
+use crate::dynamo::{Found, Key, Listing, Record};
 use crate::ledger::time::duration;
-use crate::limiter::{Node, Operation};
-use crate::model::{Entry, Error, Id, Scope};
-
-/// How long one step is retried. Nobody's request waits for it, so it is far above a limiter's deadline.
-const PATIENCE: Duration = Duration::from_secs(30);
+use crate::model::{Class, Entry, Error, Failure, Id, Scope};
+use crate::protocol::CallKind;
+use crate::runtime::Table;
+use crate::strategy::tuning;
 
 /// Reads and changes what a limiter's table holds, in its namespace. Made by [`RateLimiter::admin`].
 ///
@@ -33,7 +32,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 #[derive(Clone)]
 pub struct Admin {
     pub(super) limiter: RateLimiter,
-    pub(super) node: Arc<Node>,
+    pub(super) table: Arc<Table>,
     pub(super) actor: Id,
     progress: Option<ProgressHook>,
 }
@@ -41,7 +40,7 @@ pub struct Admin {
 impl RateLimiter {
     /// A handle for operating on this limiter's entities, stored limits and buckets.
     pub fn admin(&self) -> Admin {
-        Admin { limiter: self.clone(), node: self.operator_node(), actor: Id::new("unknown"), progress: None }
+        Admin { limiter: self.clone(), table: self.table().for_operator(), actor: Id::new("unknown"), progress: None }
     }
 }
 
@@ -61,25 +60,25 @@ impl Admin {
     }
 
     pub(super) fn until(&self) -> Instant {
-        Instant::now() + PATIENCE
+        Instant::now() + tuning::OPERATOR_PATIENCE
     }
 
     pub(super) fn now(&self) -> SystemTime {
-        UNIX_EPOCH + duration(self.node.store.clock.now())
+        UNIX_EPOCH + duration(self.table.host.now())
     }
 
     /// Makes a call that is safe to repeat.
-    pub(super) async fn call<T, F>(&self, operation: Operation, call: impl Fn() -> F) -> Result<T, Failure>
+    pub(super) async fn call<T, F>(&self, kind: CallKind, call: impl Fn() -> F) -> Result<T, Failure>
     where
         F: Future<Output = Result<T, Failure>>,
     {
         let until = self.until();
-        self.persist(until, || self.node.call(operation, until, call(), |_| true)).await
+        self.persist(until, || self.table.call(kind, until, call(), |_| true)).await
     }
 
     pub(super) async fn read(&self, keys: &[Key]) -> Result<Vec<Record>, Failure> {
         let until = self.until();
-        self.persist(until, || self.node.read(keys, true, until)).await
+        self.persist(until, || self.table.read(CallKind::READ, keys, true, until)).await
     }
 
     /// An outage is reported by its first failure. The last may only say that calls made beside it opened the breaker.
@@ -89,12 +88,12 @@ impl Admin {
     {
         let (first, is_outage) = (OnceLock::new(), |failure: &Failure| failure.class == Class::Outage);
         let note = |failure: &Failure| drop(is_outage(failure).then(|| first.set(failure.clone())));
-        let result = self.node.persist(until, || attempt().inspect_err(note)).await;
+        let result = self.table.persist(until, || attempt().inspect_err(note)).await;
         result.map_err(|last| first.into_inner().filter(|_| is_outage(&last)).unwrap_or(last))
     }
 
     pub(super) async fn entries(&self, scopes: &[Scope]) -> Result<Vec<Entry>, Error> {
-        let keys: Vec<_> = scopes.iter().map(|scope| self.node.store.keys.entry(scope)).collect();
+        let keys: Vec<_> = scopes.iter().map(|scope| self.table.store.keys.policy(scope)).collect();
         let records = self.read(&keys).await?;
         Ok(records.iter().zip(scopes).map(|(record, scope)| record.entry(scope.clone())).collect::<Result<_, _>>()?)
     }
@@ -124,8 +123,8 @@ impl Admin {
         let name = if matches!(listing, Listing::Scan(_)) { "Scan" } else { "Query" };
         let (mut picked, mut from) = (Vec::new(), None);
         loop {
-            let next_page = || self.node.store.page(&listing, from.as_ref());
-            let page = self.call(Operation::new(name, 0), next_page).await?;
+            let next_page = || self.table.store.page(&listing, from.as_ref());
+            let page = self.call(CallKind::new(name, 0), next_page).await?;
             if let Some(unreadable) = page.unreadable.into_iter().find(|unreadable| needs(&unreadable.scope)) {
                 return Err(unreadable.cause.into());
             }

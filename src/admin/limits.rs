@@ -62,7 +62,7 @@ impl Admin {
 
     /// Everything that is stored: the system's first, then the resources', then the entities'. It scans the table.
     pub async fn policies(&self) -> Result<Vec<StoredPolicy>, Error> {
-        let entries = self.list_entries(self.node.store.keys.all_entries()).await?;
+        let entries = self.list_entries(self.table.store.keys.all_entries()).await?;
         Ok(entries.into_iter().map(|entry| entry.stored).filter(|stored| !stored.is_empty()).collect())
     }
 

@@ -7,9 +7,9 @@ use super::Admin;
 use crate::dynamo::Found;
 use crate::ledger::time::Nanos;
 use crate::ledger::{Plan, Snapshot};
-use crate::limiter::{InCode, InForce};
-use crate::model::{Access, BucketId, Entry, Error, Id, LimitSource, LimitStatus, MOST_LEVELS, Policy, Scope};
-use crate::policy;
+use crate::model::{Access, BucketId, Entry, Error, Id, LimitSource, LimitStatus, MOST_DEPTH, Policy, Scope};
+use crate::policy::{self, InForce, Role};
+use crate::runtime::read_snapshot;
 
 /// Where an entity stands for one resource. Made by [`Admin::status`].
 #[derive(Clone, Debug)]
@@ -73,17 +73,17 @@ impl Admin {
         let (mut next, resource) = (Some(Id::listed(entity.as_ref())), Id::listed(resource.as_ref()));
         let mut standing = Standing { access: Access::Limited, access_scope: None, statuses: Vec::new() };
         let mut is_exempt = false;
-        for level in 0..MOST_LEVELS {
+        for depth in 1..=MOST_DEPTH {
             let Some(entity) = next else { break };
             let Inspection { entries, access, buckets } =
-                self.inspect(&BucketId::new(entity, resource.clone()), level == 0).await?;
-            is_exempt |= level == 0 && access == Access::Exempt;
-            if standing.access != Access::Disabled && (level == 0 || access == Access::Disabled) {
+                self.inspect(&BucketId::new(entity, resource.clone()), depth == 1).await?;
+            is_exempt |= depth == 1 && access == Access::Exempt;
+            if standing.access != Access::Disabled && (depth == 1 || access == Access::Disabled) {
                 let setter = entries.iter().rfind(|entry| access != Access::Limited && entry.stored.access() == access);
                 (standing.access, standing.access_scope) = (access, setter.map(|entry| entry.stored.scope.clone()));
             }
             if !is_exempt && access != Access::Exempt {
-                let now = self.node.store.clock.now();
+                let now = self.table.host.now();
                 standing.statuses.extend(buckets.iter().flat_map(|bucket| bucket.statuses(now)));
             }
             next = entries.iter().find_map(|entry| entry.entity.as_ref()?.payer().cloned());
@@ -94,7 +94,7 @@ impl Admin {
 
     /// The resources for which `entity` has a bucket or stored limits, in order. It scans the table.
     pub async fn resources(&self, entity: impl AsRef<str>) -> Result<Vec<String>, Error> {
-        let (entity, keys) = (Id::listed(entity.as_ref()), &self.node.store.keys);
+        let (entity, keys) = (Id::listed(entity.as_ref()), &self.table.store.keys);
         let pick = |found| match found {
             Found::Shard(bucket, None, _) => Some(bucket.resource),
             Found::Entry(entry) => entry.stored.scope.resource,
@@ -109,8 +109,9 @@ impl Admin {
     pub(super) async fn inspect(&self, id: &BucketId, is_named: bool) -> Result<Inspection, Error> {
         let entries = self.entries(&Scope::over(&id.entity, &id.resource)).await?;
         let (shadow_id, until) = (id.shadow(), self.until());
-        let (enforced, shadow) = (self.node.snapshot(id, until).await?, self.node.snapshot(&shadow_id, until).await?);
-        let policies = std::array::from_fn(|level| entries[level].stored.policy.clone());
+        let (enforced, shadow) =
+            (read_snapshot(&self.table, id, until).await?, read_snapshot(&self.table, &shadow_id, until).await?);
+        let policies = std::array::from_fn(|index| entries[index].stored.policy.clone());
         let in_force = self.in_force(policies, &[&enforced, &shadow], is_named)?;
         let inspected = |id, snapshot, plan: Option<_>| Inspected { id, snapshot, plan: plan.unwrap_or_default() };
         let buckets =
@@ -124,13 +125,17 @@ impl Admin {
         snapshots: &[&Snapshot],
         is_named: bool,
     ) -> Result<InForce, Error> {
-        let mut code = InCode { defaults: self.node.settings.default_limits.clone(), charge: Vec::new() };
+        let (mut defaults, mut of_charge) = (self.table.host.settings.default_limits.clone(), Vec::new());
         for (limit, source) in snapshots.iter().flat_map(|snapshot| snapshot.described()) {
-            let level = if source == LimitSource::Charge { &mut code.charge } else { &mut code.defaults };
-            if level.iter().all(|known| known.name() != limit.name()) {
-                level.push(limit);
+            let limits = if source == LimitSource::Charge { &mut of_charge } else { &mut defaults };
+            if limits.iter().all(|known| known.name() != limit.name()) {
+                limits.push(limit);
             }
         }
-        InForce::merge(policies, code, is_named)
+        policy::in_force(
+            &defaults,
+            policies.each_ref(),
+            if is_named { Role::Named(&of_charge) } else { Role::Ancestor },
+        )
     }
 }

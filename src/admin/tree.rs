@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 
 use super::Admin;
 use crate::dynamo::{Found, Write};
-use crate::model::{Entity, Error, ErrorKind, Id, MOST_LEVELS};
+use crate::model::{Entity, Error, ErrorKind, Id, MOST_DEPTH};
 
 /// The queries that a look down the tree makes at once.
 const QUERIES_AT_ONCE: usize = 16;
@@ -22,8 +22,7 @@ impl Admin {
         if old_parent == entity.parent {
             return Ok(Vec::new());
         }
-        if before.is_some() && !ancestors.is_empty() && self.has_levels_below(id, MOST_LEVELS - ancestors.len()).await?
-        {
+        if before.is_some() && !ancestors.is_empty() && self.has_levels_below(id, MOST_DEPTH - ancestors.len()).await? {
             return Err(too_deep(id));
         }
         let unlink = old_parent.map(|parent| Write::Unlink { parent, child: id.clone() });
@@ -33,7 +32,7 @@ impl Admin {
 
     pub(super) async fn child_ids(&self, parent: &Id) -> Result<Vec<Id>, Error> {
         let pick = |found| if let Found::Child(child) = found { Some(child) } else { None };
-        self.list(self.node.store.keys.children_of(parent), pick).await
+        self.list(self.table.store.keys.children_of(parent), pick).await
     }
 
     /// The parent first.
@@ -43,7 +42,7 @@ impl Admin {
             if parent == entity.id {
                 return Err(Error::new(ErrorKind::Cycle, format!("entity {parent:?} would be its own ancestor")));
             }
-            if ancestors.len() == MOST_LEVELS - 1 {
+            if ancestors.len() == MOST_DEPTH - 1 {
                 return Err(too_deep(&entity.id));
             }
             ancestors.push(self.registered(&parent).await?);
@@ -65,5 +64,5 @@ impl Admin {
 }
 
 fn too_deep(id: &Id) -> Error {
-    Error::invalid(format!("entity {id:?} cannot go there: a tree has at most {MOST_LEVELS} levels"))
+    Error::invalid(format!("entity {id:?} cannot go there: a tree has at most {MOST_DEPTH} levels"))
 }

@@ -65,8 +65,8 @@ impl Admin {
         let starts = since / step * step..until.next_multiple_of(step);
         let listings = match &scope.entity {
             _ if starts.is_empty() => Vec::new(),
-            Some(entity) => self.node.store.keys.usage_of(entity, starts.start..=starts.end - 1).collect(),
-            None => vec![self.node.store.keys.all_usage()],
+            Some(entity) => self.table.store.keys.usage_of(entity, starts.start..=starts.end - 1).collect(),
+            None => vec![self.table.store.keys.all_usage()],
         };
         let (now, totals) = (seconds(self.now()), Mutex::new(BTreeMap::<_, Counts>::new()));
         let add = |found| {

@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::keys::join;
 use super::record::{number, text};
 use super::values::{since_epoch, text_map};
-use super::{Failure, Key, Keys, Record};
+use super::{Key, Keys, Record};
+use crate::model::Failure;
 use crate::model::{Action, AuditRecord, Id, Operation, Scope};
 
 pub(super) const AUDIT: &str = "a";

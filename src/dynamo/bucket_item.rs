@@ -4,11 +4,11 @@ use aws_sdk_dynamodb::types::AttributeValue;
 
 use super::limit_text::limit_attribute;
 use super::record::{Attributes, PK, SK, TTL, VERSION, as_text, number, parse_number, text};
-use super::{Failure, Key, Record};
+use super::{Key, Record};
 use crate::ledger::time::Nanos;
 use crate::ledger::{Attr, Edit, Heat, Image, Layout, Level, Levels, MOST_SHIFT, Past, Seal};
 use crate::ledger::{Carried, Lineage, Mark, Marks, Proof};
-use crate::model::{Limit, LimitSource};
+use crate::model::{Failure, Limit, LimitSource};
 
 pub(super) const EPOCH: &str = "epoch";
 pub(super) const SHARDS: &str = "shards";

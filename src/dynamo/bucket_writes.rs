@@ -6,10 +6,10 @@ use super::bucket_item::{
 use super::expression::Expression;
 use super::limit_text::{limit_attribute, limit_value};
 use super::record::{TTL, number};
-use super::{Failure, Key, Record, Store};
+use super::{Key, Record, Store};
 use crate::ledger::{Image, Seal, Shard, Written};
 use crate::ledger::{Precondition, Proof};
-use crate::model::BucketId;
+use crate::model::{BucketId, Failure};
 use crate::protocol::bucket::{Claim, Credit, Description, Form, Marking, Part, Refund};
 
 impl Store {

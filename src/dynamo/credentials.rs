@@ -18,7 +18,7 @@ use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::failure::causes;
-use super::{Class, Failure};
+use crate::model::{Class, Failure};
 
 const LONGEST_FETCH: Duration = Duration::from_secs(15);
 /// How long before they expire credentials are fetched again, and how often those that name no expiry are.

@@ -6,11 +6,12 @@ use std::time::Duration;
 use aws_sdk_dynamodb::types::AttributeValue;
 
 use super::expression::Expression;
-use super::keys::{Scope as Level, join};
+use super::keys::join;
 use super::policy_item::{ACCESS, CASCADE, ELDERS, PARENT};
 use super::record::{PK, SK, VERSION, as_text, number, text};
 use super::values::{since_epoch, text_map};
-use super::{Failure, Key, Keys, Record};
+use super::{Key, Keys, Record};
+use crate::model::Failure;
 use crate::model::{Access, Entity, Entry, Id, LimitSource, Scope, StoredPolicy};
 
 pub(super) const REVISION: &str = "rev";
@@ -23,18 +24,9 @@ const ACCESS_MANAGER: &str = "access_manager";
 pub(super) const CHILD: &str = "child";
 
 impl Keys {
-    pub(crate) fn entry(&self, scope: &Scope) -> Key {
-        self.policy(match (&scope.entity, &scope.resource) {
-            (None, None) => Level::System,
-            (None, Some(resource)) => Level::Resource(resource),
-            (Some(entity), None) => Level::Entity(entity),
-            (Some(entity), Some(resource)) => Level::EntityResource(entity, resource),
-        })
-    }
-
     /// An empty item in the parent's partition, so that its children are found with no scan.
     pub(super) fn link(&self, parent: &Id, child: &Id) -> Key {
-        Key { sk: join([CHILD, child.as_str()]), ..self.policy(Level::Entity(parent)) }
+        Key { sk: join([CHILD, child.as_str()]), ..self.policy(&Scope::of_entity(parent)) }
     }
 }
 

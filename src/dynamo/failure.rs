@@ -2,15 +2,12 @@
 
 use std::cell::Cell;
 use std::error::Error as StdError;
-use std::fmt;
-use std::sync::Arc;
 
 use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
 use tokio::time::Instant;
 
-use crate::model::Throttle;
-use crate::model::{Error, ErrorKind};
+use crate::model::{Class, Failure, Throttle};
 
 const LONGEST_MESSAGE: usize = 400;
 
@@ -18,47 +15,6 @@ tokio::task_local! {
     /// When the call being made reached the transport. The SDK reports missing credentials and a broken
     /// connection as one kind of error, and only the second is an outage.
     static SENT_AT: Cell<Option<Instant>>;
-}
-
-/// A call that got no usable answer.
-#[derive(Clone, Debug)]
-pub(crate) struct Failure {
-    pub(crate) class: Class,
-    /// Whether a write may have been applied, or may be yet.
-    pub(crate) is_unclear: bool,
-    /// Whether the table turned down the call's credentials, so that new ones may help.
-    pub(super) blames_credentials: bool,
-    message: Arc<str>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Class {
-    Throttled(Throttle),
-    /// Something was in the way, at the table or on this node, and soon will not be.
-    Busy,
-    /// The table is failing or out of reach. Only this opens the breaker or brings in the failure mode.
-    Outage,
-    /// Trying again will not help.
-    Misconfigured,
-}
-
-impl Failure {
-    pub(crate) fn new(class: Class, message: impl Into<Arc<str>>) -> Self {
-        Self { class, is_unclear: false, blames_credentials: false, message: message.into() }
-    }
-
-    pub(crate) fn misconfigured(message: impl Into<Arc<str>>) -> Self {
-        Self::new(Class::Misconfigured, message)
-    }
-
-    /// The same cause, as one that will soon pass.
-    pub(super) fn passing(self) -> Self {
-        Self { class: Class::Busy, ..self }
-    }
-
-    pub(crate) fn unclear(self) -> Self {
-        Self { is_unclear: true, ..self }
-    }
 }
 
 pub(super) fn note_transmitted() {
@@ -119,12 +75,13 @@ where
         Some("AccessDeniedException") => " (check the IAM policy)",
         _ => "",
     };
-    let blames_credentials = matches!(
+    let mut failure = Failure::new(class, format!("table {table:?}: {cause}{hint}"));
+    failure.is_unclear = class == Class::Outage;
+    failure.blames_credentials = matches!(
         error.code(),
         Some("ExpiredTokenException" | "ExpiredToken" | "UnrecognizedClientException" | "InvalidClientTokenId")
     );
-    let failure = Failure { blames_credentials, ..Failure::new(class, format!("table {table:?}: {cause}{hint}")) };
-    if class == Class::Outage { failure.unclear() } else { failure }
+    failure
 }
 
 fn service_class(error: &impl ProvideErrorMetadata, response: &HttpResponse) -> Class {
@@ -170,18 +127,4 @@ pub(super) fn causes(error: &dyn StdError) -> String {
 fn first_line(message: &str) -> String {
     let line = message.lines().next().unwrap_or_default();
     line[..line.floor_char_boundary(LONGEST_MESSAGE)].replace(char::is_control, " ")
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        let kind =
-            if failure.class == Class::Misconfigured { ErrorKind::Misconfigured } else { ErrorKind::Unavailable };
-        Self::new(kind, failure.message)
-    }
 }

@@ -1,21 +1,12 @@
 //! The keys of items. No two things share one, whatever text names them.
 
 use crate::ledger::Shard;
-use crate::model::{BucketId, Id};
+use crate::model::{BucketId, Id, Scope};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Key {
     pub(super) pk: String,
     pub(super) sk: String,
-}
-
-/// A level at which a policy is stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Scope<'a> {
-    System,
-    Resource(&'a Id),
-    Entity(&'a Id),
-    EntityResource(&'a Id, &'a Id),
 }
 
 /// Makes the keys of one namespace.
@@ -39,12 +30,12 @@ impl Keys {
         Key { pk, sk: "bucket".into() }
     }
 
-    pub(crate) fn policy(&self, scope: Scope<'_>) -> Key {
-        let (pk, sk) = match scope {
-            Scope::System => (self.partition(&["s"]), "system".into()),
-            Scope::Resource(resource) => (self.partition(&["r", resource.as_str()]), "resource".into()),
-            Scope::Entity(entity) => (self.partition(&["e", entity.as_str()]), "entity".into()),
-            Scope::EntityResource(entity, resource) => {
+    pub(crate) fn policy(&self, scope: &Scope) -> Key {
+        let (pk, sk) = match (&scope.entity, &scope.resource) {
+            (None, None) => (self.partition(&["s"]), "system".into()),
+            (None, Some(resource)) => (self.partition(&["r", resource.as_str()]), "resource".into()),
+            (Some(entity), None) => (self.partition(&["e", entity.as_str()]), "entity".into()),
+            (Some(entity), Some(resource)) => {
                 (self.partition(&["e", entity.as_str()]), join(["resource", resource.as_str()]))
             }
         };

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use aws_sdk_dynamodb::types::AttributeValue;
 
+use super::Record;
 use super::record::{as_text, text};
-use super::{Failure, Record};
+use crate::model::Failure;
 use crate::model::{Limit, LimitSource, Period};
 
 const PREFIX: &str = "l:";

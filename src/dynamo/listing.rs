@@ -9,9 +9,9 @@ use super::failure::attempt;
 use super::keys::join;
 use super::record::{Attributes, PK, SK, text};
 use super::usage_item::{CASCADED, USAGE};
-use super::{Failure, Key, Keys, Record, Store};
+use super::{Key, Keys, Record, Store};
 use crate::ledger::Image;
-use crate::model::{AuditRecord, BucketId, Counts, Entry, Id, Scope, UsageKey};
+use crate::model::{AuditRecord, BucketId, Counts, Entry, Failure, Id, Scope, UsageKey};
 
 /// The items to list.
 #[derive(Debug)]
@@ -90,13 +90,13 @@ impl Keys {
     }
 
     fn entry_prefixes(&self) -> Vec<String> {
-        vec![self.entry(&Scope::system()).pk, self.prefix(&["r"]), self.prefix(&["e"])]
+        vec![self.policy(&Scope::system()).pk, self.prefix(&["r"]), self.prefix(&["e"])]
     }
 
     fn in_entity(&self, entity: &Id, kind: &str) -> Listing {
         // `$` is the character after `#`.
         let range = (join([kind, ""]), format!("{kind}$"));
-        Listing::Query(self.entry(&Scope::of_entity(entity)).pk, Some(range))
+        Listing::Query(self.policy(&Scope::of_entity(entity)).pk, Some(range))
     }
 
     pub(super) fn prefix(&self, parts: &[&str]) -> String {

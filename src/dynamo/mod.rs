@@ -29,8 +29,7 @@ mod values;
 
 pub(crate) use aws_sdk_dynamodb::Client;
 pub(crate) use clock::Clock;
-pub(crate) use failure::{Class, Failure};
-pub(crate) use keys::{Key, Keys, Scope};
+pub(crate) use keys::{Key, Keys};
 pub(crate) use listing::{Found, Listing};
 #[cfg(feature = "local")]
 pub use local::LocalTable;

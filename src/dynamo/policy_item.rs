@@ -1,8 +1,9 @@
 //! The items that hold what an operator has set.
 
+use super::Record;
 use super::record::as_text;
-use super::{Failure, Record};
-use crate::model::{Access, Ancestry, Id, MOST_LEVELS, Policy};
+use crate::model::Failure;
+use crate::model::{Access, Ancestry, Id, MOST_DEPTH, Policy};
 
 pub(super) const ACCESS: &str = "access";
 pub(super) const PARENT: &str = "parent";
@@ -27,10 +28,10 @@ impl Record {
         let cascades = self.get(CASCADE, |value| value.as_bool().ok().copied())?.unwrap_or(false);
         let Some(parent) = self.text(PARENT)?.filter(|_| cascades) else { return Ok(None) };
         let id = |text: &str| Id::is_storable(text).then(|| Id::stored(text));
-        let elders = self.get(ELDERS, |value| {
-            value.as_l().ok()?.iter().take(MOST_LEVELS).map(|elder| id(as_text(elder)?)).collect()
+        let further = self.get(ELDERS, |value| {
+            value.as_l().ok()?.iter().take(MOST_DEPTH).map(|ancestor| id(as_text(ancestor)?)).collect()
         })?;
         let parent = id(parent).ok_or_else(|| self.corrupt(PARENT))?;
-        Ok(Some(Ancestry { parent, elders: elders.unwrap_or_default() }))
+        Ok(Some(Ancestry { parent, further: further.unwrap_or_default() }))
     }
 }

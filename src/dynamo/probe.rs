@@ -7,7 +7,8 @@ use aws_sdk_dynamodb::types::TableStatus;
 use super::expression::Expression;
 use super::failure::attempt;
 use super::record::{PK, VERSION, number};
-use super::{Failure, Key, Listing, Record, Store};
+use super::{Key, Listing, Record, Store};
+use crate::model::Failure;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Probe {

@@ -11,12 +11,12 @@ use proptest::sample::{Index, select};
 use super::bucket_item::seal_attributes;
 use super::keys::join;
 use super::record::{number, text};
-use super::{Key, Keys, Record, Scope};
+use super::{Key, Keys, Record};
 use crate::ledger::time::Nanos;
 use crate::ledger::{Attr, Edit, Image, Layout, Level, Levels, MOST_SHIFT, Past, Seal, Shard};
 use crate::ledger::{Carried, Lineage, Mark, Marks};
 use crate::model::arbitrary::{limit, name, seeded};
-use crate::model::{BucketId, Id, LimitSource};
+use crate::model::{BucketId, Id, LimitSource, Scope};
 
 /// Mostly the characters that keys are built from, so that near misses are common.
 fn id_text() -> impl Strategy<Value = String> {
@@ -123,11 +123,11 @@ proptest! {
         let ids: Vec<_> = texts.iter().map(|text| Id::new(text)).collect();
         let mut all = Vec::new();
         for keys in ids.iter().cloned().map(Keys::new) {
-            all.push(keys.policy(Scope::System));
+            all.push(keys.policy(&Scope::system()));
             for entity in &ids {
-                all.extend([keys.policy(Scope::Entity(entity)), keys.policy(Scope::Resource(entity))]);
+                all.extend([keys.policy(&Scope::of_entity(entity)), keys.policy(&Scope::over(entity, entity)[1])]);
                 for resource in &ids {
-                    all.push(keys.policy(Scope::EntityResource(entity, resource)));
+                    all.push(keys.policy(&Scope::over(entity, resource)[3]));
                     let bucket = BucketId::new(entity.clone(), resource.clone());
                     for (epoch, index) in [(1, 0), (1, 1), (1, 11), (11, 1), (u64::MAX, 1_023)] {
                         let shard = Shard { epoch, index, shift: MOST_SHIFT };

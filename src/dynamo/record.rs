@@ -6,7 +6,8 @@ use std::str::FromStr;
 
 use aws_sdk_dynamodb::types::AttributeValue;
 
-use super::{Failure, Key};
+use super::Key;
+use crate::model::Failure;
 
 pub(super) const PK: &str = "pk";
 pub(super) const SK: &str = "sk";

@@ -1,6 +1,7 @@
 //! One namespace of one table, and the plain calls on it.
 
 use std::convert::Infallible;
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,8 +17,9 @@ use tokio::time::{Instant, timeout_at};
 use super::credentials::{Credentials, Owner};
 use super::expression::Expression;
 use super::failure::{attempt, watch};
-use super::{Class, Clock, Failure, Key, Keys, Record};
+use super::{Clock, Key, Keys, Record};
 use crate::model::Observer;
+use crate::model::{Class, Failure};
 
 /// The most keys that one read takes.
 pub(crate) const MOST_KEYS: usize = 100;
@@ -57,7 +59,7 @@ impl Store {
         &self,
         until: Instant,
         call: impl Future<Output = Result<T, Failure>>,
-    ) -> (Option<Result<T, Failure>>, Option<Duration>) {
+    ) -> (Option<Result<T, Failure>>, Duration) {
         let (result, sent_at) = watch(timeout_at(until, call)).await;
         let result = match (result, sent_at) {
             (Ok(result), Some(sent_at)) => Some(self.credentials.0.review(result, sent_at)),
@@ -65,7 +67,7 @@ impl Store {
             (Err(_), Some(_)) => None,
             (Err(_), None) => Some(Err(self.credentials.0.lacking(&self.table))),
         };
-        (result, sent_at.map(|sent_at| sent_at.elapsed()))
+        (result, sent_at.map_or(Duration::ZERO, |sent_at| sent_at.elapsed()))
     }
 
     /// Why calls cannot be sent, if the last fetch of credentials has failed and there are none.
@@ -135,8 +137,11 @@ impl Store {
     }
 
     pub(super) fn empty_reply(&self) -> Failure {
-        Failure::new(Class::Outage, format!("table {:?}: a reply did not hold what was asked for", self.table))
-            .unclear()
+        self.failure(Class::Outage, "a reply did not hold what was asked for").unclear()
+    }
+
+    pub(crate) fn failure(&self, class: Class, cause: impl Display) -> Failure {
+        Failure::new(class, format!("table {:?}: {cause}", self.table))
     }
 }
 

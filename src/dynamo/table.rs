@@ -9,9 +9,10 @@ use aws_sdk_dynamodb::types::{
     TimeToLiveSpecification, TimeToLiveStatus,
 };
 
+use super::Store;
 use super::failure::attempt;
 use super::record::{PK, SK, TTL};
-use super::{Class, Failure, Store};
+use crate::model::{Class, Failure};
 
 const KEY_SCHEMA: [(&str, KeyType); 2] = [(PK, KeyType::Hash), (SK, KeyType::Range)];
 

@@ -10,9 +10,9 @@ use super::expression::Expression;
 use super::failure::attempt;
 use super::policy_item::PARENT;
 use super::record::{PK, number, text};
-use super::{Failure, Key, Record, Store};
+use super::{Key, Record, Store};
 use crate::ledger::{Seal, Shard};
-use crate::model::{AuditRecord, BucketId, Entity, Entry, Id, Scope};
+use crate::model::{AuditRecord, BucketId, Entity, Entry, Failure, Id, Scope};
 
 /// One part of a change.
 #[derive(Debug)]
@@ -66,7 +66,7 @@ impl Store {
     fn part(&self, write: &Write, revision: u64) -> Result<TransactWriteItem, BuildError> {
         match write {
             Write::Entry { before, after } => {
-                let key = self.keys.entry(&before.stored.scope);
+                let key = self.keys.policy(&before.stored.scope);
                 match after.is_empty() {
                     true => self.delete_part(&key, unchanged_since(before)),
                     false => self.update_part(&key, entry_update(before, after, revision)),
@@ -81,7 +81,7 @@ impl Store {
                     None => write.require_absent(PARENT),
                 }
                 write.set(REVISION, number(revision));
-                self.update_part(&self.keys.entry(&Scope::of_entity(&entity.id)), write)
+                self.update_part(&self.keys.policy(&Scope::of_entity(&entity.id)), write)
             }
             Write::Link { parent, child } => {
                 self.put_part(Record::new(&self.keys.link(parent, child)), Expression::upsert())

@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 use super::expression::Expression;
 use super::keys::join;
 use super::record::{SK, TTL, number, parse_number};
-use super::{Failure, Key, Keys, Listing, Record, Store};
+use super::{Key, Keys, Listing, Record, Store};
+use crate::model::Failure;
 use crate::model::{Counts, Id, UsageKey};
 
 /// An entity's usage is spread over this many partitions, and each node writes to one of them.

@@ -5,8 +5,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use aws_sdk_dynamodb::types::AttributeValue;
 
+use super::Record;
 use super::record::{as_text, parse_number, text};
-use super::{Failure, Record};
+use crate::model::Failure;
 
 impl Record {
     pub(super) fn set_some(&mut self, name: &str, value: Option<AttributeValue>) {

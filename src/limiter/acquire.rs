@@ -1,235 +1,132 @@
-//! Taking a charge from all of its buckets, or from none.
+//! The one path of an acquire: try memory, else wait for the table, and then report the answer and count it.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
+use std::time::Duration;
 
-use futures_util::future::join_all;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
+use tracing::Instrument;
 
-use super::FailureMode;
-use super::handle::Inner;
-use super::lease::{Lease, Settlement, Shares};
-use super::resolve::{Target, Targets, Trust, plain_ask};
-use super::share::Share;
-use super::slot::Verdict;
-use crate::dynamo::{Class, Failure};
-use crate::ledger::time::duration;
-use crate::model::{Charge, Error, Event, Rejection, RejectionKind};
-use crate::protocol::bucket::{Alone, Context, Outlook};
+use super::lease::Lease;
+use super::tally::{Tally, count_refusal, is_counted};
+use crate::model::{Charge, Event, Rejection};
+use crate::runtime::{self, Cache, Debits, Taken, Trust, Waiting};
 
-/// An admission that needed the table.
-pub(super) struct Admission {
-    pub(super) lease: Lease,
-    /// Whether the failure mode decided any part of it.
-    pub(super) is_degraded: bool,
+/// One acquire.
+#[derive(Clone, Copy)]
+pub(crate) struct Acquire<'a> {
+    pub(super) cache: &'a Cache,
+    pub(super) charge: &'a Charge,
 }
 
-impl Inner {
-    /// Answers if that needs no call. Otherwise it takes nothing.
+impl Acquire<'_> {
+    /// The first step, which neither waits nor allocates. If it gives `None` it has taken nothing, and
+    /// [`finish`](Self::finish) must follow.
     ///
     /// It fills `lease`, which must be empty, since a lease is large and each return would copy it.
+    pub(crate) fn start(self, lease: &mut Lease) -> Option<Result<(), Rejection>> {
+        let answer = self.ask_memory(&mut lease.debits)?;
+        if self.cache.node.meter.is_some() {
+            if self.must_write(answer.as_ref().err()) {
+                return None;
+            }
+            self.count(answer.as_ref().map(|()| lease));
+        }
+        self.report(answer.as_ref().map(|()| false), None);
+        Some(answer)
+    }
+
+    pub(crate) async fn finish(self) -> Result<Lease, Rejection> {
+        let began = Instant::now();
+        let answer = self.ask_table().await;
+        self.conclude(answer, began, Some(began.elapsed())).await
+    }
+
+    /// `debits` stays empty unless the charge is admitted.
     #[inline]
-    pub(super) fn take_from_memory(&self, charge: &Charge, lease: &mut Lease) -> Option<Result<(), Rejection>> {
-        let cx = self.node.context();
-        self.take_plainly(charge, lease, &cx).or_else(|| {
-            let shares = self.take_each(charge, &cx)?;
-            Some(shares.map(|shares| lease.shares = shares))
-        })
-    }
-
-    /// The short way for a charge on one bucket, which reaches its config and its purse under one lock.
-    fn take_plainly(&self, charge: &Charge, lease: &mut Lease, cx: &Context) -> Option<Result<(), Rejection>> {
-        let [item] = charge.items() else { return None };
-        let slot = self.cache.slot(&item.bucket, &self.node)?;
-        let mut state = slot.state.lock();
-        let ask = plain_ask(&mut state, charge, item, cx)?;
-        let answer = slot.answer_under(state, &ask, cx)?;
-        Some(slot.verdict(ask, answer).map(|share| lease.shares.push(share)))
-    }
-
-    #[inline(never)]
-    fn take_each(&self, charge: &Charge, cx: &Context) -> Option<Result<Shares, Rejection>> {
-        let targets = match self.resolve(charge, Trust::Fresh(&[]), cx) {
-            Ok(targets) if !targets.cold.is_empty() => return None,
-            Ok(targets) if targets.is_disabled => return Some(Err(Rejection::disabled())),
-            Ok(targets) => targets,
-            Err(failure) => return Some(Err(rejection(failure))),
+    pub(super) fn ask_memory(self, debits: &mut Debits) -> Option<Result<(), Rejection>> {
+        let (cx, can_wait) = (self.cache.node.context(), !self.charge.patience().is_zero());
+        let answer = match runtime::resolve(self.cache, self.charge, Trust::Fresh(&[]), &cx) {
+            Ok(targets) if can_wait && runtime::must_queue(&targets) => None,
+            Ok(targets) => runtime::take_from_memory(targets, self.charge, debits, &cx),
+            Err(failure) => Some(Err(failure.into())),
         };
-        if let Some(rejection) = refuse_from_memory(&targets, cx) {
-            return Some(Err(rejection));
+        if matches!(answer, Some(Ok(()))) {
+            return answer;
         }
-        let is_known = |target: &Target| match target.outlook(cx) {
-            Outlook::Refused => target.slot.id.shadow,
-            outlook => outlook == Outlook::Covered,
-        };
-        if !targets.enforced.iter().chain(&targets.shadows).all(is_known) {
-            return None;
-        }
-        let mut shares = Shares::new();
-        for target in &targets.enforced {
-            // Another thread may have emptied a purse since the look. The shares taken so far then go back.
-            shares.push(target.answer(cx)?.ok()?);
-        }
-        let shadows: Vec<_> = targets.shadows.iter().map(|target| target.answer(cx)).collect::<Option<_>>()?;
-        shares.extend(shadows.into_iter().filter_map(|verdict| self.shadow_share(charge, verdict)));
-        Some(Ok(shares))
+        debits.clear();
+        // For a charge that can wait, a refusal is not the end.
+        answer.filter(|_| !can_wait)
     }
 
-    /// Makes one try, within one deadline.
-    pub(super) async fn take(&self, charge: &Charge) -> Result<Admission, Rejection> {
-        let until = self.node.deadline();
-        let (targets, outage) = match self.resolve_by(charge, until).await {
-            Ok(targets) => (targets, None),
-            Err(failure)
-                if failure.class == Class::Outage && self.node.settings.failure_mode != FailureMode::Closed =>
-            {
-                (self.resolve(charge, Trust::Anything, &self.node.context()).map_err(rejection)?, Some(failure))
+    pub(super) async fn ask_table(self) -> Result<Taken, Rejection> {
+        let Self { cache, charge } = self;
+        let waiting = match charge.items().first() {
+            Some(item) => Some(Waiting::start(cache.slot(&item.bucket)?)?),
+            None => None,
+        };
+        let span = tracing::debug_span!("acquire", entity = charge.entity(), resource = charge.resource());
+        let taken = if charge.patience().is_zero() {
+            runtime::take_from_table(cache, charge).instrument(span).await?
+        } else {
+            Box::pin(runtime::wait_and_take(cache, charge)).instrument(span).await?
+        };
+        if let Some(waiting) = waiting {
+            waiting.end_admitted();
+        }
+        Ok(taken)
+    }
+
+    /// Reports the answer to an acquire that began at `began`, and counts it in usage.
+    pub(super) async fn conclude(
+        self,
+        answer: Result<Taken, Rejection>,
+        began: Instant,
+        waited: Option<Duration>,
+    ) -> Result<Lease, Rejection> {
+        let is_degraded = answer.as_ref().is_ok_and(|taken| taken.is_degraded);
+        let mut answer = answer.map(|taken| Lease::new(taken.debits));
+        self.report(answer.as_ref().map(|_| is_degraded), waited);
+        if let Some(meter) = &self.cache.node.meter {
+            self.count(answer.as_mut().map_err(|rejection| &*rejection));
+            if self.must_write(answer.as_ref().err()) {
+                // This is part of the acquire, and has what is left of its deadline. The refusal stands if it fails.
+                let _ = Box::pin(meter.flush(Some(self.deadline(began)))).await;
             }
-            Err(failure) => return Err(rejection(failure)),
-        };
-        if targets.is_disabled {
-            return Err(Rejection::disabled());
         }
-        match self.take_enforced(&targets, outage.as_ref(), until).await {
-            Ok((mut shares, is_degraded)) => {
-                // A shadow limit gets half of the time that is left, and its failures are ignored.
-                let until = Instant::now() + until.saturating_duration_since(Instant::now()) / 2;
-                let shadows = targets.shadows.iter().filter(|_| !is_degraded);
-                let verdicts = join_all(shadows.map(|target| target.slot.request(&target.ask, until))).await;
-                shares.extend(verdicts.into_iter().filter_map(|verdict| self.shadow_share(charge, verdict.ok()?)));
-                Ok(Admission { lease: Lease::new(shares), is_degraded })
+        answer
+    }
+
+    /// Only the time that it may have waited for room adds to the deadline.
+    pub(super) fn deadline(self, began: Instant) -> Instant {
+        began + began.elapsed().min(self.charge.patience()) + self.cache.node.host.settings.deadline
+    }
+
+    fn must_write(self, refusal: Option<&Rejection>) -> bool {
+        refusal.is_some_and(is_counted)
+            && self.cache.node.meter.as_ref().is_some_and(|meter| meter.must_write_refusals())
+    }
+
+    #[cold]
+    fn count(self, answer: Result<&mut Lease, &Rejection>) {
+        match answer {
+            Ok(lease) => {
+                if let Some(tally) = Tally::new(self.cache, self.charge, &lease.statuses()) {
+                    lease.count_in(tally);
+                }
             }
+            Err(rejection) if is_counted(rejection) => count_refusal(self.cache, self.charge),
+            Err(_) => {}
+        }
+    }
+
+    /// `waited` is `None` for an answer from memory.
+    fn report(self, degraded: Result<bool, &Rejection>, waited: Option<Duration>) {
+        let (charge, from_memory, elapsed) = (self.charge, waited.is_none(), waited.unwrap_or_default());
+        self.cache.node.host.observer.emit(match degraded {
+            Ok(degraded) => Event::Admitted { charge, from_memory, degraded, elapsed },
             Err(rejection) => {
-                if !self.node.is_lasting() {
-                    // What the other buckets gave must be back before the process can freeze.
-                    let slots = targets.enforced.iter().map(|target| target.slot.clone()).collect();
-                    let _ = Settlement(slots).finish_by(until).await;
-                }
-                Err(rejection)
+                tracing::debug!(entity = charge.entity(), resource = charge.resource(), %rejection, "refused a request");
+                Event::Refused { charge, rejection, from_memory, elapsed }
             }
-        }
+        });
     }
-
-    /// Asks the buckets that may refuse one at a time, and then the rest together, so that a refusal seldom has
-    /// anything to give back.
-    async fn take_enforced(
-        &self,
-        targets: &Targets,
-        outage: Option<&Failure>,
-        until: Instant,
-    ) -> Result<(Shares, bool), Rejection> {
-        let (all, cx) = (&targets.enforced, self.node.context());
-        let (mut alone, mut together) = (Vec::new(), Vec::new());
-        if let Some(rejection) = (all.len() > 1).then(|| refuse_from_memory(targets, &cx)).flatten() {
-            return Err(rejection);
-        }
-        for (index, target) in all.iter().enumerate() {
-            match all.len() > 1 && target.outlook(&cx) == Outlook::Doubtful {
-                true => alone.push(vec![index]),
-                false => together.push(index),
-            }
-        }
-        let mut rounds: VecDeque<_> = alone.into_iter().chain([together]).collect();
-
-        let (mut shares, mut is_degraded, mut may_retry) = (Vec::new(), outage.is_some(), true);
-        while let Some(mut round) = rounds.pop_front() {
-            let ask = async |target: &Target| match outage {
-                Some(failure) => Err(failure.clone()),
-                None => target.slot.request(&target.ask, until).await,
-            };
-            let results = join_all(round.iter().map(|index| ask(&all[*index]))).await;
-            let mut refusals = Vec::new();
-            for (index, result) in round.iter().copied().zip(results) {
-                is_degraded |= result.is_err();
-                match result.map_or_else(|failure| self.degrade(&all[index], failure), Some) {
-                    Some(Ok(share)) => shares.push((index, share)),
-                    Some(Err(rejection)) => refusals.push((index, rejection)),
-                    None => {}
-                }
-            }
-            let Some(&(refuser, _)) = refusals.first() else { continue };
-            // A bucket that seemed to have room may have lent it to a rival that an earlier bucket has refused. The
-            // holder of the earlier bucket waits for it to come back, or both would be refused.
-            let pause = 3 * duration(self.node.health.round_trip());
-            let is_surprise = rounds.is_empty() && !is_degraded && std::mem::take(&mut may_retry);
-            let is_limited = refusals.iter().all(|(_, rejection)| rejection.kind() == RejectionKind::Limited);
-            if !(is_surprise && is_limited && refuser > 0 && Instant::now() + 3 * pause < until) {
-                drop(shares);
-                return Err(combine(refusals, all, &self.node.context()));
-            }
-            round.retain(|index| *index >= refuser);
-            shares.retain(|(index, _)| !round.contains(index));
-            sleep(pause).await;
-            refusals.iter().for_each(|(index, _)| all[*index].slot.state.lock().bucket.doubt_levels());
-            rounds.push_back(round);
-        }
-        shares.sort_by_key(|(index, _)| *index);
-        Ok((shares.into_iter().map(|(_, share)| share).collect(), is_degraded))
-    }
-
-    /// What the failure mode makes of a bucket that got no answer. `None` admits and charges nothing.
-    fn degrade(&self, Target { slot, ask }: &Target, failure: Failure) -> Option<Verdict> {
-        let (mode, cx) = (self.node.settings.failure_mode, self.node.context());
-        if failure.class != Class::Outage || mode == FailureMode::Closed {
-            return Some(Err(rejection(failure)));
-        }
-        let oversized = slot.state.lock().bucket.refuse_oversized(ask, &cx);
-        match (oversized, mode) {
-            (Some(refusal), _) => Some(slot.clone().verdict(ask.clone(), refusal)),
-            (None, FailureMode::Local { nodes }) => {
-                let alone = Alone { nodes, outage: self.node.health.outages() };
-                let answer = slot.state.lock().bucket.answer_alone(ask, alone, &cx);
-                Some(slot.clone().verdict(ask.clone(), answer).map(|share| share.admitted_alone(alone)))
-            }
-            (None, _) => None,
-        }
-    }
-
-    fn shadow_share(&self, charge: &Charge, verdict: Verdict) -> Option<Share> {
-        for status in verdict.as_ref().err().into_iter().flat_map(Rejection::violated) {
-            tracing::debug!(limit = status.limit().name(), entity = ?status.entity(), "a shadow limit would refuse");
-            self.node.observer.emit(Event::WouldRefuse { charge, status });
-        }
-        verdict.ok()
-    }
-}
-
-impl Target {
-    fn outlook(&self, cx: &Context) -> Outlook {
-        self.slot.state.lock().bucket.outlook(&self.ask, cx)
-    }
-
-    fn answer(&self, cx: &Context) -> Option<Verdict> {
-        let answer = self.slot.answer(&self.ask, cx)?;
-        Some(Arc::clone(&self.slot).verdict(self.ask.clone(), answer))
-    }
-}
-
-/// The refusal of a charge that some bucket is known to have no room for.
-fn refuse_from_memory(targets: &Targets, cx: &Context) -> Option<Rejection> {
-    let refusing = targets.enforced.iter().enumerate().filter(|(_, target)| target.outlook(cx) == Outlook::Refused);
-    let refusals: Vec<_> = refusing.filter_map(|(index, target)| Some((index, target.answer(cx)?.err()?))).collect();
-    (!refusals.is_empty()).then(|| combine(refusals, &targets.enforced, cx))
-}
-
-/// One rejection for a charge, from those of some of its buckets. A limit's refusal is certain, so it wins over a
-/// failure, and it gives the status of every bucket.
-fn combine(mut refusals: Vec<(usize, Rejection)>, targets: &[Target], cx: &Context) -> Rejection {
-    let is_by_limits =
-        |rejection: &Rejection| matches!(rejection.kind(), RejectionKind::Limited | RejectionKind::NeverFits);
-    if targets.len() == 1 || !refusals.iter().any(|(_, rejection)| is_by_limits(rejection)) {
-        return refusals.swap_remove(0).1;
-    }
-    let mut combined = Rejection::by_limits([]);
-    for (index, Target { slot, ask }) in targets.iter().enumerate() {
-        match refusals.iter().find(|(refuser, rejection)| *refuser == index && is_by_limits(rejection)) {
-            Some((_, rejection)) => combined.extend(rejection.statuses().iter().cloned()),
-            None => combined.extend(slot.statuses(ask, &slot.state.lock().bucket.balances(ask, cx))),
-        }
-    }
-    combined
-}
-
-pub(super) fn rejection(failure: Failure) -> Rejection {
-    Error::from(failure).into()
 }

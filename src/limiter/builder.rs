@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use super::node::Node;
-use super::settings::Settings;
-use super::{FailureMode, RateLimiter};
-use crate::dynamo::{Client, Keys, Store};
+use super::RateLimiter;
+use crate::dynamo::{self, Client, Keys, Store};
 use crate::model::{Error, Event, Id, Limit, Observer, validate_limits};
+use crate::runtime::{FailureMode, Settings, Table};
 
 const LONGEST_DEADLINE: Duration = Duration::from_secs(60);
 const LONGEST_CACHE_TIME: Duration = Duration::from_secs(86_400);
@@ -22,8 +21,33 @@ pub struct RateLimiterBuilder {
     observer: Observer,
 }
 
+impl RateLimiter {
+    /// Starts to set up a limiter on `table`, which is a name or an ARN.
+    ///
+    /// The limiter uses a copy of `client` with retries off, since it knows which of its writes may be sent twice.
+    pub fn builder(client: Client, table: impl Into<String>) -> RateLimiterBuilder {
+        RateLimiterBuilder::new(Ok(client), table.into())
+    }
+
+    /// As [`builder`](Self::builder), with the region, credentials and endpoint of the standard AWS environment.
+    pub async fn from_env(table: impl Into<String>) -> RateLimiterBuilder {
+        Self::builder(dynamo::client_from_env().await, table)
+    }
+
+    /// As [`builder`](Self::builder), on a new table embedded in this process, for examples and tests.
+    ///
+    /// It needs the feature `local`, and no port, credentials or [`create_table`](Self::create_table). Its time is
+    /// tokio's, so a test can pause and advance it. Limiters built from clones of one builder share the table, like the
+    /// nodes of a fleet.
+    #[cfg(feature = "local")]
+    pub fn local() -> RateLimiterBuilder {
+        const TABLE: &str = "rate-limits";
+        RateLimiterBuilder::new(dynamo::local_client(TABLE), TABLE.into())
+    }
+}
+
 impl RateLimiterBuilder {
-    pub(super) fn new(client: Result<Client, Error>, table: String) -> Self {
+    fn new(client: Result<Client, Error>, table: String) -> Self {
         Self {
             client,
             table,
@@ -150,7 +174,7 @@ impl RateLimiterBuilder {
             return Err(Error::invalid(fault));
         }
         let store = Store::new(&self.client?, self.table, Keys::new(self.namespace), self.observer.clone());
-        Ok(RateLimiter::new(Node::new(store, self.settings, self.observer)))
+        Ok(RateLimiter::new(Table::new(store, self.settings, self.observer)))
     }
 
     fn fault(&self) -> Option<&'static str> {

@@ -1,17 +1,17 @@
 //! Getting a limiter ready for its first request, and writing what is pending when it ends.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 use tokio::time::{Instant, sleep};
 
 use super::RateLimiter;
-use super::calls::Operation;
-use crate::dynamo::{Class, Failure, Probe, Scope};
-use crate::model::Error;
+use crate::dynamo::Probe;
+use crate::model::{Class, Error, Failure, Scope};
+use crate::protocol::CallKind;
+use crate::runtime::flush;
+use crate::strategy::tuning;
 
-const WARM_UP_TIME: Duration = Duration::from_secs(30);
 const SHUTDOWN_PAUSE: Duration = Duration::from_millis(20);
 
 impl RateLimiter {
@@ -27,15 +27,14 @@ impl RateLimiter {
     /// missing or has other keys. [`Unavailable`](crate::ErrorKind::Unavailable) if it keeps failing, or has not answered
     /// in 30 s. The limiter can be used all the same.
     pub async fn warm_up(&self) -> Result<(), Error> {
-        // It shares the credentials, the connections and the clock, and is not held to a request's deadline.
-        let (node, until) = (self.operator_node(), Instant::now() + WARM_UP_TIME);
-        let system = [node.store.keys.policy(Scope::System)];
-        for record in node.persist(until, || node.read(&system, false, until)).await? {
+        let (table, until) = (self.table().for_operator(), Instant::now() + tuning::OPERATOR_PATIENCE);
+        let system = [table.store.keys.policy(&Scope::system())];
+        for record in table.persist(until, || table.read(CallKind::READ, &system, false, until)).await? {
             record.policy()?;
         }
-        for (operation, probe) in [(Operation::UPDATE, Probe::UpdateItem), (Operation::PUT, Probe::PutItem)] {
-            node.persist(until, || node.call(operation, until, node.store.probe(probe, node.random()), |()| false))
-                .await?;
+        for (kind, probe) in [(CallKind::UPDATE, Probe::UpdateItem), (CallKind::PUT, Probe::PutItem)] {
+            let write = || table.call(kind, until, table.store.probe(probe, table.host.random()), |()| false);
+            table.persist(until, write).await?;
         }
         Ok(())
     }
@@ -51,25 +50,23 @@ impl RateLimiter {
     /// If the table did not confirm it all within the deadline. It keeps trying for that long, except that a refund or a
     /// count of usage whose write got no clear answer is never sent again.
     pub async fn shutdown(&self) -> Result<(), Error> {
-        let (node, until) = (&self.0.node, self.0.node.deadline());
-        let losses = node.losses.load(Relaxed);
-        if !self.0.cache.busy_slots().is_empty() || node.has_unwritten_usage() {
-            // Refunds and usage can be sent only once, so they wait until a read shows that the table is there. Part of
-            // the deadline is kept for them whatever it shows.
-            let until = until - node.settings.deadline / 4;
-            let read =
-                || node.call(Operation::READ, until, node.store.probe(Probe::BatchGetItem, node.random()), |()| true);
-            let _ = keep_trying(until, read).await;
+        let (node, table) = (&self.cache().node, self.table());
+        let (until, lost_writes) = (node.host.deadline(), node.lost_writes());
+        if !self.cache().busy_slots().is_empty() || node.meter.as_ref().is_some_and(|meter| !meter.is_empty()) {
+            // Refunds and usage can be sent only once, so they wait until a read shows that the table is there.
+            let until = until - node.host.settings.deadline / tuning::SHUTDOWN_WRITES_DIVISOR;
+            let probe = || table.store.probe(Probe::BatchGetItem, node.host.random());
+            let _ = keep_trying(until, || table.call(CallKind::READ, until, probe(), |()| true)).await;
         }
         node.close();
-        node.accounts.settle_all();
-        let slots = self.0.cache.busy_slots();
-        let settled = join_all(slots.iter().map(|slot| keep_trying(until, || slot.flush(until))));
-        let (settled, counted) = join(settled, keep_trying(until, || node.flush_usage(None))).await;
-        settled.into_iter().chain([counted]).collect::<Result<(), _>>()?;
-        if node.losses.load(Relaxed) != losses {
-            let message = format!("table {:?}: a refund or some usage got no clear answer", node.store.table);
-            return Err(Failure::new(Class::Outage, message).into());
+        node.open_leases.settle_all();
+        let slots = self.cache().busy_slots();
+        let settled = join_all(slots.iter().map(|slot| keep_trying(until, || flush(slot, until))));
+        let counted = join_all(node.meter.iter().map(|meter| keep_trying(until, || meter.flush(None))));
+        let (settled, counted) = join(settled, counted).await;
+        settled.into_iter().chain(counted).collect::<Result<(), _>>()?;
+        if node.lost_writes() != lost_writes {
+            return Err(table.store.failure(Class::Outage, "a refund or some usage got no clear answer").into());
         }
         Ok(())
     }

@@ -2,135 +2,123 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-use tokio::time::Instant;
+use compact_str::CompactString;
 
-use super::handle::Inner;
-use super::lease::Lease;
-use super::slot::Slot;
-use super::stacked_usage::SharedUsage;
 use crate::ledger::time::SECOND;
-use crate::model::{BucketId, Charge, Counts, Item, MOST_LEVELS, Rejection, RejectionKind, UnitCosts, UsageKey};
-
-type Keys = SmallVec<[UsageKey; 1]>;
+use crate::model::{BucketId, Charge, Counts, Item, LimitStatus, Rejection, RejectionKind, UnitCosts, UsageKey};
+use crate::runtime::{Cache, Slot};
 
 /// What a lease will add to usage when it settles.
 #[derive(Debug)]
 pub(super) struct Tally {
+    /// That of the charge's first bucket.
     pub(super) slot: Arc<Slot>,
-    /// For each bucket that the charge names: the keys of it and its ancestors, and the estimates.
-    pub(super) parts: Vec<(Keys, Counts)>,
-    /// In place of the keys that another layer of the request has too.
-    pub(super) shared: Vec<SharedUsage>,
+    entries: Vec<Entry>,
+}
+
+/// One layer's part of one bucket's usage.
+///
+/// The outermost layer counts the request. Each unit is counted by the outermost layer that has an estimate for it, so
+/// that the refund policy which settles a limit also settles its usage.
+#[derive(Debug)]
+struct Entry {
+    key: UsageKey,
+    estimates: Counts,
+    /// The units that layers further in count.
+    ceded: Vec<CompactString>,
     /// What a shutdown has counted already, while the lease was open.
-    counted: Vec<(UsageKey, Counts)>,
+    counted: Counts,
 }
 
 impl Tally {
-    /// Counts the cost that `last` gives for each unit and estimate, less what it has counted before. Gives a slot to
-    /// settle if the caller must wait for the write.
-    pub(super) fn count(
-        &mut self,
-        true_costs: &UnitCosts,
-        mut last: impl FnMut(&str, u64) -> u64,
-    ) -> Option<Arc<Slot>> {
-        let mut totals = Vec::new();
-        for (keys, estimates) in &self.parts {
-            let mut counts = estimates.clone();
-            true_costs.iter().for_each(|(unit, _)| estimate(&mut counts, unit, 0));
-            counts.units.iter_mut().for_each(|(unit, cost)| *cost = last(unit, *cost));
-            totals.extend(keys.iter().map(|key| (key.clone(), counts.clone())));
+    pub(super) fn new(cache: &Cache, charge: &Charge, statuses: &[LimitStatus]) -> Option<Self> {
+        let mut entries = Vec::new();
+        for (item, key) in usage_keys(cache, charge) {
+            let estimates = estimates(charge, item, statuses);
+            entries.push(Entry { key, estimates, ceded: Vec::new(), counted: Counts::default() });
         }
-        totals.extend(self.shared.iter().filter_map(|shared| shared.total(true_costs, &mut last)));
+        Some(Self { slot: cache.slot(&charge.items().first()?.bucket).ok()?, entries })
+    }
 
-        for (key, mut counts) in totals {
-            if let Some((_, counted)) = self.counted.iter_mut().find(|(known, _)| *known == key) {
-                counts.take_off(counted);
-                counted.add(&counts);
-                if counts.requests > 0 || !counts.units.is_empty() {
-                    self.slot.node.count_usage(&[key], &counts);
+    /// Counts the cost that `last` gives for each unit and estimate, less what it has counted before.
+    pub(super) fn count(&mut self, true_costs: &UnitCosts, mut last: impl FnMut(&str, u64) -> u64) {
+        let Some(meter) = &self.slot.node.meter else { return };
+        for Entry { key, estimates, ceded, counted } in &mut self.entries {
+            let (mut counts, is_outermost) = (estimates.clone(), estimates.requests > 0);
+            for (unit, _) in true_costs.iter() {
+                if is_outermost && !ceded.iter().any(|ceded| ceded == unit) {
+                    estimate(&mut counts, unit, 0);
                 }
-            } else {
-                self.slot.node.count_usage(std::slice::from_ref(&key), &counts);
-                self.counted.push((key, counts));
+            }
+            for (unit, cost) in &mut counts.units {
+                *cost = last(unit, *cost);
+            }
+            counts.take_off(counted);
+            counted.add(&counts);
+            if counts.requests > 0 || !counts.units.is_empty() {
+                meter.count(key, &counts);
             }
         }
-        (!self.slot.node.is_lasting()).then(|| self.slot.clone())
+    }
+
+    /// Has the request counted once in each bucket that `outer` counts it in too.
+    pub(super) fn stack_inside(&mut self, outer: &mut Self) {
+        for own in &mut self.entries {
+            let is_same =
+                |other: &&mut Entry| other.key.entity == own.key.entity && other.key.resource == own.key.resource;
+            let Some(outer) = outer.entries.iter_mut().find(is_same) else { continue };
+            for (unit, cost) in std::mem::take(&mut own.estimates).units {
+                if let Some((_, estimate)) = outer.estimates.units.iter_mut().find(|(known, _)| *known == unit) {
+                    *estimate = cost.max(*estimate);
+                } else {
+                    outer.ceded.push(unit.clone());
+                    own.estimates.units.push((unit, cost));
+                }
+            }
+        }
+    }
+
+    pub(super) fn withdraw_from(&mut self, buckets: &[BucketId]) {
+        let is_of = |key: &UsageKey, bucket: &BucketId| key.entity == bucket.entity && key.resource == bucket.resource;
+        self.entries.retain(|entry| !buckets.iter().any(|bucket| is_of(&entry.key, bucket)));
     }
 }
 
-impl Inner {
-    /// Counts an answer from memory. `None` if it must be given again by a path that can wait for a write.
-    #[cold]
-    pub(super) fn tally_now(&self, charge: &Charge, answer: Result<&mut Lease, &Rejection>) -> Option<()> {
-        (!self.must_write(answer.as_ref().err().copied())).then(|| self.tally(charge, answer))
-    }
+/// A refusal for want of the table is not the tenant's doing.
+pub(super) fn is_counted(rejection: &Rejection) -> bool {
+    matches!(rejection.kind(), RejectionKind::Limited | RejectionKind::NeverFits | RejectionKind::Disabled)
+}
 
-    pub(super) async fn tally_and_wait(&self, charge: &Charge, answer: Result<&mut Lease, &Rejection>, until: Instant) {
-        let refusal = answer.as_ref().err().copied();
-        self.tally(charge, answer);
-        if self.must_write(refusal) {
-            // The refusal stands whether or not it is recorded.
-            let _ = self.node.flush_usage(Some(until)).await;
+pub(super) fn count_refusal(cache: &Cache, charge: &Charge) {
+    let Some(meter) = &cache.node.meter else { return };
+    for (_, key) in usage_keys(cache, charge) {
+        meter.count(&key, &Counts { refusals: 1, ..Counts::default() });
+    }
+}
+
+/// The key of each bucket that `charge` names or cascades to, with the item that names it or else first reaches it.
+fn usage_keys<'a>(cache: &Cache, charge: &'a Charge) -> Vec<(&'a Item, UsageKey)> {
+    let start = (cache.node.host.now() / SECOND).unsigned_abs() / 3600 * 3600;
+    let mut keys = Vec::<(_, UsageKey)>::new();
+    for item in charge.items() {
+        for (index, bucket) in cache.cascade_of(&item.bucket).enumerate() {
+            let is_cascaded = index > 0;
+            let is_named = charge.items().iter().any(|named| named.bucket == bucket);
+            let key = UsageKey { start, entity: bucket.entity, resource: bucket.resource, is_cascaded };
+            if !is_cascaded || !(is_named || keys.iter().any(|(_, known)| *known == key)) {
+                keys.push((item, key));
+            }
         }
     }
-
-    fn must_write(&self, refusal: Option<&Rejection>) -> bool {
-        self.node.settings.serverless
-            && refusal.is_some_and(is_counted)
-            && self.node.meter.as_ref().is_some_and(|meter| meter.is_due(self.node.store.clock.now()))
-    }
-
-    fn tally(&self, charge: &Charge, answer: Result<&mut Lease, &Rejection>) {
-        let (items, keys) = (charge.items(), self.usage_keys(charge));
-        match answer {
-            Ok(lease) => {
-                let parts = keys.into_iter().zip(items.iter().map(|item| estimates(charge, item, lease))).collect();
-                if let Some(slot) = items.first().and_then(|first| self.slot(&first.bucket).ok()) {
-                    lease.count_in(Tally { slot, parts, shared: Vec::new(), counted: Vec::new() });
-                }
-            }
-            Err(rejection) if is_counted(rejection) => {
-                keys.iter().for_each(|keys| self.node.count_usage(keys, &Counts { refusals: 1, ..Counts::default() }));
-            }
-            Err(_) => {}
-        }
-    }
-
-    /// For each bucket that `charge` names, its key and those of the ancestors that no other has brought in.
-    fn usage_keys(&self, charge: &Charge) -> Vec<Keys> {
-        let start = (self.node.store.clock.now() / SECOND).unsigned_abs() / 3600 * 3600;
-        let mut seen: SmallVec<[_; MOST_LEVELS]> = charge.items().iter().map(|item| item.bucket.clone()).collect();
-        let key = |BucketId { entity, resource, .. }, is_cascaded| UsageKey { start, entity, resource, is_cascaded };
-        let keys = charge.items().iter().map(|item| {
-            let mut keys = Keys::from([key(item.bucket.clone(), false)]);
-            let ancestors = std::iter::successors(self.parent(&item.bucket), |bucket| self.parent(bucket));
-            for ancestor in ancestors.take(MOST_LEVELS - 1) {
-                if !seen.contains(&ancestor) {
-                    seen.push(ancestor.clone());
-                    keys.push(key(ancestor, true));
-                }
-            }
-            keys
-        });
-        keys.collect()
-    }
-
-    /// The next bucket up a cascade, by the config that the request has just used.
-    pub(super) fn parent(&self, bucket: &BucketId) -> Option<BucketId> {
-        let slot = self.slot(bucket).ok()?;
-        let parent = slot.state.lock().loaded.as_ref()?.config.ancestry()?.parent.clone();
-        Some(BucketId::new(parent, bucket.resource.clone()))
-    }
+    keys
 }
 
 /// One request, with each unit that the charge gives a cost or that a limit of the bucket counts.
-fn estimates(charge: &Charge, item: &Item, lease: &Lease) -> Counts {
+fn estimates(charge: &Charge, item: &Item, statuses: &[LimitStatus]) -> Counts {
     let mut counts = Counts { requests: 1, ..Counts::default() };
     let costed = charge.items().iter().take(1).chain([item]).flat_map(|item| item.costs.iter()).map(|(unit, _)| unit);
-    costed.for_each(|unit| estimate(&mut counts, unit, charge.cost_for(item, unit)));
-    for status in lease.statuses().iter().filter(|status| status.bucket == item.bucket) {
-        let unit = status.limit.unit_name();
+    let limited = statuses.iter().filter(|status| status.bucket == item.bucket).map(|status| status.limit.unit_name());
+    for unit in costed.chain(limited) {
         estimate(&mut counts, unit, charge.cost_for(item, unit));
     }
     counts
@@ -140,9 +128,4 @@ fn estimate(counts: &mut Counts, unit: &str, cost: u64) {
     if counts.units.iter().all(|(known, _)| known != unit) {
         counts.units.push((unit.into(), cost));
     }
-}
-
-/// A refusal for want of the table is not the tenant's doing.
-fn is_counted(rejection: &Rejection) -> bool {
-    matches!(rejection.kind(), RejectionKind::Limited | RejectionKind::NeverFits | RejectionKind::Disabled)
 }

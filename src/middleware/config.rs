@@ -58,7 +58,7 @@ impl Config {
             lease,
             standing,
             style: self.headers,
-            serverless: self.limiter.is_serverless(),
+            serverless: self.limiter.table().host.settings.serverless,
             is_head: request.method == Method::HEAD,
         }
     }
@@ -80,7 +80,7 @@ impl Config {
     fn spread(&self, rejection: Rejection) -> Rejection {
         let Some(wait) = rejection.retry_after().filter(|_| !self.retry_spread.is_zero()) else { return rejection };
         let longest = u64::try_from(self.retry_spread.as_nanos()).unwrap_or(u64::MAX);
-        let extra = Duration::from_nanos(fastrand::Rng::with_seed(self.limiter.random()).u64(..=longest));
+        let extra = Duration::from_nanos(fastrand::Rng::with_seed(self.limiter.table().host.random()).u64(..=longest));
         rejection.delayed(wait.saturating_add(extra))
     }
 }

@@ -10,8 +10,8 @@ use super::headers::{HeaderStyle, Standing};
 use super::nesting::Nesting;
 use super::outcome::{Ending, Outcome, RefundPolicy};
 use crate::Lease;
-use crate::limiter::Settlement;
 use crate::model::UnitCosts;
+use crate::runtime::Settlement;
 
 /// Lets a handler report what its request really cost.
 ///

@@ -92,11 +92,11 @@ where
                 Err(rejection)
             }
             Answer::Now(Ok(charge)) if stack.is_none() => {
-                match self.config.limiter.acquire_from_memory(&charge, &mut lease) {
+                match self.config.limiter.acquiring(&charge).start(&mut lease) {
                     Some(answer) => answer,
                     None => {
                         let limiter = self.config.limiter.clone();
-                        let acquire = async move { limiter.acquire_from_table(charge).await.map(Grant::alone) };
+                        let acquire = async move { limiter.acquiring(&charge).finish().await.map(Grant::alone) };
                         return self.wait_for(acquire, enclosing, (parts, body));
                     }
                 }

@@ -7,8 +7,8 @@ use http::request::Parts;
 
 use super::LeaseHandle;
 use super::outcome::RefundPolicy;
-use crate::limiter::Settlement;
 use crate::model::Paid;
+use crate::runtime::Settlement;
 use crate::{Charge, Lease, LimitStatus, RateLimiter, Rejection};
 
 /// The limiter's answer to a request that it admits.

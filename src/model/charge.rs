@@ -31,12 +31,18 @@ pub struct Charge {
 }
 
 /// What an outer layer took from one limit.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Paid {
     pub(crate) bucket: BucketId,
     pub(crate) limit: Limit,
     pub(crate) source: LimitSource,
     pub(crate) cost: u64,
+}
+
+impl Paid {
+    pub(crate) fn is_for(&self, bucket: &BucketId, limit: &Limit) -> bool {
+        self.bucket == *bucket && self.limit.name() == limit.name()
+    }
 }
 
 /// The part of a charge that falls on one bucket.

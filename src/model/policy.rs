@@ -5,7 +5,7 @@ use std::fmt;
 use super::{Id, Limit};
 
 /// The most entities that one cascade charges: the entity and three ancestors.
-pub(crate) const MOST_LEVELS: usize = 4;
+pub(crate) const MOST_DEPTH: usize = 4;
 
 /// Whether requests are limited as usual, all refused, or all admitted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -49,5 +49,5 @@ pub(crate) struct Ancestry {
     pub(crate) parent: Id,
     /// The parent's ancestors when the entity was last written. Only a hint, so that a cold node can read them all at
     /// once: each entity's own `parent` decides.
-    pub(crate) elders: Vec<Id>,
+    pub(crate) further: Vec<Id>,
 }

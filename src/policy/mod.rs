@@ -1,9 +1,13 @@
 //! Which limits apply to a charge, and where each came from. Nothing here reads a table or a clock.
 
-mod merge;
+mod config;
+mod in_force;
+mod split;
 mod stack;
 mod units;
 
-pub(crate) use merge::{Plans, merge};
+pub(crate) use config::{Common, Config, Own};
+pub(crate) use in_force::{InForce, Role, in_force};
+pub(crate) use split::{CostSplit, Holder};
 pub(crate) use stack::{beyond_outer_layers, public_name};
 pub(crate) use units::{borrow_units, borrow_units_among};

@@ -4,15 +4,8 @@
 //! a call on an item that belongs to nobody, fails too. While it is open only probes are sent, and a call that waits for
 //! one has no part in it, so that nothing which happens to a request can keep the breaker from closing.
 
-use crate::ledger::time::{MILLI, Nanos, within};
-
-/// This many outage failures, with no answer between them, call for a probe.
-const FAILURES_TO_PROBE: u32 = 3;
-const FAILURES_TO_OPEN: u32 = 5;
-/// Calls that come this soon after a probe began wait for it. They are most likely for the same request.
-const COMPANY: Nanos = 15 * MILLI;
-/// After this long with no probe, the outage may be long over. Every call then waits for the next one.
-const STALE: Nanos = 2_000 * MILLI;
+use crate::ledger::time::{Nanos, within};
+use crate::strategy::tuning;
 
 /// Times are by a clock that never jumps.
 #[derive(Debug)]
@@ -46,15 +39,14 @@ pub(crate) enum Transition {
 
 impl Breaker {
     pub(crate) fn new(deadline: Nanos) -> Self {
-        // Whoever keeps trying for a whole deadline, as a shutdown does, gets more than one probe.
-        let probe_interval = (deadline / 2).clamp(100 * MILLI, 500 * MILLI);
+        let interval = tuning::PROBE_INTERVAL_OF_DEADLINE.of(deadline);
         Self {
-            probe_interval,
+            probe_interval: interval.clamp(tuning::SHORTEST_PROBE_INTERVAL, tuning::PROBE_INTERVAL),
             failures: 0,
             has_probe_failed: false,
             is_open: false,
             probed_at: None,
-            company: COMPANY,
+            company: tuning::PROBE_COMPANY,
             answered_at: None,
         }
     }
@@ -79,12 +71,12 @@ impl Breaker {
     /// Whether the failures so far should be checked with a probe.
     pub(crate) fn is_suspicious(&self, now: Nanos) -> bool {
         let is_probe_due = self.probed_at.is_none_or(|at| !within(at, self.probe_interval, now));
-        self.failures >= FAILURES_TO_PROBE && !self.has_probe_failed && is_probe_due
+        self.failures >= tuning::FAILURES_TO_PROBE && !self.has_probe_failed && is_probe_due
     }
 
     pub(crate) fn handle_probe_start(&mut self, now: Nanos) {
-        let is_stale = self.is_open && self.probed_at.is_none_or(|at| !within(at, STALE, now));
-        self.company = if is_stale { self.probe_interval } else { COMPANY };
+        let is_stale = self.is_open && self.probed_at.is_none_or(|at| !within(at, tuning::STALE_PROBE, now));
+        self.company = if is_stale { self.probe_interval } else { tuning::PROBE_COMPANY };
         self.probed_at = Some(now);
     }
 
@@ -98,7 +90,7 @@ impl Breaker {
     pub(crate) fn handle_outage(&mut self, probe_began: Option<Nanos>) -> Option<Transition> {
         self.failures = self.failures.saturating_add(1);
         self.has_probe_failed |= probe_began.is_some() && probe_began >= self.answered_at;
-        let opens = !self.is_open && self.has_probe_failed && self.failures >= FAILURES_TO_OPEN;
+        let opens = !self.is_open && self.has_probe_failed && self.failures >= tuning::FAILURES_TO_CUT_OFF;
         self.is_open |= opens;
         opens.then_some(Transition::Opened)
     }
@@ -107,7 +99,7 @@ impl Breaker {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ledger::time::SECOND;
+    use crate::ledger::time::{MILLI, SECOND};
 
     #[test]
     fn it_opens_only_when_a_probe_fails_too() {

@@ -2,7 +2,17 @@
 
 mod breaker;
 pub(crate) mod bucket;
+pub(crate) mod cascade;
+mod health;
+mod refresh;
+pub(crate) mod reshard;
+mod retry;
 mod retry_budget;
+mod trouble;
 
-pub(crate) use breaker::{Breaker, Gate, Transition};
-pub(crate) use retry_budget::{Rank, RetryBudget};
+pub(crate) use breaker::{Gate, Transition};
+pub(crate) use health::{CallKind, Health};
+pub(crate) use refresh::{Freshness, Refresh};
+pub(crate) use retry::Retry;
+pub(crate) use retry_budget::Rank;
+pub(crate) use trouble::{Progress, Reaction, Trouble};

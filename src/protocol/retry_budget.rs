@@ -4,25 +4,12 @@
 //! the more it must leave in the budget. So neither invented keys nor one tenant's hot partition can take the retries
 //! that other tenants need.
 
-use crate::ledger::time::{MILLI, Nanos, SECOND, within};
+use crate::ledger::time::{Nanos, SECOND, within};
 use crate::model::Id;
+use crate::strategy::tuning;
 
 /// The budget is counted in thousandths of a retry.
 const RETRY: i64 = 1_000;
-const FULL: i64 = 100 * RETRY;
-const EARNED_BY_AN_ANSWER: i64 = RETRY / 4;
-/// What a node that gets no answer at all may still spend.
-const EARNED_IN_A_SECOND: i64 = 10 * RETRY;
-/// A bucket's first few retries come before the later ones of others of its rank.
-const EARLY_RETRIES: u8 = 3;
-/// Below this, new buckets are not tried at all for a moment after one of them was throttled, if that is hurting others.
-const SHORT: i64 = FULL * 6 / 10;
-const NEWCOMERS_PAUSE: Nanos = 100 * MILLI;
-/// How long a known bucket counts as hurt after it has gone from being served to being throttled.
-const HURT_TIME: Nanos = SECOND;
-
-/// The share of strangers is in thousandths, and is averaged over about this many requests.
-const REQUESTS_AVERAGED: i32 = 32;
 
 /// What a node knows of a bucket.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,7 +29,7 @@ pub(crate) enum Rank {
 pub(crate) struct RetryBudget {
     left: i64,
     counted_at: Nanos,
-    /// The share of recent requests for the table that were the first of their bucket.
+    /// The thousandths of recent requests for the table that were the first of their bucket.
     strangers: i32,
     /// The last first throttle of a new bucket, and of a known one: when, and of which entity.
     newcomer: Option<(Nanos, Id)>,
@@ -51,11 +38,11 @@ pub(crate) struct RetryBudget {
 
 impl RetryBudget {
     pub(crate) fn new() -> Self {
-        Self { left: FULL, counted_at: 0, strangers: 0, newcomer: None, known: None }
+        Self { left: tuning::RETRY_BUDGET, counted_at: 0, strangers: 0, newcomer: None, known: None }
     }
 
     pub(crate) fn handle_answer(&mut self) {
-        self.left = (self.left + EARNED_BY_AN_ANSWER).min(FULL);
+        self.left = (self.left + tuning::EARNED_BY_AN_ANSWER).min(tuning::RETRY_BUDGET);
     }
 
     /// Takes in a bucket's `throttles`th throttle in a row, and pays for a retry if it may have one.
@@ -67,10 +54,10 @@ impl RetryBudget {
             Rank::Known | Rank::Throttled => {}
         }
         let reserve = match rank {
-            Rank::Known if throttles <= EARLY_RETRIES => 0,
-            Rank::Known => FULL * 2 / 10,
-            _ if throttles <= EARLY_RETRIES => FULL * 4 / 10,
-            _ => FULL * 5 / 10,
+            Rank::Known if throttles <= tuning::EARLY_RETRIES => 0,
+            Rank::Known => tuning::KNOWN_LATE_RESERVE,
+            _ if throttles <= tuning::EARLY_RETRIES => tuning::NEW_EARLY_RESERVE,
+            _ => tuning::NEW_LATE_RESERVE,
         };
         let may_retry = self.left - RETRY >= reserve;
         self.left -= if may_retry { RETRY } else { 0 };
@@ -83,7 +70,7 @@ impl RetryBudget {
         if is_stranger {
             *rank = Rank::New;
         }
-        self.strangers += (1_000 * i32::from(is_stranger) - self.strangers) / REQUESTS_AVERAGED;
+        self.strangers += (1_000 * i32::from(is_stranger) - self.strangers) / tuning::REQUESTS_AVERAGED;
         *rank == Rank::Known || self.admits_newcomer(now)
     }
 
@@ -96,20 +83,23 @@ impl RetryBudget {
     fn admits_newcomer(&mut self, now: Nanos) -> bool {
         self.earn(now);
         let (Some((new_at, new)), Some((known_at, known))) = (&self.newcomer, &self.known) else { return true };
-        let is_table_full = new != known && within(*new_at, NEWCOMERS_PAUSE, now) && within(*known_at, HURT_TIME, now);
-        self.left >= SHORT || !is_table_full
+        let is_table_full =
+            new != known && within(*new_at, tuning::NEWCOMERS_PAUSE, now) && within(*known_at, tuning::HURT_TIME, now);
+        self.left >= tuning::NEWCOMERS_RESERVE || !is_table_full
     }
 
     fn earn(&mut self, now: Nanos) {
-        const STEP: Nanos = SECOND / EARNED_IN_A_SECOND;
+        const STEP: Nanos = SECOND / tuning::EARNED_IN_A_SECOND;
         let earned = (now - self.counted_at).max(0) / STEP;
-        (self.left, self.counted_at) = ((self.left + earned).min(FULL), self.counted_at + earned * STEP);
+        self.left = (self.left + earned).min(tuning::RETRY_BUDGET);
+        self.counted_at += earned * STEP;
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ledger::time::MILLI;
 
     fn drain(budget: &mut RetryBudget, entity: &str, mut rank: Rank, throttles: u8) -> usize {
         std::iter::repeat_with(|| budget.handle_throttle(&Id::new(entity), &mut rank, throttles, 0))
@@ -122,7 +112,7 @@ mod tests {
         let mut budget = RetryBudget::new();
         let paid = [("a", Rank::New, 9), ("b", Rank::Known, 9), ("b", Rank::Known, 1)];
         assert_eq!(paid.map(|(entity, rank, throttles)| drain(&mut budget, entity, rank, throttles)), [50, 30, 20]);
-        assert!(!budget.admits_newcomer(MILLI) && budget.admits_newcomer(NEWCOMERS_PAUSE));
+        assert!(!budget.admits_newcomer(MILLI) && budget.admits_newcomer(tuning::NEWCOMERS_PAUSE));
     }
 
     #[test]

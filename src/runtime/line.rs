@@ -8,16 +8,13 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::slot::Slot;
-use super::waiters::InLine;
 use crate::model::{Balance, BucketId, Limit, LimitStatus, Period, Rejection};
 use crate::protocol::bucket::Ask;
 
 /// Lives for as long as someone stands in it.
 #[derive(Debug)]
 pub(super) struct Line {
-    /// Held so that the cache keeps the slot, which is how newcomers find the line.
-    slot: Arc<Slot>,
+    bucket: BucketId,
     queue: Mutex<Queue>,
 }
 
@@ -43,30 +40,17 @@ pub(super) struct Place {
     line: Arc<Line>,
     arrival: u64,
     nudge: Arc<Notify>,
-    _leave: InLine,
-}
-
-impl Slot {
-    /// The bucket's line, which is started if there is none.
-    pub(super) fn line(self: &Arc<Self>) -> Arc<Line> {
-        let mut state = self.state.lock();
-        state.line.upgrade().unwrap_or_else(|| {
-            let line = Arc::new(Line { slot: self.clone(), queue: Mutex::default() });
-            state.line = Arc::downgrade(&line);
-            line
-        })
-    }
 }
 
 impl Line {
-    pub(super) fn bucket(&self) -> &BucketId {
-        &self.slot.id
+    pub(super) fn new(bucket: BucketId) -> Arc<Self> {
+        Arc::new(Self { bucket, queue: Mutex::default() })
     }
 
     /// Takes in those of `statuses` that are of this bucket.
     pub(super) fn hear(&self, statuses: &[LimitStatus]) {
         let (news, now) = (&mut self.queue.lock().news, Instant::now());
-        let own = statuses.iter().filter(|status| status.bucket == *self.bucket());
+        let own = statuses.iter().filter(|status| status.bucket == self.bucket);
         news.extend(own.map(|status| (status.limit.clone(), (status.clone(), now))));
     }
 
@@ -77,20 +61,19 @@ impl Line {
         self.queue.lock().forecast(arrival, ask)
     }
 
-    pub(super) fn join(self: Arc<Self>, arrival: u64, ask: Ask) -> Result<Place, Rejection> {
-        let leave = self.slot.node.enter_line()?;
+    pub(super) fn join(self: Arc<Self>, arrival: u64, ask: Ask) -> Place {
         let (mut queue, nudge) = (self.queue.lock(), Arc::new(Notify::new()));
         for (rule, cost) in ask.rules() {
             *queue.demand.entry(rule.limit.clone()).or_default() += u128::from(cost);
         }
         queue.waiters.insert(arrival, Waiter { ask, nudge: nudge.clone() });
         drop(queue);
-        Ok(Place { line: self, arrival, nudge, _leave: leave })
+        Place { line: self, arrival, nudge }
     }
 }
 
 impl Place {
-    pub(super) fn line(&self) -> &Arc<Line> {
+    pub(super) fn line(&self) -> &Line {
         &self.line
     }
 

@@ -1,0 +1,76 @@
+//! The stored policies that bear on a bucket. They remember what [`in_force`] made of them.
+
+use std::sync::Arc;
+
+use super::in_force::{InForce, Role, in_force};
+use crate::model::{Ancestry, Error, Limit, Policy};
+
+/// The different sets of limits from charges that one bucket remembers having merged.
+const MOST_ROLES: usize = 4;
+
+/// The policies of one resource that are the same for every entity.
+#[derive(Debug)]
+pub(crate) struct Common {
+    pub(crate) defaults: Arc<[Limit]>,
+    pub(crate) system: Arc<Policy>,
+    pub(crate) resource: Policy,
+    /// For a bucket with no limits of its own, which is most of them.
+    in_force: Result<InForce, Error>,
+}
+
+impl Common {
+    pub(crate) fn new(defaults: Arc<[Limit]>, system: Arc<Policy>, resource: Policy) -> Arc<Self> {
+        let none = Policy::default();
+        let in_force = in_force(&defaults, [&system, &resource, &none, &none], Role::Named(&[]));
+        Arc::new(Self { defaults, system, resource, in_force })
+    }
+}
+
+/// What is stored for one bucket's entity.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Own {
+    pub(crate) entity: Policy,
+    pub(crate) entity_resource: Policy,
+    pub(crate) ancestry: Option<Arc<Ancestry>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Config {
+    common: Arc<Common>,
+    own: Option<Box<Own>>,
+    /// By the charge's limits, and with `None` for an ancestor. The latest is first.
+    merged: Vec<(Option<Arc<[Limit]>>, InForce)>,
+}
+
+impl Config {
+    pub(crate) fn new(common: Arc<Common>, own: Own) -> Self {
+        Self { common, own: (own != Own::default()).then(|| Box::new(own)), merged: Vec::new() }
+    }
+
+    pub(crate) fn ancestry(&self) -> Option<&Arc<Ancestry>> {
+        self.own.as_ref()?.ancestry.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn in_force(&mut self, role: Role<'_>) -> Result<&InForce, Error> {
+        match role {
+            Role::Named([]) if self.own.is_none() => self.common.in_force.as_ref().map_err(Error::clone),
+            _ => self.own_in_force(role),
+        }
+    }
+
+    fn own_in_force(&mut self, role: Role<'_>) -> Result<&InForce, Error> {
+        let limits = if let Role::Named(limits) = role { Some(limits) } else { None };
+        if let Some(index) = self.merged.iter().position(|(known, _)| known.as_deref() == limits) {
+            return Ok(&self.merged[index].1);
+        }
+        let (common, none) = (&self.common, Own::default());
+        let own = self.own.as_deref().unwrap_or(&none);
+        let stored = [&*common.system, &common.resource, &own.entity, &own.entity_resource];
+        let in_force = in_force(&common.defaults, stored, role)?;
+        self.merged.truncate(MOST_ROLES - 1);
+        self.merged.reserve_exact(1);
+        self.merged.insert(0, (limits.map(Arc::from), in_force));
+        Ok(&self.merged[0].1)
+    }
+}

@@ -1,0 +1,122 @@
+//! Taking a charge from all of its buckets or from none, in an order that seldom leaves anything to give back.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use crate::ledger::time::Nanos;
+use crate::model::{Rejection, RejectionKind};
+use crate::strategy::tuning;
+
+/// Buckets are known by their index, and a child's is below its ancestors'. Dropping a `T` gives back what one gave.
+#[derive(Debug)]
+pub(crate) struct Cascade<T> {
+    rounds: VecDeque<Vec<usize>>,
+    /// The round that was asked last.
+    asked: Vec<usize>,
+    taken: Vec<(usize, T)>,
+    refusals: Vec<(usize, Rejection)>,
+    may_retry: bool,
+}
+
+#[derive(Debug)]
+pub(crate) enum Step<T> {
+    /// Ask these at once.
+    Ask(Vec<usize>),
+    /// Wait this long, and then have these buckets ask the table before they refuse again.
+    Pause(Nanos, Vec<usize>),
+    Admit(Vec<T>),
+    /// All that was taken has been given back.
+    Refuse(Vec<(usize, Rejection)>),
+}
+
+impl<T> Cascade<T> {
+    /// The buckets that may well refuse are asked one at a time, and then the rest together.
+    pub(crate) fn new(are_doubtful: impl IntoIterator<Item = bool>) -> Self {
+        let (mut rounds, mut together) = (VecDeque::new(), Vec::new());
+        for (index, is_doubtful) in are_doubtful.into_iter().enumerate() {
+            if is_doubtful { rounds.push_back(vec![index]) } else { together.push(index) }
+        }
+        rounds.push_back(together);
+        Self { rounds, asked: Vec::new(), taken: Vec::new(), refusals: Vec::new(), may_retry: true }
+    }
+
+    /// Replies to one round come in order of index.
+    pub(crate) fn handle_verdict(&mut self, index: usize, verdict: Result<T, Rejection>) {
+        match verdict {
+            Ok(taken) => self.taken.push((index, taken)),
+            Err(rejection) => self.refusals.push((index, rejection)),
+        }
+    }
+
+    /// Takes in that a bucket got no answer from the table.
+    pub(crate) fn handle_failure(&mut self) {
+        self.may_retry = false;
+    }
+
+    pub(crate) fn next_step(&mut self, round_trip: Nanos, time_left: Nanos) -> Step<T> {
+        if let Some(&(refuser, _)) = self.refusals.first() {
+            return self.retry_or_refuse(refuser, round_trip, time_left);
+        }
+        if let Some(round) = self.rounds.pop_front() {
+            self.asked.clone_from(&round);
+            return Step::Ask(round);
+        }
+        self.taken.sort_by_key(|(index, _)| *index);
+        Step::Admit(self.taken.drain(..).map(|(_, taken)| taken).collect())
+    }
+
+    /// A bucket that seemed to have room may have lent it to a rival that an earlier bucket has refused. The holder of
+    /// the earlier bucket waits once for it to come back, or both would be refused.
+    fn retry_or_refuse(&mut self, refuser: usize, round_trip: Nanos, time_left: Nanos) -> Step<T> {
+        let refusals = mem::take(&mut self.refusals);
+        let pause = round_trip.saturating_mul(tuning::CASCADE_PAUSE_ROUND_TRIPS);
+        let is_surprise = self.rounds.is_empty() && refuser > 0;
+        let is_limited = refusals.iter().all(|(_, rejection)| rejection.kind() == RejectionKind::Limited);
+        let has_time = pause.saturating_mul(tuning::CASCADE_PAUSES_LEFT) < time_left;
+        if !(mem::take(&mut self.may_retry) && is_surprise && is_limited && has_time) {
+            self.taken.clear();
+            return Step::Refuse(refusals);
+        }
+        self.asked.retain(|index| *index >= refuser);
+        self.taken.retain(|(index, _)| !self.asked.contains(index));
+        self.rounds.push_back(mem::take(&mut self.asked));
+        Step::Pause(pause, refusals.into_iter().map(|(index, _)| index).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The rounds that it asks, and what it takes, if the bucket at index 1 refuses that many times.
+    fn run(are_doubtful: [bool; 3], mut refusals: u32) -> (Vec<Vec<usize>>, Vec<usize>) {
+        let (mut cascade, mut rounds) = (Cascade::new(are_doubtful), Vec::new());
+        loop {
+            match cascade.next_step(1, 100) {
+                Step::Ask(round) => {
+                    for &index in &round {
+                        let refuses = index == 1 && refusals > 0;
+                        refusals -= u32::from(refuses);
+                        cascade.handle_verdict(index, if refuses { Err(Rejection::by_limits([])) } else { Ok(index) });
+                    }
+                    rounds.push(round);
+                }
+                Step::Pause(..) => {}
+                Step::Admit(taken) => return (rounds, taken),
+                Step::Refuse(_) => return (rounds, cascade.taken.iter().map(|(index, _)| *index).collect()),
+            }
+        }
+    }
+
+    #[test]
+    fn a_doubtful_bucket_is_asked_first_and_alone() {
+        assert_eq!(run([false, true, false], 0), (vec![vec![1], vec![0, 2]], vec![0, 1, 2]));
+        assert_eq!(run([false, true, false], 1), (vec![vec![1]], vec![]));
+    }
+
+    #[test]
+    fn a_surprising_refusal_is_asked_about_once_more() {
+        assert_eq!(run([false; 3], 1), (vec![vec![0, 1, 2], vec![1, 2]], vec![0, 1, 2]));
+        assert_eq!(run([false; 3], 2), (vec![vec![0, 1, 2], vec![1, 2]], vec![]));
+    }
+}

@@ -1,0 +1,179 @@
+//! The slots that a node remembers, up to a cap.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use ahash::RandomState;
+use hashbrown::HashTable;
+use parking_lot::Mutex;
+
+use super::driver::wake;
+use super::node::Node;
+use super::slot::Slot;
+use super::table::Table;
+use crate::ledger::{Image, Shard};
+use crate::model::{BucketId, Class, Failure, MOST_DEPTH, Scope};
+use crate::strategy::tuning;
+
+const MOST_STRIPES: usize = 64;
+/// Fewer would let one stripe fill long before the cache does.
+const FEWEST_SLOTS_A_STRIPE: usize = 512;
+
+/// Split into stripes with a lock each, so that no lock is taken by all requests.
+#[derive(Debug)]
+pub(crate) struct Cache {
+    pub(crate) node: Arc<Node>,
+    hasher: RandomState,
+    stripes: Box<[Padded]>,
+    stripe_capacity: usize,
+    has_noted_unlimited: AtomicBool,
+}
+
+/// Keeps each lock on a cache line of its own.
+#[derive(Debug, Default)]
+#[repr(align(128))]
+struct Padded(Mutex<Stripe>);
+
+#[derive(Debug, Default)]
+struct Stripe {
+    slots: HashTable<Arc<Slot>>,
+    /// The place in `slots` where the last eviction stopped looking.
+    hand: usize,
+}
+
+impl Cache {
+    pub(crate) fn new(table: Arc<Table>) -> Self {
+        let (host, capacity) = (&table.host, table.host.settings.max_buckets);
+        let stripes = 1 << (capacity / FEWEST_SLOTS_A_STRIPE).clamp(1, MOST_STRIPES).ilog2();
+        Self {
+            hasher: RandomState::with_seeds(host.random(), host.random(), host.random(), host.random()),
+            stripes: (0..stripes).map(|_| Padded::default()).collect(),
+            stripe_capacity: capacity / stripes,
+            has_noted_unlimited: AtomicBool::new(false),
+            node: Arc::new(Node::new(table)),
+        }
+    }
+
+    /// The slot of `id`, which is made if need be. Fails if there is no room and nothing can be forgotten.
+    pub(crate) fn slot(&self, id: &BucketId) -> Result<Arc<Slot>, Failure> {
+        let hash = self.hasher.hash_one(id);
+        // The table inside a stripe uses the hash's lowest and highest bits.
+        let mut stripe = self.stripes[(hash >> 32) as usize & (self.stripes.len() - 1)].0.lock();
+        if let Some(slot) = stripe.slots.find(hash, |slot| slot.id == *id) {
+            return Ok(slot.clone());
+        }
+        if stripe.slots.len() >= self.stripe_capacity && stripe.evict().is_none() {
+            return Err(Failure::new(Class::Busy, "too many buckets are in use: see `max_buckets`"));
+        }
+        let slot = Arc::new(Slot::new(id.clone(), self.node.clone()));
+        stripe.slots.insert_unique(hash, slot.clone(), |slot| self.hasher.hash_one(&slot.id));
+        Ok(slot)
+    }
+
+    /// `bucket` and the ancestors that it charges, by the config that a request has just used.
+    pub(crate) fn cascade_of(&self, bucket: &BucketId) -> impl Iterator<Item = BucketId> {
+        let parent_of = |bucket: &BucketId| {
+            let parent = self.slot(bucket).ok()?.lock().config.as_ref()?.ancestry()?.parent.clone();
+            Some(BucketId::new(parent, bucket.resource.clone()))
+        };
+        std::iter::successors(Some(bucket.clone()), parent_of).take(MOST_DEPTH)
+    }
+
+    /// Makes the next request that `scope` bears on read its config.
+    pub(crate) async fn forget_config(&self, scope: &Scope) {
+        let slots = || self.pick(|slot| scope.covers(Some(&slot.id.entity), Some(&slot.id.resource)));
+        // Each wait is for a read that may have begun before the change, and would bring the old config back.
+        if scope.entity.is_none() {
+            for slot in slots() {
+                outwait_load(&slot).await;
+            }
+            self.node.policies.expire();
+        }
+        for slot in slots() {
+            outwait_load(&slot).await;
+            slot.lock().refresh.handle_change();
+        }
+    }
+
+    /// Shows this node the new shard 0 of a bucket, so that it stops refusing from memory.
+    pub(crate) fn learn_epoch(&self, id: &BucketId, first: &Image) {
+        for slot in self.pick(|slot| slot.id == *id) {
+            let mut state = slot.lock();
+            // A running driver may know of a later image.
+            if state.job.is_none() {
+                state.bucket.handle_image(Shard::default(), first.clone(), &self.node.context());
+            }
+        }
+    }
+
+    /// Warns once for all buckets.
+    pub(super) fn note_unlimited(&self, id: &BucketId) {
+        if !self.has_noted_unlimited.load(Relaxed) && !self.has_noted_unlimited.swap(true, Relaxed) {
+            tracing::warn!(
+                resource = ?id.resource,
+                "a bucket has no limit of its own, so it admits everything; set `default_limits` or store limits"
+            );
+        }
+    }
+
+    /// The slots that are not idle.
+    pub(crate) fn busy_slots(&self) -> Vec<Arc<Slot>> {
+        self.pick(|slot| !is_unheld(slot) || slot.lock().bucket.has_debt())
+    }
+
+    fn pick(&self, wanted: impl Fn(&Arc<Slot>) -> bool) -> Vec<Arc<Slot>> {
+        let mut picked = Vec::new();
+        for stripe in &self.stripes {
+            picked.extend(stripe.0.lock().slots.iter().filter(|slot| wanted(slot)).cloned());
+        }
+        picked
+    }
+}
+
+/// Each task gets one deadline to write what is pending, and then ends.
+impl Drop for Cache {
+    fn drop(&mut self) {
+        self.node.close();
+        for slot in self.busy_slots() {
+            wake(&slot, slot.lock());
+        }
+    }
+}
+
+impl Stripe {
+    /// Forgets a slot that nobody holds, that owes nothing, and that is not counting an outage's share.
+    fn evict(&mut self) -> Option<()> {
+        let (places, mut spared) = (self.slots.num_buckets(), 0);
+        // The second turn finds those that the first one spared.
+        for _ in 0..2 * places {
+            self.hand = (self.hand + 1) % places;
+            let Some(slot) = self.slots.get_bucket(self.hand).filter(|slot| is_unheld(slot)) else { continue };
+            let mut state = slot.lock();
+            if state.bucket.has_debt() {
+                // A serverless node stops trying to write a debt at its deadline, and such debts must not fill the cache
+                // for good.
+                wake(slot, state);
+            } else if state.bucket.has_share_in_use(slot.node.host.now()) {
+                continue;
+            } else if std::mem::take(&mut state.is_reused) && spared < tuning::MOST_SPARED_SLOTS {
+                spared += 1;
+            } else {
+                drop(state);
+                return self.slots.get_bucket_entry(self.hand).ok().map(|entry| drop(entry.remove()));
+            }
+        }
+        None
+    }
+}
+
+async fn outwait_load(slot: &Slot) {
+    let running = slot.lock().running_load();
+    if let Some(load) = running {
+        drop(load.result.read().await);
+    }
+}
+
+/// Whether no request, lease or task holds the slot. Under the stripe's lock none can come to.
+fn is_unheld(slot: &Arc<Slot>) -> bool {
+    Arc::strong_count(slot) == 1
+}

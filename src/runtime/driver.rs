@@ -1,0 +1,132 @@
+//! The task that takes one bucket's steps, one at a time, for as long as it has any.
+//!
+//! It is a task of its own so that a request which hangs up cannot abandon a write that others wait for.
+
+use std::sync::Arc;
+
+use parking_lot::MutexGuard;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::bucket_calls::carry_out;
+use super::host::time_left;
+use super::slot::{Job, Request, Slot, State};
+use crate::ledger::Costs;
+use crate::ledger::time::duration;
+use crate::model::Failure;
+use crate::protocol::Progress;
+use crate::protocol::bucket::{Answer, Context, Step};
+
+/// Has the driver look at the bucket, and keep at it for one deadline.
+pub(super) fn wake(slot: &Arc<Slot>, state: MutexGuard<'_, State>) {
+    assign(slot, state, Job { until: slot.node.host.deadline(), flushes: Vec::new() });
+}
+
+/// Adds `job` to what the driver has to do, and starts one if none is running.
+pub(super) fn assign(slot: &Arc<Slot>, mut state: MutexGuard<'_, State>, job: Job) {
+    if let Some(running) = &mut state.job {
+        running.until = running.until.max(job.until);
+        running.flushes.extend(job.flushes);
+        drop(state);
+        slot.wake.notify_one();
+    } else {
+        state.job = Some(Box::new(job));
+        state.bucket.reseed(slot.node.host.random());
+        drop(state);
+        slot.node.host.spawn(Driver { slot: slot.clone(), has_ended: false }.run());
+    }
+}
+
+/// Waits until the bucket has no settlement due.
+pub(crate) async fn flush(slot: &Arc<Slot>, until: Instant) -> Result<(), Failure> {
+    let (began, (done, is_done)) = (Instant::now(), oneshot::channel());
+    {
+        let state = slot.lock();
+        if state.job.is_none() && !state.bucket.has_settlement_due(&slot.node.context()) {
+            return Ok(());
+        }
+        assign(slot, state, Job { until, flushes: vec![done] });
+    }
+    let Ok(Ok(result)) = timeout_at(until, is_done).await else { return Err(slot.overdue(began)) };
+    result
+}
+
+struct Driver {
+    slot: Arc<Slot>,
+    has_ended: bool,
+}
+
+impl Driver {
+    async fn run(mut self) {
+        let mut progress = Progress::default();
+        loop {
+            match self.next_step(&mut progress) {
+                (Step::Rest, _) => return,
+                (Step::Sleep(time), _) => drop(timeout(duration(time), self.slot.wake.notified()).await),
+                (call, until) => {
+                    // Boxed, so that a driver that only sleeps is small.
+                    let is_fruitful = Box::pin(carry_out(&self.slot, call, until)).await;
+                    if let Some(pause) = progress.handle_step(is_fruitful) {
+                        sleep(duration(pause)).await;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Hands out the answers that are ready. Gives the next step, and the time by which its calls must end.
+    fn next_step(&mut self, progress: &mut Progress) -> (Step, Instant) {
+        let (node, mut answers) = (&self.slot.node, Vec::new());
+        let mut state = self.slot.lock();
+        let cx = Context { is_clock_checked: node.table.store.clock.is_checked(), ..node.context() };
+        let until = match &state.job {
+            Some(job) if !cx.is_lasting => job.until,
+            _ => node.host.deadline(),
+        };
+        state.bucket.retain_waiters(|request| !request.reply.is_closed());
+        let mut step = if Instant::now() < until { state.bucket.next_step(&cx, &mut answers) } else { Step::Rest };
+        if let Step::Sleep(time) = &mut step {
+            *time = time_left(until).min(*time);
+        }
+        if !matches!(step, Step::Credit(_)) && !state.bucket.has_settlement_due(&cx) {
+            state.end_flushes(Ok(()));
+        } else if let Some(job) = &mut state.job {
+            job.flushes.retain(|flush| !flush.is_closed());
+        }
+        if matches!(step, Step::Rest) {
+            self.has_ended = true;
+            end(&mut state);
+        }
+        drop(state);
+
+        for (request, answer) in answers {
+            progress.handle_step(true);
+            self.reply(request, answer, &cx);
+        }
+        (step, until)
+    }
+
+    /// A request that has hung up in the last moment gives back what it was granted.
+    fn reply(&self, Request { ask, reply }: Request, answer: Answer, cx: &Context) {
+        if let Err(Ok(Answer::Admitted(mut receipt))) = reply.send(Ok(answer)) {
+            let mut state = self.slot.lock();
+            state.bucket.settle(&ask.plan, &mut receipt, &ask.costs, &Costs::from_elem(0, ask.costs.len()), cx);
+            wake(&self.slot, state);
+        }
+    }
+}
+
+/// Whoever still waits is let go, and finds its own reason. A debt stays for the next driver.
+fn end(state: &mut State) {
+    state.job = None;
+    state.bucket.handle_stop();
+}
+
+/// A runtime that shuts down drops its tasks, and the limiter may live on in another.
+impl Drop for Driver {
+    fn drop(&mut self) {
+        if !self.has_ended {
+            end(&mut self.slot.lock());
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Tasks, timers, caches and caps. It carries out the steps of `protocol` against the table.
+//!
+//! A [`Cache`] keeps a [`Slot`] for each bucket that the node has seen lately. A request is answered under that slot's
+//! lock if it can be. Otherwise it joins the bucket's queue, and the slot's driver task makes the calls.
+
+mod admission;
+mod bucket_calls;
+mod cache;
+mod call_queue;
+mod create_table;
+mod debit;
+mod driver;
+mod host;
+mod line;
+mod load;
+mod log_pace;
+mod meter;
+mod monitor;
+mod node;
+mod open_leases;
+mod reshard;
+mod resolve;
+mod settings;
+mod settlement;
+mod shared_policies;
+mod slot;
+mod status;
+mod table;
+mod take;
+mod target;
+mod wait;
+mod waiters;
+
+pub(crate) use admission::Waiting;
+pub(crate) use cache::Cache;
+pub(crate) use create_table::create_table;
+pub(crate) use debit::{Debit, Debits};
+pub(crate) use driver::flush;
+pub(crate) use log_pace::LogPace;
+pub(crate) use node::Node;
+pub(crate) use open_leases::OpenLease;
+pub(crate) use reshard::rescue_reshard;
+pub(crate) use resolve::{Trust, resolve};
+pub use settings::FailureMode;
+pub(crate) use settings::Settings;
+pub(crate) use settlement::Settlement;
+pub(crate) use slot::Slot;
+pub(crate) use status::{read_snapshot, read_statuses};
+pub(crate) use table::Table;
+pub(crate) use take::{Taken, take_from_memory, take_from_table};
+pub(crate) use wait::{must_queue, wait_and_take};

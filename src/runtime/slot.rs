@@ -1,0 +1,135 @@
+//! All that a node holds for one bucket.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Weak};
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::{Notify, RwLock, oneshot};
+use tokio::time::Instant;
+
+use super::line::Line;
+use super::node::Node;
+use crate::ledger::time::nanos;
+use crate::model::{BucketId, Failure, LimitStatus};
+use crate::policy::Config;
+use crate::protocol::bucket::{Answer, Ask, Balances, Bucket};
+use crate::protocol::{Rank, Refresh, Trouble};
+
+#[derive(Debug)]
+pub(crate) struct Slot {
+    pub(crate) id: BucketId,
+    pub(crate) node: Arc<Node>,
+    state: Mutex<State>,
+    /// Ends the driver's sleep.
+    pub(super) wake: Notify,
+}
+
+#[derive(Debug)]
+pub(super) struct State {
+    pub(super) bucket: Bucket<Request>,
+    /// Present while a driver task runs.
+    pub(super) job: Option<Box<Job>>,
+    pub(super) trouble: Trouble,
+    pub(super) rank: Rank,
+    pub(super) config: Option<Config>,
+    pub(super) refresh: Refresh,
+    pub(super) load: Option<Arc<Load>>,
+    /// Whether a request has found the config at hand since an eviction last looked, so that one-off keys go first.
+    pub(super) is_reused: bool,
+    /// The charges that are waiting for room.
+    pub(super) line: Weak<Line>,
+}
+
+/// A request that waits in the bucket's queue.
+#[derive(Debug)]
+pub(super) struct Request {
+    pub(super) ask: Ask,
+    pub(super) reply: oneshot::Sender<Result<Answer, Failure>>,
+}
+
+/// What is asked of a running driver.
+#[derive(Debug)]
+pub(super) struct Job {
+    /// The last deadline of anyone who wants something of it. On a node that may not last, it stops then.
+    pub(super) until: Instant,
+    /// Those who wait for the settlements that are due.
+    pub(super) flushes: Vec<oneshot::Sender<Result<(), Failure>>>,
+}
+
+/// A read of the bucket's config that is under way.
+#[derive(Debug, Default)]
+pub(super) struct Load {
+    /// Its task holds this for writing. Readers are let in in the order in which they came, which `max_wait` relies on.
+    /// It stays `None` if the task's runtime shuts down.
+    pub(super) result: Arc<RwLock<Option<Result<(), Failure>>>>,
+    /// Whether a read has failed, and is being tried again.
+    pub(super) is_retrying: AtomicBool,
+}
+
+impl Slot {
+    pub(super) fn new(id: BucketId, node: Arc<Node>) -> Self {
+        let state = State {
+            bucket: Bucket::new(node.host.random()),
+            job: None,
+            trouble: Trouble::default(),
+            rank: Rank::default(),
+            config: None,
+            refresh: Refresh::default(),
+            load: None,
+            is_reused: false,
+            line: Weak::new(),
+        };
+        Self { id, node, state: Mutex::new(state), wake: Notify::new() }
+    }
+
+    /// Never held across a call or a user's code, nor while a debit is dropped.
+    #[inline]
+    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    pub(super) fn statuses<'a>(&'a self, ask: &'a Ask, balances: &'a Balances) -> impl Iterator<Item = LimitStatus> {
+        ask.plan.rules.iter().zip(balances).map(|(rule, balance)| LimitStatus {
+            bucket: self.id.clone(),
+            limit: rule.limit.clone(),
+            source: rule.source,
+            balance: *balance,
+        })
+    }
+
+    /// Fails if the table or this bucket is cut off, so that a request need not wait to find that out.
+    pub(super) fn check_reachable(&self, state: &State) -> Result<(), Failure> {
+        self.node.table.monitor.check()?;
+        state.trouble.check(self.node.host.steady())
+    }
+
+    /// Why something that began at `began` ran out of time.
+    pub(super) fn overdue(&self, began: Instant) -> Failure {
+        let host = &self.node.host;
+        let trouble = self.lock().trouble.last_since(host.steady() - nanos(began.elapsed() + host.settings.deadline));
+        trouble.unwrap_or_else(|| self.node.table.late())
+    }
+}
+
+impl State {
+    pub(super) fn is_idle(&self) -> bool {
+        self.job.is_none() && self.load.is_none() && self.line.strong_count() == 0
+    }
+
+    /// A runtime that shuts down drops its tasks, and the limiter may live on in another.
+    pub(super) fn running_load(&self) -> Option<Arc<Load>> {
+        self.load.clone().filter(|load| load.result.try_read().is_err())
+    }
+
+    pub(super) fn fail_requests(&mut self, failure: &Failure) {
+        for request in self.bucket.take_waiters() {
+            let _ = request.reply.send(Err(failure.clone()));
+        }
+    }
+
+    pub(super) fn end_flushes(&mut self, result: Result<(), &Failure>) {
+        for flush in self.job.iter_mut().flat_map(|job| job.flushes.drain(..)) {
+            let _ = flush.send(result.map_err(Failure::clone));
+        }
+    }
+}

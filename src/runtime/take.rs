@@ -1,0 +1,178 @@
+//! Taking a charge from all of its buckets, or from none: from memory if that can answer, and otherwise by a [`Cascade`].
+
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep};
+
+use super::cache::Cache;
+use super::debit::{Debit, Debits};
+use super::host::{step_deadline, time_left};
+use super::node::Node;
+use super::resolve::{Targets, Trust, resolve, resolve_by};
+use super::settings::FailureMode;
+use super::settlement::Settlement;
+use super::target::{Target, Verdict};
+use crate::ledger::time::duration;
+use crate::model::{Charge, Class, Event, Failure, Rejection, RejectionKind};
+use crate::protocol::bucket::{Context, Outlook};
+use crate::protocol::cascade::{Cascade, Step};
+
+/// What an admitted charge took.
+pub(crate) struct Taken {
+    pub(crate) debits: Debits,
+    /// Whether the failure mode decided any part of it.
+    pub(crate) is_degraded: bool,
+}
+
+/// Answers if that needs no call. It adds to `debits`, since those are large and each return would copy them. Unless it
+/// admits the charge, the caller must drop them, which gives them back.
+#[inline]
+pub(crate) fn take_from_memory(
+    mut targets: Targets,
+    charge: &Charge,
+    debits: &mut Debits,
+    cx: &Context,
+) -> Option<Result<(), Rejection>> {
+    if !targets.cold.is_empty() {
+        return None;
+    } else if targets.is_disabled {
+        return Some(Err(Rejection::disabled()));
+    } else if targets.enforced.len() == 1 && targets.shadows.is_empty() {
+        // One bucket is all or nothing by itself.
+        return Some(targets.enforced.pop()?.answer(cx)?.map(|debit| debits.push(debit)));
+    } else if let Some(rejection) = refuse_from_memory(&targets.enforced, cx) {
+        return Some(Err(rejection));
+    }
+    let is_known = |target: &Target| match target.outlook(cx) {
+        Outlook::Refused => target.slot.id.shadow,
+        outlook => outlook == Outlook::Covered,
+    };
+    if !targets.enforced.iter().chain(&targets.shadows).all(is_known) {
+        return None;
+    }
+    for target in targets.enforced {
+        // Another thread may have emptied a purse since the look.
+        debits.push(target.answer(cx)?.ok()?);
+    }
+    let verdicts: Vec<_> = targets.shadows.iter().map(|target| target.clone().answer(cx)).collect::<Option<_>>()?;
+    for (target, verdict) in targets.shadows.iter().zip(verdicts) {
+        debits.extend(shadow_debit(&target.slot.node, charge, verdict));
+    }
+    Some(Ok(()))
+}
+
+/// Makes one try, within one deadline.
+pub(crate) async fn take_from_table(cache: &Cache, charge: &Charge) -> Result<Taken, Rejection> {
+    let (node, until) = (&cache.node, cache.node.host.deadline());
+    let (targets, outage) = match resolve_by(cache, charge, until).await {
+        Ok(targets) => (targets, None),
+        Err(failure) if failure.class == Class::Outage && node.host.settings.failure_mode != FailureMode::Closed => {
+            (resolve(cache, charge, Trust::Anything, &node.context())?, Some(failure))
+        }
+        Err(failure) => return Err(failure.into()),
+    };
+    if targets.is_disabled {
+        return Err(Rejection::disabled());
+    }
+    let mut answer = run_cascade(node, &targets.enforced, outage, until).await;
+    match &mut answer {
+        Ok(Taken { debits, is_degraded: false }) => {
+            // A shadow limit's failures are ignored.
+            let until = step_deadline(until);
+            for verdict in
+                join_all(targets.shadows.iter().map(|target| target.request(until))).await.into_iter().flatten()
+            {
+                debits.extend(shadow_debit(node, charge, verdict));
+            }
+        }
+        Err(_) if !node.host.is_lasting() => {
+            // What the other buckets gave must be back before the process can freeze.
+            let mut refunds = Settlement::default();
+            targets.enforced.iter().for_each(|target| refunds.add(&target.slot));
+            let _ = refunds.finish_by(until).await;
+        }
+        _ => {}
+    }
+    answer
+}
+
+/// If there is an `outage` already, no bucket is asked, and the failure mode decides for all.
+async fn run_cascade(
+    node: &Node,
+    targets: &[Target],
+    outage: Option<Failure>,
+    until: Instant,
+) -> Result<Taken, Rejection> {
+    let (cx, are_several) = (node.context(), targets.len() > 1);
+    if are_several && let Some(rejection) = refuse_from_memory(targets, &cx) {
+        return Err(rejection);
+    }
+    let mut cascade =
+        Cascade::new(targets.iter().map(|target| are_several && target.outlook(&cx) == Outlook::Doubtful));
+    let mut is_degraded = outage.is_some();
+    let ask = async |target: &Target| match &outage {
+        Some(failure) => Err(failure.clone()),
+        None => target.request(until).await,
+    };
+    loop {
+        match cascade.next_step(node.table.monitor.round_trip(), time_left(until)) {
+            Step::Ask(round) => {
+                let results = join_all(round.iter().map(|index| ask(&targets[*index]))).await;
+                for (index, result) in round.into_iter().zip(results) {
+                    let verdict = result.map(Some).unwrap_or_else(|failure| {
+                        is_degraded = true;
+                        cascade.handle_failure();
+                        targets[index].degrade(failure)
+                    });
+                    if let Some(verdict) = verdict {
+                        cascade.handle_verdict(index, verdict);
+                    }
+                }
+            }
+            Step::Pause(pause, refusers) => {
+                sleep(duration(pause)).await;
+                refusers.into_iter().for_each(|index| targets[index].slot.lock().bucket.doubt_levels());
+            }
+            Step::Admit(debits) => return Ok(Taken { debits: debits.into_iter().collect(), is_degraded }),
+            Step::Refuse(refusals) => return Err(combine(refusals, targets, &node.context())),
+        }
+    }
+}
+
+fn shadow_debit(node: &Node, charge: &Charge, verdict: Verdict) -> Option<Debit> {
+    for status in verdict.as_ref().err().into_iter().flat_map(Rejection::violated) {
+        tracing::debug!(limit = status.limit().name(), entity = ?status.entity(), "a shadow limit would refuse");
+        node.host.observer.emit(Event::WouldRefuse { charge, status });
+    }
+    verdict.ok()
+}
+
+/// The refusal of a charge that some bucket is known to have no room for.
+fn refuse_from_memory(targets: &[Target], cx: &Context) -> Option<Rejection> {
+    let mut refusals = Vec::new();
+    for (index, target) in targets.iter().enumerate() {
+        if target.outlook(cx) == Outlook::Refused
+            && let Some(Err(rejection)) = target.clone().answer(cx)
+        {
+            refusals.push((index, rejection));
+        }
+    }
+    (!refusals.is_empty()).then(|| combine(refusals, targets, cx))
+}
+
+/// One rejection for a charge, from those of some of its buckets. A limit's refusal is certain, so it wins over a
+/// failure, and it gives the status of every bucket.
+fn combine(mut refusals: Vec<(usize, Rejection)>, targets: &[Target], cx: &Context) -> Rejection {
+    let is_by_limits =
+        |rejection: &Rejection| matches!(rejection.kind(), RejectionKind::Limited | RejectionKind::NeverFits);
+    if targets.len() == 1 || !refusals.iter().any(|(_, rejection)| is_by_limits(rejection)) {
+        return refusals.swap_remove(0).1;
+    }
+    let mut combined = Rejection::by_limits([]);
+    for (index, Target { slot, ask }) in targets.iter().enumerate() {
+        match refusals.iter().find(|(refuser, rejection)| *refuser == index && is_by_limits(rejection)) {
+            Some((_, rejection)) => combined.extend(rejection.statuses().iter().cloned()),
+            None => combined.extend(slot.statuses(ask, &slot.lock().bucket.balances(ask, cx))),
+        }
+    }
+    combined
+}

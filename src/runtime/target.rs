@@ -1,0 +1,113 @@
+//! Asking one bucket for its part of a charge.
+
+use std::sync::Arc;
+
+use parking_lot::MutexGuard;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
+
+use super::debit::Debit;
+use super::driver::{assign, wake};
+use super::settings::FailureMode;
+use super::slot::{Job, Request, Slot, State};
+use crate::ledger::time::duration;
+use crate::model::{Class, Failure, Rejection};
+use crate::protocol::bucket::{Alone, Answer, Ask, Context, Outlook};
+
+/// A bucket that a charge falls on, and what is asked of it.
+#[derive(Clone, Debug)]
+pub(crate) struct Target {
+    pub(crate) slot: Arc<Slot>,
+    pub(crate) ask: Ask,
+}
+
+pub(super) type Verdict = Result<Debit, Rejection>;
+
+impl Target {
+    pub(crate) fn outlook(&self, cx: &Context) -> Outlook {
+        self.slot.lock().bucket.outlook(&self.ask, cx)
+    }
+
+    /// Answers if that needs no call.
+    #[inline]
+    pub(super) fn answer(self, cx: &Context) -> Option<Verdict> {
+        let answer = self.answer_under(self.slot.lock(), cx).ok()?;
+        Some(self.verdict(answer, None))
+    }
+
+    /// Gives the lock back if the answer needs a call.
+    #[inline]
+    fn answer_under<'a>(
+        &self,
+        mut state: MutexGuard<'a, State>,
+        cx: &Context,
+    ) -> Result<Answer, MutexGuard<'a, State>> {
+        let Some(answer) = state.bucket.answer(&self.ask, cx) else { return Err(state) };
+        if state.bucket.wants_step() {
+            wake(&self.slot, state);
+        }
+        Ok(answer)
+    }
+
+    /// Answers by `until`. Dropping the future takes nothing.
+    pub(super) async fn request(&self, until: Instant) -> Result<Verdict, Failure> {
+        let (began, (reply, replied)) = (Instant::now(), oneshot::channel());
+        {
+            let (state, cx) = (self.slot.lock(), self.slot.node.context());
+            let mut state = match self.answer_under(state, &cx) {
+                Ok(answer) => return Ok(self.clone().verdict(answer, None)),
+                Err(state) => state,
+            };
+            self.slot.check_reachable(&state)?;
+            state.bucket.join(Request { ask: self.ask.clone(), reply }, self.ask.clone(), cx.now, &cx);
+            assign(&self.slot, state, Job { until, flushes: Vec::new() });
+        }
+        let mut pending = Pending { target: self, replied };
+        let Ok(Ok(answer)) = timeout_at(until, &mut pending.replied).await else {
+            return Err(self.slot.overdue(began));
+        };
+        Ok(self.clone().verdict(answer?, None))
+    }
+
+    /// What the failure mode makes of a request that got no answer. `None` admits it and charges nothing.
+    pub(super) fn degrade(&self, failure: Failure) -> Option<Verdict> {
+        let node = &self.slot.node;
+        let (mode, cx) = (node.host.settings.failure_mode, node.context());
+        if failure.class != Class::Outage || mode == FailureMode::Closed {
+            return Some(Err(failure.into()));
+        }
+        let mut state = self.slot.lock();
+        if let Some(refusal) = state.bucket.refuse_oversized(&self.ask, &cx) {
+            return Some(self.clone().verdict(refusal, None));
+        }
+        let FailureMode::Local { nodes } = mode else { return None };
+        let alone = Alone { nodes, outage: node.table.monitor.health().past_outages() };
+        Some(self.clone().verdict(state.bucket.answer_alone(&self.ask, alone, &cx), Some(alone)))
+    }
+
+    #[inline]
+    fn verdict(self, answer: Answer, alone: Option<Alone>) -> Verdict {
+        match answer {
+            Answer::Admitted(receipt) => Ok(Debit::new(self.slot, self.ask, receipt, alone)),
+            Answer::Refused(balances) => Err(Rejection::by_limits(self.slot.statuses(&self.ask, &balances))),
+            Answer::Shed(wait) => {
+                Err(Rejection::unavailable("DynamoDB is throttling this bucket").delayed(duration(wait)))
+            }
+        }
+    }
+}
+
+/// The wait for a driver's answer. One that has come and is never read gives back what it took.
+struct Pending<'a> {
+    target: &'a Target,
+    replied: oneshot::Receiver<Result<Answer, Failure>>,
+}
+
+impl Drop for Pending<'_> {
+    fn drop(&mut self) {
+        self.replied.close();
+        if let Ok(Ok(answer)) = self.replied.try_recv() {
+            drop(self.target.clone().verdict(answer, None));
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Waiting for room. A charge stands in the line of the bucket that holds it up, and asks only in its turn.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::cache::Cache;
+use super::debit::Debit;
+use super::line::{Line, Place};
+use super::resolve::{Targets, Trust, resolve};
+use super::slot::Slot;
+use super::take::{Taken, take_from_table};
+use super::target::Target;
+use crate::model::{Charge, Rejection, RejectionKind};
+use crate::strategy::tuning;
+
+/// Any longer wait is as good as endless, and this one cannot overflow an `Instant`.
+const LONGEST_WAIT: Duration = Duration::from_secs(365 * 86_400);
+/// Later than every charge that is in a line.
+const NEWCOMER: u64 = u64::MAX;
+
+static ARRIVALS: AtomicU64 = AtomicU64::new(0);
+
+/// Where a charge comes among those that wait, and when it stops waiting.
+#[derive(Clone, Copy)]
+struct Patience {
+    arrival: u64,
+    until: Instant,
+}
+
+struct InLine {
+    place: Place,
+    /// Held so that the cache keeps the slot, which is how newcomers find the line.
+    slot: Arc<Slot>,
+    _counted: Arc<()>,
+}
+
+/// Whether a charge that can wait would take room that others are waiting for.
+pub(crate) fn must_queue(targets: &Targets) -> bool {
+    longest_line(targets).is_some()
+}
+
+pub(crate) async fn wait_and_take(cache: &Cache, charge: &Charge) -> Result<Taken, Rejection> {
+    let until = Instant::now() + charge.patience().min(LONGEST_WAIT);
+    let patience = Patience { arrival: ARRIVALS.fetch_add(1, Relaxed), until };
+    let mut in_line = match resolve(cache, charge, Trust::Fresh(&[]), &cache.node.context()) {
+        Ok(targets) => longest_line(&targets).map(|target| patience.join(target.clone(), None)).transpose()?,
+        Err(_) => None,
+    };
+    loop {
+        if let Some(InLine { place, .. }) = &in_line
+            && timeout_at(until, place.turn()).await.is_err()
+            && let Some(refusal) = place.forecast()
+        {
+            return Err(refusal);
+        }
+        let answer = take_from_table(cache, charge).await;
+        if let Some(InLine { place, .. }) = &in_line {
+            match &answer {
+                Ok(taken) => place.line().hear(&Vec::from_iter(taken.debits.iter().flat_map(Debit::statuses))),
+                Err(refusal) => place.line().hear(refusal.statuses()),
+            }
+        }
+        let Err(refusal) = answer else { return answer };
+        let Some(wait) = patience.wait_for(&refusal) else { return Err(refusal) };
+        let Some(refuser) = slowest_refuser(cache, charge, &refusal) else { return Err(refusal) };
+        // Staying first in the line of a bucket that has room would hold up charges that need only that one.
+        if in_line.as_ref().is_none_or(|in_line| in_line.slot.id != refuser.slot.id) {
+            in_line = Some(patience.join(refuser, Some(&refusal))?);
+        }
+        sleep(wait.min((wait / tuning::WAIT_PARTS).max(tuning::SHORTEST_WAIT_PART))).await;
+    }
+}
+
+/// The bucket whose line would keep a charge longest. One that no wait can help is told so with no wait.
+fn longest_line(targets: &Targets) -> Option<&Target> {
+    if targets.is_disabled || !targets.enforced.iter().all(|target| target.ask.can_fit()) {
+        return None;
+    }
+    let waits = targets.enforced.iter().filter_map(|target| {
+        let line = target.slot.lock().line.upgrade()?;
+        Some((line.forecast(NEWCOMER, &target.ask)?.retry_after(), target))
+    });
+    waits.max_by_key(|(wait, _)| *wait).map(|(_, target)| target)
+}
+
+fn slowest_refuser(cache: &Cache, charge: &Charge, refusal: &Rejection) -> Option<Target> {
+    let slowest = refusal.violated().max_by_key(|status| status.wait())?;
+    let targets = resolve(cache, charge, Trust::Anything, &cache.node.context()).ok()?;
+    targets.enforced.into_iter().find(|target| target.slot.id == slowest.bucket)
+}
+
+impl Patience {
+    /// The wait that `refusal` asks for, if there is time for it.
+    fn wait_for(self, refusal: &Rejection) -> Option<Duration> {
+        let wait = refusal.retry_after().filter(|_| refusal.kind() == RejectionKind::Limited)?;
+        (Instant::now().checked_add(wait)? <= self.until).then_some(wait)
+    }
+
+    /// Fails if those ahead will use up the refill for too long.
+    fn join(self, Target { slot, ask }: Target, refusal: Option<&Rejection>) -> Result<InLine, Rejection> {
+        let mut state = slot.lock();
+        let line = state.line.upgrade().unwrap_or_else(|| Line::new(slot.id.clone()));
+        state.line = Arc::downgrade(&line);
+        drop(state);
+        line.hear(refusal.map_or(&[], Rejection::statuses));
+        match line.forecast(self.arrival, &ask) {
+            Some(forecast) if self.wait_for(&forecast).is_none() => Err(forecast),
+            _ => Ok(InLine { _counted: slot.node.waiters.enter_line()?, place: line.join(self.arrival, ask), slot }),
+        }
+    }
+}

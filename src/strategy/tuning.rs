@@ -1,0 +1,154 @@
+//! Every number that was chosen by measuring or by judgement, with its reason. Exactness rests on none of them.
+
+use std::time::Duration;
+
+use super::Backoff;
+use crate::ledger::time::{MILLI, Nanos, SECOND};
+
+/// A numerator and a denominator.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fraction(i64, i64);
+
+impl Fraction {
+    pub(crate) const fn of(self, whole: i64) -> i64 {
+        whole.saturating_mul(self.0) / self.1
+    }
+}
+
+// One call.
+
+/// A guess at DynamoDB within a region, until a reply has been timed.
+pub(crate) const FIRST_ROUND_TRIP: Nanos = 5 * MILLI;
+/// How far each reply moves the estimate of the round trip: enough to follow a slow table within a few calls.
+pub(crate) const ROUND_TRIP_GAIN: Fraction = Fraction(1, 4);
+/// A call that takes this many round trips is more likely lost than slow.
+pub(crate) const PATIENCE_ROUND_TRIPS: i64 = 8;
+/// A hanging call must not hold its bucket up for long after a fault. A slower table is found out by a probe.
+pub(crate) const LONGEST_PATIENCE: Nanos = 2 * SECOND;
+/// The least patience, as a part of the longest, before any reply: the call may have a connection to open.
+pub(crate) const COLD_PATIENCE: Fraction = Fraction(2, 5);
+/// The same for a write that loses units if it is given up.
+pub(crate) const WRITE_PATIENCE: Fraction = Fraction(1, 4);
+/// The same for a call that is safe to repeat, where giving up early only leaves more time to try again.
+pub(crate) const REPEATABLE_PATIENCE: Fraction = Fraction(1, 10);
+/// A call that the deadline cut off before this part of its patience says nothing about the table,
+pub(crate) const TELLING_PATIENCE: Fraction = Fraction(9, 10);
+/// unless it had this part of a whole deadline.
+pub(crate) const TELLING_DEADLINE: Fraction = Fraction(1, 3);
+/// Several tries fit in the default deadline.
+pub(crate) const CALL_BACKOFF: Backoff = Backoff { first: 8 * MILLI, longest: 128 * MILLI };
+/// A read that leaves every key unprocessed this many times in a row is being throttled.
+pub(crate) const EMPTY_READS: u32 = 3;
+
+// The table's health.
+
+/// One or two outage failures in a row are common on a healthy table, and not worth a probe.
+pub(crate) const FAILURES_TO_PROBE: u32 = 3;
+/// This many outage failures in a row cut off a bucket, or the table if a probe is among them.
+pub(crate) const FAILURES_TO_CUT_OFF: u32 = 5;
+/// How often what is cut off is tried again, which is how soon it recovers.
+pub(crate) const PROBE_INTERVAL: Nanos = 500 * MILLI;
+/// Whoever keeps trying for a whole deadline, as a shutdown does, should get more than one probe,
+pub(crate) const PROBE_INTERVAL_OF_DEADLINE: Fraction = Fraction(1, 2);
+/// but a very short deadline must not make a flood of them.
+pub(crate) const SHORTEST_PROBE_INTERVAL: Nanos = 100 * MILLI;
+/// Calls that come this soon after a probe began wait for it. They are most likely for the same request.
+pub(crate) const PROBE_COMPANY: Nanos = 15 * MILLI;
+/// After this long with no probe, the outage may be long over. Every call then waits for the next one.
+pub(crate) const STALE_PROBE: Nanos = 2 * SECOND;
+/// The round trips of a request to a new bucket: a read, a claim, and one to spare.
+pub(crate) const NEW_BUCKET_CALLS: i64 = 3;
+/// A known bucket is allowed a longer queue, so that new ones are turned away first.
+pub(crate) const KNOWN_BUCKET_CALLS: i64 = 2;
+/// After this many steps in a row that achieve nothing, a bucket may be going round in a circle,
+pub(crate) const FRUITLESS_STEPS: u32 = 16;
+/// so each further one waits this long.
+pub(crate) const FRUITLESS_PAUSE: Nanos = 10 * MILLI;
+
+// Retries after throttling, in thousandths of a retry.
+
+/// Enough for a brief throttle of every bucket that a node has in use.
+pub(crate) const RETRY_BUDGET: i64 = 100_000;
+/// Retries then add at most a quarter to the load that a full table serves.
+pub(crate) const EARNED_BY_AN_ANSWER: i64 = 250;
+/// What a node that gets no answer at all may still spend.
+pub(crate) const EARNED_IN_A_SECOND: i64 = 10_000;
+/// A bucket's first few retries come before the later ones of others of its rank.
+pub(crate) const EARLY_RETRIES: u8 = 3;
+/// What a known bucket's later retries leave for the early ones.
+pub(crate) const KNOWN_LATE_RESERVE: i64 = 20_000;
+/// What a new bucket's early retries leave for known buckets.
+pub(crate) const NEW_EARLY_RESERVE: i64 = 40_000;
+/// What its later ones leave.
+pub(crate) const NEW_LATE_RESERVE: i64 = 50_000;
+/// Below this, new buckets that hurt known ones are not tried at all
+pub(crate) const NEWCOMERS_RESERVE: i64 = 60_000;
+/// for this long after one of them was throttled.
+pub(crate) const NEWCOMERS_PAUSE: Nanos = 100 * MILLI;
+/// How long a known bucket counts as hurt after it has gone from being served to being throttled.
+pub(crate) const HURT_TIME: Nanos = SECOND;
+/// The share of first requests is averaged over about this many, so that a few new keys are not a crowd.
+pub(crate) const REQUESTS_AVERAGED: i32 = 32;
+
+// One acquire.
+
+/// The part of the time left that a step may use when another must follow: a read, a reshard, a shadow limit.
+pub(crate) const STEP_TIME: Fraction = Fraction(1, 2);
+/// A rival needs a round trip to be refused and one to give back, before a cascade asks again.
+pub(crate) const CASCADE_PAUSE_ROUND_TRIPS: i64 = 3;
+/// A cascade asks again only with this many such pauses left, so that a refusal does not become a timeout.
+pub(crate) const CASCADE_PAUSES_LEFT: i64 = 3;
+/// A refund or a raised limit can end a wait for room early, so a long one is slept in this many parts,
+pub(crate) const WAIT_PARTS: u32 = 8;
+/// but a bucket refuses from memory for this long anyway.
+pub(crate) const SHORTEST_WAIT_PART: Duration = Duration::from_secs(1);
+
+// Sharing a node's caps.
+
+/// An entity may hold one in this many free places for waiters, so any number of floods leave some for others.
+pub(crate) const ENTITY_PLACES_DIVISOR: usize = 3;
+/// One place in this many is only for buckets that the node knows, since new keys may be invented.
+pub(crate) const KNOWN_PLACES_DIVISOR: usize = 64;
+/// One place in this many is kept from those who wait for room, which can take hours.
+pub(crate) const UNLINED_PLACES_DIVISOR: usize = 4;
+/// While calls hang, an entity may keep one in this many of `max_calls` busy,
+pub(crate) const ENTITY_CALLS_DIVISOR: usize = 4;
+/// or this many, which an ordinary tenant stays under.
+pub(crate) const FEWEST_ENTITY_CALLS: usize = 32;
+/// An eviction passes over this many slots that were used again, so that one-off keys go first at a bounded cost.
+pub(crate) const MOST_SPARED_SLOTS: usize = 64;
+
+// Stored policies.
+
+/// The age, as a part of the cache time, at which a config is read ahead of need. It leaves time for several tries.
+pub(crate) const REFRESH_AGE: Fraction = Fraction(3, 4);
+/// A busy bucket must not start a refresh with each request.
+pub(crate) const REFRESH_INTERVAL: Nanos = SECOND;
+/// How long old config stands in after a failed read: long enough for the next refresh to renew that.
+pub(crate) const STAND_IN_TIME: Nanos = 2 * REFRESH_INTERVAL;
+/// Config that expired longer ago than this was not in use when the failures began, and may be of any age.
+pub(crate) const LONGEST_STAND_IN_GAP: Nanos = 60 * SECOND;
+/// A config is as old as its oldest part, so a part is shared between buckets only for this much of the cache time.
+pub(crate) const SHARED_POLICY_AGE: Fraction = Fraction(1, 8);
+
+// Usage.
+
+/// A flush must leave most of `max_calls` to requests.
+pub(crate) const USAGE_WRITES_AT_ONCE: usize = 16;
+/// After this many failures in a row a flush leaves the rest for the next.
+pub(crate) const USAGE_FAILURES_TO_STOP: usize = 4;
+/// The least time between flushes that a flood of refusals or a failing table can bring about.
+pub(crate) const USAGE_SPACING: Nanos = SECOND;
+/// A flush starts early when the meter is this full, which leaves room to count while it runs.
+pub(crate) const USAGE_EARLY_FLUSH_DIVISOR: usize = 2;
+
+// Starting, stopping and operating.
+
+/// For a warm-up or a step of an operator's. No request waits for those, so it is far above a deadline.
+pub(crate) const OPERATOR_PATIENCE: Duration = Duration::from_secs(30);
+/// The least for one of their calls. A scan's page is far slower than a claim, and so is a process's first call.
+pub(crate) const OPERATOR_DEADLINE: Duration = Duration::from_secs(10);
+/// One part in this many of a shutdown's deadline is kept for its writes, whatever its first read shows.
+pub(crate) const SHUTDOWN_WRITES_DIVISOR: u32 = 4;
+/// A fault that every request meets must not flood the log.
+pub(crate) const LOG_INTERVAL: Duration = Duration::from_secs(10);
