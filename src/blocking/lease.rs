@@ -1,8 +1,10 @@
 //! A lease whose settlement is waited for.
 
+use std::sync::Arc;
+
 use futures_util::{FutureExt, future};
 
-use super::RateLimiter;
+use super::worker::Shared;
 use crate::{Error, LimitStatus};
 
 /// The units that an admitted [`Charge`](crate::Charge) took. Dropping it commits them, in the background.
@@ -11,12 +13,12 @@ use crate::{Error, LimitStatus};
 pub struct Lease {
     /// `None` once it is being settled.
     lease: Option<crate::Lease>,
-    limiter: RateLimiter,
+    shared: Arc<Shared>,
 }
 
 impl Lease {
-    pub(super) fn new(lease: crate::Lease, limiter: RateLimiter) -> Self {
-        Self { lease: Some(lease), limiter }
+    pub(super) fn new(lease: crate::Lease, shared: Arc<Shared>) -> Self {
+        Self { lease: Some(lease), shared }
     }
 
     /// Sets the true cost in `unit`. Less than the estimate is a refund, and more is owed. The last one set counts.
@@ -37,7 +39,7 @@ impl Lease {
     ///
     /// As for the async [`commit`](crate::Lease::commit).
     pub fn commit(mut self) -> Result<(), Error> {
-        self.lease.take().map_or(Ok(()), |lease| self.limiter.worker().run(lease.commit()))
+        self.lease.take().map_or(Ok(()), |lease| self.shared.worker.run(lease.commit()))
     }
 
     /// Gives back the estimates, for work that was not done. A unit whose true cost was set is charged that cost.
@@ -46,13 +48,13 @@ impl Lease {
     ///
     /// As for the async [`compensate`](crate::Lease::compensate).
     pub fn compensate(mut self) -> Result<(), Error> {
-        self.lease.take().map_or(Ok(()), |lease| self.limiter.worker().run(lease.compensate()))
+        self.lease.take().map_or(Ok(()), |lease| self.shared.worker.run(lease.compensate()))
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let (worker, lease) = (self.limiter.worker(), self.lease.take());
+        let (worker, lease) = (&self.shared.worker, self.lease.take());
         match worker.enter() {
             Some(_entered) => drop(lease),
             // Once a test has paused tokio's clock, reading it panics on a thread that is dropping its thread-locals.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::Lease;
-use super::worker::Worker;
+use super::worker::{Shared, Worker};
 use crate::{Charge, Error, LimitStatus, RateLimiterBuilder, Rejection};
 
 /// A [`RateLimiter`](crate::RateLimiter) whose calls block. Make one for each process and clone it, which is cheap.
@@ -12,11 +12,6 @@ use crate::{Charge, Error, LimitStatus, RateLimiterBuilder, Rejection};
 /// Dropping the last clone and the last lease does a [`shutdown`](Self::shutdown), and logs it if that fails.
 #[derive(Clone)]
 pub struct RateLimiter(Arc<Shared>);
-
-struct Shared {
-    limiter: crate::RateLimiter,
-    worker: Worker,
-}
 
 impl RateLimiter {
     /// Builds a limiter and starts its thread. It makes no call.
@@ -65,7 +60,7 @@ impl RateLimiter {
     /// A [`Rejection`], whose [`kind`](Rejection::kind) says why.
     pub fn acquire(&self, charge: Charge) -> Result<Lease, Rejection> {
         let lease = self.0.run(|limiter| async move { limiter.acquire(charge).await })?;
-        Ok(Lease::new(lease, self.clone()))
+        Ok(Lease::new(lease, self.0.clone()))
     }
 
     /// Reads where each limit stands for `charge`, and spends nothing.
@@ -93,34 +88,6 @@ impl RateLimiter {
     /// As for the async [`shutdown`](crate::RateLimiter::shutdown).
     pub fn shutdown(&self) -> Result<(), Error> {
         self.0.shutdown()
-    }
-
-    pub(super) fn worker(&self) -> &Worker {
-        &self.0.worker
-    }
-}
-
-impl Shared {
-    fn run<T, E, F>(&self, call: impl FnOnce(crate::RateLimiter) -> F) -> Result<T, E>
-    where
-        T: Send + 'static,
-        E: From<Error> + Send + 'static,
-        F: Future<Output = Result<T, E>> + Send + 'static,
-    {
-        self.worker.run(call(self.limiter.clone()))
-    }
-
-    fn shutdown(&self) -> Result<(), Error> {
-        self.run(|limiter| async move { limiter.shutdown().await })
-    }
-}
-
-/// The worker stops next, and with it any write that is still pending.
-impl Drop for Shared {
-    fn drop(&mut self) {
-        if let Err(error) = self.shutdown() {
-            tracing::warn!(%error, "a blocking rate limiter was dropped before its leases were settled");
-        }
     }
 }
 

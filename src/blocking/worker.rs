@@ -8,6 +8,37 @@ use tracing::Instrument;
 
 use crate::{Error, ErrorKind};
 
+/// What a blocking limiter, its clones and its leases all hold.
+#[derive(Debug)]
+pub(super) struct Shared {
+    pub(super) limiter: crate::RateLimiter,
+    pub(super) worker: Worker,
+}
+
+impl Shared {
+    pub(super) fn run<T, E, F>(&self, call: impl FnOnce(crate::RateLimiter) -> F) -> Result<T, E>
+    where
+        T: Send + 'static,
+        E: From<Error> + Send + 'static,
+        F: Future<Output = Result<T, E>> + Send + 'static,
+    {
+        self.worker.run(call(self.limiter.clone()))
+    }
+
+    pub(super) fn shutdown(&self) -> Result<(), Error> {
+        self.run(|limiter| async move { limiter.shutdown().await })
+    }
+}
+
+/// The worker stops next, and with it any write that is still pending.
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if let Err(error) = self.shutdown() {
+            tracing::warn!(%error, "a blocking rate limiter was dropped before its leases were settled");
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Worker {
     handle: Handle,

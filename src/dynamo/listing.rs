@@ -1,6 +1,7 @@
 //! Queries and scans, one page at a time. Only operators make them.
 
 use std::convert::Infallible;
+use std::ops::RangeInclusive;
 
 use super::audit_item::AUDIT;
 use super::entry_item::CHILD;
@@ -8,7 +9,7 @@ use super::expression::Expression;
 use super::failure::attempt;
 use super::keys::join;
 use super::record::{Attributes, PK, SK, text};
-use super::usage_item::{CASCADED, USAGE};
+use super::usage_item::{CASCADED, USAGE, USAGE_PARTS, hour};
 use super::{Key, Keys, Record, Store};
 use crate::ledger::Image;
 use crate::model::{AuditRecord, BucketId, Counts, Entry, Failure, Id, Scope, UsageKey};
@@ -89,6 +90,17 @@ impl Keys {
         Listing::Scan([self.entry_prefixes(), vec![self.prefix(&["b"])]].concat())
     }
 
+    /// One listing for each part.
+    pub(crate) fn usage_of(&self, entity: &Id, starts: RangeInclusive<u64>) -> impl Iterator<Item = Listing> {
+        // `$` is the character after `#`.
+        let range = (hour(*starts.start()), hour(*starts.end()) + "$");
+        (0..USAGE_PARTS).map(move |part| Listing::Query(self.usage_partition(entity, part), Some(range.clone())))
+    }
+
+    pub(crate) fn all_usage(&self) -> Listing {
+        Listing::Scan(vec![self.prefix(&[USAGE])])
+    }
+
     fn entry_prefixes(&self) -> Vec<String> {
         vec![self.policy(&Scope::system()).pk, self.prefix(&["r"]), self.prefix(&["e"])]
     }
@@ -99,7 +111,7 @@ impl Keys {
         Listing::Query(self.policy(&Scope::of_entity(entity)).pk, Some(range))
     }
 
-    pub(super) fn prefix(&self, parts: &[&str]) -> String {
+    fn prefix(&self, parts: &[&str]) -> String {
         self.partition(parts) + "#"
     }
 }

@@ -1,11 +1,9 @@
 //! The items that hold an hour's usage.
 
-use std::ops::RangeInclusive;
-
 use super::expression::Expression;
 use super::keys::join;
 use super::record::{SK, TTL, number, parse_number};
-use super::{Key, Keys, Listing, Record, Store};
+use super::{Key, Keys, Record, Store};
 use crate::model::Failure;
 use crate::model::{Counts, Id, UsageKey};
 
@@ -20,30 +18,19 @@ const REFUSALS: &str = "refusals";
 const UNIT: &str = "u:";
 
 impl Keys {
-    /// One listing for each part.
-    pub(crate) fn usage_of(&self, entity: &Id, starts: RangeInclusive<u64>) -> impl Iterator<Item = Listing> {
-        // `$` is the character after `#`.
-        let range = (hour(*starts.start()), hour(*starts.end()) + "$");
-        (0..USAGE_PARTS).map(move |part| Listing::Query(self.usage_partition(entity, part), Some(range.clone())))
-    }
-
-    pub(crate) fn all_usage(&self) -> Listing {
-        Listing::Scan(vec![self.prefix(&[USAGE])])
-    }
-
     fn usage(&self, key: &UsageKey, part: u64) -> Key {
         let start = hour(key.start);
         let sk = join([start.as_str(), key.resource.as_str()].into_iter().chain(key.is_cascaded.then_some(CASCADED)));
         Key { pk: self.usage_partition(&key.entity, part), sk }
     }
 
-    fn usage_partition(&self, entity: &Id, part: u64) -> String {
+    pub(super) fn usage_partition(&self, entity: &Id, part: u64) -> String {
         self.partition(&[USAGE, entity.as_str(), &part.to_string()])
     }
 }
 
 /// Padded, so that hours sort as text.
-fn hour(start: u64) -> String {
+pub(super) fn hour(start: u64) -> String {
     format!("{start:012}")
 }
 

@@ -48,15 +48,9 @@ pub use identity::{api_key, bearer, extension, header};
 pub use proxies::Proxies;
 #[cfg(feature = "axum")]
 pub use resource::per_route;
-pub use resource::{per_grpc_method, per_method, resource};
+pub use resource::{DEFAULT_RESOURCE, UNMATCHED_RESOURCE, per_grpc_method, per_method, resource};
 
 use crate::Charge;
-
-/// The resource that an extractor charges unless it is given another.
-pub const DEFAULT_RESOURCE: &str = "default";
-
-/// The one resource of all requests that match no route or no listed method, so that a client cannot make up more.
-pub const UNMATCHED_RESOURCE: &str = "unmatched";
 
 /// Tries `first`, and `second` if that finds no identity.
 pub fn or<A, B>(first: A, second: B) -> impl Fn(&Parts) -> Option<Charge> + Clone + Send + Sync + use<A, B>

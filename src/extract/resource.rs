@@ -6,8 +6,13 @@ use std::sync::Arc;
 use compact_str::format_compact;
 use http::request::Parts;
 
-use super::UNMATCHED_RESOURCE;
 use crate::Charge;
+
+/// The resource that an extractor charges unless it is given another.
+pub const DEFAULT_RESOURCE: &str = "default";
+
+/// The one resource of all requests that match no route or no listed method, so that a client cannot make up more.
+pub const UNMATCHED_RESOURCE: &str = "unmatched";
 
 /// Charges the caller that `caller` finds for the resource `name`.
 pub fn resource<F>(name: &str, caller: F) -> impl Fn(&Parts) -> Option<Charge> + Clone + Send + Sync + use<F>
