@@ -6,13 +6,14 @@
 use std::collections::BTreeMap;
 
 use super::Admin;
-use super::change::{MOST_ROUNDS, contended};
+use super::change::contended;
 use super::standing::Inspected;
 use crate::dynamo::{Committed, Write};
 use crate::ledger::time::Nanos;
 use crate::ledger::{Edit, Seal, Shard};
 use crate::model::{Action, AuditRecord, BucketId, Error, ErrorKind, Failure, Id, Operation, Scope};
 use crate::runtime::rescue_reshard;
+use crate::strategy::tuning;
 
 #[derive(Clone, Copy, Debug)]
 enum Request<'a> {
@@ -67,7 +68,7 @@ impl Admin {
         let (action, operation) = request.describe(operation_id)?;
         let key = [self.table.store.keys.operation(&scope, &operation.id)];
         let blank = AuditRecord { operation: Some(operation), ..self.record(action, &scope) };
-        for round in 0..MOST_ROUNDS {
+        for round in 0..tuning::MOST_CHANGE_ROUNDS {
             self.give_way(round).await;
             if let Some(done) = self.read(&key).await?.pop().unwrap_or_default().audit()? {
                 return self.conclude(id, &blank, &done).await;

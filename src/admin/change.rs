@@ -1,17 +1,15 @@
 //! Making a change: read, plan, and write on the condition that what was read still holds.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use tokio::time::sleep;
 
 use super::Admin;
 use crate::dynamo::{Committed, Write};
+use crate::ledger::time::duration;
 use crate::model::{Access, Action, AuditRecord, Entry, Error, ErrorKind, Scope};
 use crate::protocol::CallKind;
-
-/// How many times a change is planned before other changes are taken to be in the way for good.
-pub(super) const MOST_ROUNDS: u32 = 32;
+use crate::strategy::tuning;
 
 /// A planned change to one entry.
 #[derive(Debug)]
@@ -42,7 +40,7 @@ impl Admin {
     where
         F: Future<Output = Result<Draft, Error>>,
     {
-        for round in 0..MOST_ROUNDS {
+        for round in 0..tuning::MOST_CHANGE_ROUNDS {
             self.give_way(round).await;
             let entry = self.entry(scope).await?;
             let revision = entry.revision;
@@ -91,7 +89,7 @@ impl Admin {
     /// Pauses for a random time that grows with `round`, so that changes which collided do not do so again.
     pub(super) async fn give_way(&self, round: u32) {
         if round > 0 {
-            sleep(Duration::from_millis(self.table.host.random() % (10 << round.min(6)))).await;
+            sleep(duration(tuning::CHANGE_BACKOFF.pause(round - 1, self.table.host.random()))).await;
         }
     }
 }

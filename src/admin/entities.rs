@@ -28,7 +28,7 @@ impl Admin {
                 name: None,
                 parent: None,
                 cascade: true,
-                elders: Vec::new(),
+                further_ancestors: Vec::new(),
                 metadata: BTreeMap::new(),
                 created_at: UNIX_EPOCH + Duration::from_secs((self.table.host.now() / SECOND).unsigned_abs()),
             };
@@ -53,7 +53,7 @@ impl Admin {
     ///
     /// [`NotFound`](ErrorKind::NotFound) if the entity or its new parent is not registered;
     /// [`Cycle`](ErrorKind::Cycle) if it would be its own ancestor; [`Invalid`](ErrorKind::Invalid) if a field is too
-    /// long, or the tree would have more than four levels.
+    /// long, or the tree would be more than four deep.
     pub async fn update_entity(&self, id: impl AsRef<str>, fields: EntityFields) -> Result<Entity, Error> {
         let (id, fields) = (&Id::listed(id.as_ref()), &fields);
         let plan = |entry: Entry| async move {

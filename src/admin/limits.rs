@@ -25,7 +25,7 @@ impl Admin {
         self.edit_policy(Action::SetLimits, &scope, edit).await.map(drop)
     }
 
-    /// Deletes the limits called `names` from `scope`, so that those of less specific levels apply again.
+    /// Deletes the limits called `names` from `scope`, so that those of less specific scopes apply again.
     ///
     /// # Errors
     ///

@@ -6,9 +6,9 @@ use futures_util::future::join_all;
 
 use super::Admin;
 use crate::model::{Access, Action, Error, ErrorKind, Limit, Scope, StoredPolicy, validate_limits};
+use crate::strategy::tuning;
 
 const LONGEST_NAME: usize = 64;
-const CHANGES_AT_ONCE: usize = 8;
 
 /// The limits and access that should be stored, for [`Admin::plan`] and [`Admin::apply`].
 ///
@@ -150,7 +150,9 @@ impl Admin {
         // Dropped scopes go last, so that a limit which moves out of one is never missing from both.
         let (declared, dropped): (Vec<_>, Vec<_>) = planned.partition(|scope| manifest.scopes.contains_key(scope));
         let mut differences = Vec::new();
-        for scopes in [declared.chunks(CHANGES_AT_ONCE), dropped.chunks(CHANGES_AT_ONCE)].into_iter().flatten() {
+        for scopes in
+            [declared.chunks(tuning::CHANGES_AT_ONCE), dropped.chunks(tuning::CHANGES_AT_ONCE)].into_iter().flatten()
+        {
             let edit = |scope| self.edit_policy(Action::Apply, scope, |stored| manifest.impose(stored));
             for result in join_all(scopes.iter().map(edit)).await {
                 let (before, after) = result?;

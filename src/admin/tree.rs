@@ -1,28 +1,29 @@
-//! Keeps the entities a forest of at most four levels, whatever changes run at once.
+//! Keeps the entities a forest with a depth of at most four, whatever changes run at once.
 //!
 //! A change that puts an entity below another requires each new ancestor to have the parent that was read, and gives it
 //! a new revision. A move or a delete requires its own entity's revision. So of two changes that could together make a
-//! cycle, a fifth level or an orphan, the second fails its condition and is planned again.
+//! cycle, too deep a tree or an orphan, the second fails its condition and is planned again.
 
 use futures_util::future::try_join_all;
 
 use super::Admin;
 use crate::dynamo::{Found, Write};
 use crate::model::{Entity, Error, ErrorKind, Id, MOST_DEPTH};
-
-/// The queries that a look down the tree makes at once.
-const QUERIES_AT_ONCE: usize = 16;
+use crate::strategy::tuning;
 
 impl Admin {
-    /// Checks the parent of `entity`, sets its elders, and gives the writes that put it there.
+    /// Checks the parent of `entity`, notes its further ancestors, and gives the writes that put it there.
     pub(super) async fn place(&self, entity: &mut Entity, before: Option<&Entity>) -> Result<Vec<Write>, Error> {
         let ancestors = self.ancestors(entity).await?;
-        entity.elders = ancestors.iter().map_while(Entity::payer).cloned().collect();
+        entity.further_ancestors = ancestors.iter().map_while(Entity::payer).cloned().collect();
         let (id, old_parent) = (&entity.id, before.and_then(|before| before.parent.clone()));
         if old_parent == entity.parent {
             return Ok(Vec::new());
         }
-        if before.is_some() && !ancestors.is_empty() && self.has_levels_below(id, MOST_DEPTH - ancestors.len()).await? {
+        if before.is_some()
+            && !ancestors.is_empty()
+            && self.has_descendants_at(id, MOST_DEPTH - ancestors.len()).await?
+        {
             return Err(too_deep(id));
         }
         let unlink = old_parent.map(|parent| Write::Unlink { parent, child: id.clone() });
@@ -50,16 +51,16 @@ impl Admin {
         Ok(ancestors)
     }
 
-    async fn has_levels_below(&self, id: &Id, levels: usize) -> Result<bool, Error> {
-        let mut level = vec![id.clone()];
-        for _ in 0..levels {
+    async fn has_descendants_at(&self, id: &Id, depth: usize) -> Result<bool, Error> {
+        let mut generation = vec![id.clone()];
+        for _ in 0..depth {
             let mut next = Vec::new();
-            for parents in level.chunks(QUERIES_AT_ONCE) {
+            for parents in generation.chunks(tuning::CALLS_AT_ONCE) {
                 next.extend(try_join_all(parents.iter().map(|parent| self.child_ids(parent))).await?.concat());
             }
-            level = next;
+            generation = next;
         }
-        Ok(!level.is_empty())
+        Ok(!generation.is_empty())
     }
 }
 

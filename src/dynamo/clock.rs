@@ -19,18 +19,10 @@ use aws_smithy_types::date_time::{DateTime, Format};
 use tokio::time::Instant;
 
 use super::failure::note_transmitted;
-use crate::ledger::time::{MILLI, Nanos, SECOND, duration, nanos};
+use crate::ledger::time::{Nanos, SECOND, duration, nanos};
 use crate::model::{Event, Observer};
+use crate::strategy::tuning;
 
-/// A date is in whole seconds, so a skew that is certainly above this is about 2 s.
-const TOLERANCE: Nanos = 1500 * MILLI;
-/// The wall clock has jumped if it has moved by this much against the monotonic one.
-const JUMP: Nanos = SECOND;
-/// The most that two clocks can differ while both pass the check against the table's.
-const MOST_LEAD: Nanos = 5 * SECOND;
-/// A lead fades by one part in `2^this` of the time that passes, so a fleet returns to true time, with no jump, once
-/// its fast clock is gone.
-const LEAD_FADE: u32 = 8;
 const NEVER_CHECKED: Nanos = Nanos::MIN;
 
 #[derive(Clone, Debug)]
@@ -68,17 +60,17 @@ impl Clock {
 
     pub(crate) fn now(&self) -> Nanos {
         let own = self.corrected();
-        let lead = (self.0.lead_until.load(Relaxed) - own) >> LEAD_FADE;
+        let lead = (self.0.lead_until.load(Relaxed) - own) >> tuning::LEAD_FADE;
         // Only a clock that was set back gives more.
-        own + if (0..=MOST_LEAD).contains(&lead) { lead } else { 0 }
+        own + if (0..=tuning::MOST_LEAD).contains(&lead) { lead } else { 0 }
     }
 
     /// Moves on to a time that another node's clock has shown already.
     pub(super) fn keep_up_with(&self, shown: Option<Nanos>) {
         let Some(shown) = shown.filter(|shown| *shown > self.now()) else { return };
         let own = self.corrected();
-        if (0..=MOST_LEAD).contains(&(shown - own)) {
-            self.0.lead_until.store(own + ((shown - own) << LEAD_FADE), Relaxed);
+        if (0..=tuning::MOST_LEAD).contains(&(shown - own)) {
+            self.0.lead_until.store(own + ((shown - own) << tuning::LEAD_FADE), Relaxed);
         }
     }
 
@@ -88,7 +80,7 @@ impl Clock {
 
     /// Whether a reply has come since the wall clock last jumped.
     pub(crate) fn is_checked(&self) -> bool {
-        (self.wall() - self.steady()).abs_diff(self.0.checked_gap.load(Relaxed)) < JUMP.unsigned_abs()
+        (self.wall() - self.steady()).abs_diff(self.0.checked_gap.load(Relaxed)) < tuning::CLOCK_JUMP.unsigned_abs()
     }
 
     fn wall(&self) -> Nanos {
@@ -104,10 +96,10 @@ impl Clock {
         let arrived = self.wall();
         let left = departure.wall.min(arrived - (self.steady() - departure.steady));
         let (least, most) = (date - arrived.max(departure.wall), (date - left).saturating_add(SECOND));
-        let is_skewed = least > TOLERANCE || most < -TOLERANCE;
+        let is_skewed = least > tuning::SKEW_TOLERANCE || most < -tuning::SKEW_TOLERANCE;
         let current = self.0.correction.load(Relaxed);
         let nearest = current.max(least).min(most);
-        if nearest.abs_diff(current) <= TOLERANCE.unsigned_abs() {
+        if nearest.abs_diff(current) <= tuning::SKEW_TOLERANCE.unsigned_abs() {
             // Each reply narrows a correction down, and none starts one for a clock that is about right.
             if current != 0 {
                 self.0.correction.store(nearest, Relaxed);

@@ -4,7 +4,7 @@
 //! source that takes longer, as STS, SSO and credential processes can, would never finish.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use aws_smithy_runtime_api::box_error::BoxError;
 use aws_smithy_runtime_api::client::identity::{
@@ -18,17 +18,9 @@ use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::failure::causes;
-use crate::model::{Class, Failure};
-
-const LONGEST_FETCH: Duration = Duration::from_secs(15);
-/// How long before they expire credentials are fetched again, and how often those that name no expiry are.
-const REFRESH_TIME: Duration = Duration::from_secs(300);
-/// The least time between the starts of two fetches. Requests must not hammer a source that is failing.
-const FETCH_SPACING: Duration = Duration::from_millis(500);
-/// The least time for which a timer waits before it fetches again.
-const SHORTEST_TIMER: Duration = Duration::from_secs(10);
-/// A node that has made no call for this long lets its credentials expire.
-const LONGEST_IDLE: Duration = Duration::from_secs(86_400);
+use crate::ledger::time::{duration, nanos};
+use crate::model::Failure;
+use crate::strategy::tuning;
 
 #[derive(Clone, Default)]
 pub(super) struct Credentials(Arc<Mutex<State>>);
@@ -50,6 +42,8 @@ struct State {
     held: Option<Held>,
     /// Why the last fetch failed, if it did.
     error: Option<String>,
+    /// The fetches in a row that have failed.
+    failures: u32,
     /// When the last fetch began, and a lock that it holds for writing until it ends.
     fetch: Option<(Instant, Arc<RwLock<()>>)>,
     /// Whether the table has turned credentials down since it last took any.
@@ -92,14 +86,10 @@ impl Credentials {
         }
     }
 
-    /// The failure of a call that ran out of time before it could be signed. It is never an outage: a node that has no
-    /// credentials must not fail open.
-    pub(super) fn lacking(&self, table: &str) -> Failure {
+    /// Why there are none, if their last fetch has failed.
+    pub(super) fn fault(&self) -> Option<String> {
         let state = self.0.lock();
-        match state.error.as_ref().filter(|_| state.held.is_none()) {
-            Some(error) => Failure::misconfigured(format!("table {table:?}: no credentials: {error}")),
-            None => Failure::new(Class::Busy, format!("table {table:?}: still waiting for credentials")),
-        }
+        state.error.clone().filter(|_| state.held.is_none())
     }
 
     async fn get(&self, source: SharedIdentityResolver, components: &RuntimeComponents) -> Result<Identity, BoxError> {
@@ -128,16 +118,18 @@ impl Credentials {
         let (shared, ended) = (self.clone(), Arc::new(RwLock::new(())));
         let running = ended.clone().try_write_owned();
         tokio::spawn(async move {
-            let fetched = timeout(LONGEST_FETCH, source.resolve_identity(&components, &ConfigBag::base())).await;
+            let fetched =
+                timeout(tuning::LONGEST_FETCH, source.resolve_identity(&components, &ConfigBag::base())).await;
             let mut state = shared.0.lock();
             match fetched {
                 Ok(Ok(identity)) => (state.held, state.error) = (Some(Held::new(identity, now(&components))), None),
                 Ok(Err(error)) => state.error = Some(causes(&*error)),
-                Err(_) => state.error = Some(format!("their source did not answer in {LONGEST_FETCH:?}")),
+                Err(_) => state.error = Some(format!("their source did not answer in {:?}", tuning::LONGEST_FETCH)),
             }
+            state.failures = if state.error.is_some() { state.failures.saturating_add(1) } else { 0 };
             let expiring = state.held.as_ref().filter(|held| held.identity.expiration() > Some(now(&components)));
             if let Some(refresh_at) = expiring.map(|held| held.refresh_at)
-                && state.used_at.is_some_and(|at| at.elapsed() < LONGEST_IDLE)
+                && state.used_at.is_some_and(|at| at.elapsed() < tuning::LONGEST_IDLE)
             {
                 let timer = shared.start_timer(refresh_at, source, components);
                 state.timer.replace(timer).inspect(AbortHandle::abort);
@@ -155,7 +147,7 @@ impl Credentials {
     ) -> AbortHandle {
         let (shared, wait) = (self.clone(), at.duration_since(now(&components)).unwrap_or_default());
         let timer = tokio::spawn(async move {
-            sleep(wait.clamp(SHORTEST_TIMER, LONGEST_IDLE)).await;
+            sleep(wait.clamp(tuning::SHORTEST_FETCH_TIMER, tuning::LONGEST_IDLE)).await;
             let mut state = shared.0.lock();
             if state.may_fetch() {
                 state.fetch = Some((Instant::now(), shared.start_fetch(source, components)));
@@ -169,18 +161,20 @@ impl State {
     fn may_fetch(&self) -> bool {
         let Some((began, fetch)) = &self.fetch else { return true };
         let (has_ended, is_urgent) = (fetch.try_read().is_ok(), self.held.is_none() && self.error.is_none());
-        has_ended && (is_urgent || began.elapsed() >= FETCH_SPACING)
+        // Requests must not hammer a source that is failing. A process has its source to itself, so it needs no jitter.
+        let spacing = tuning::SLOW_BACKOFF.pause(self.failures.saturating_sub(1), u64::MAX);
+        has_ended && (is_urgent || nanos(began.elapsed()) >= spacing)
     }
 }
 
 impl Held {
     fn new(identity: Identity, now: SystemTime) -> Self {
         let fresh_for = match identity.expiration() {
-            None => REFRESH_TIME,
-            // A source may hand out the same credentials until shortly before they expire.
+            None => tuning::CREDENTIALS_MARGIN,
             Some(expiry) => {
                 let life = expiry.duration_since(now).unwrap_or_default();
-                life.saturating_sub(REFRESH_TIME).max(life / 2)
+                life.saturating_sub(tuning::CREDENTIALS_MARGIN)
+                    .max(duration(tuning::CREDENTIALS_LEAST_USE.of(nanos(life))))
             }
         };
         Self { identity, fetched_at: Instant::now(), refresh_at: now.checked_add(fresh_for).unwrap_or(now) }

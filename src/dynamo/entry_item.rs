@@ -7,7 +7,7 @@ use aws_sdk_dynamodb::types::AttributeValue;
 
 use super::expression::Expression;
 use super::keys::join;
-use super::policy_item::{ACCESS, CASCADE, ELDERS, PARENT};
+use super::policy_item::{ACCESS, CASCADE, FURTHER_ANCESTORS, PARENT};
 use super::record::{PK, SK, VERSION, as_text, number, text};
 use super::values::{since_epoch, text_map};
 use super::{Key, Keys, Record};
@@ -52,14 +52,14 @@ impl Record {
 
     fn entity(&self, id: &Id) -> Result<Option<Entity>, Failure> {
         let Some(created_at) = self.moment(CREATED, Duration::from_secs)? else { return Ok(None) };
-        let elders =
-            self.get(ELDERS, |list| list.as_l().ok()?.iter().map(|id| as_text(id).map(Id::stored)).collect())?;
+        let further = self
+            .get(FURTHER_ANCESTORS, |list| list.as_l().ok()?.iter().map(|id| as_text(id).map(Id::stored)).collect())?;
         Ok(Some(Entity {
             id: id.clone(),
             name: self.text(NAME)?.map(String::from),
             parent: self.text(PARENT)?.map(Id::stored),
             cascade: self.get(CASCADE, |value| value.as_bool().ok().copied())?.unwrap_or(false),
-            elders: elders.unwrap_or_default(),
+            further_ancestors: further.unwrap_or_default(),
             metadata: self.text_map(METADATA)?,
             created_at,
         }))
@@ -73,12 +73,12 @@ impl Record {
         record.set_some(MANAGERS, text_map(&stored.managers));
         record.set_some(ACCESS_MANAGER, stored.access_manager.as_ref().map(text));
         if let Some(entity) = entity {
-            let elders: Vec<_> = entity.elders.iter().map(|elder| text(elder.as_str())).collect();
+            let further: Vec<_> = entity.further_ancestors.iter().map(|id| text(id.as_str())).collect();
             record.set(CREATED, number(since_epoch(entity.created_at).as_secs()));
             record.set(CASCADE, AttributeValue::Bool(entity.cascade));
             record.set_some(NAME, entity.name().map(text));
             record.set_some(PARENT, entity.parent().map(text));
-            record.set_some(ELDERS, (!elders.is_empty()).then_some(AttributeValue::L(elders)));
+            record.set_some(FURTHER_ANCESTORS, (!further.is_empty()).then_some(AttributeValue::L(further)));
             record.set_some(METADATA, text_map(&entity.metadata));
         }
         record

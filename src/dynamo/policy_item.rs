@@ -8,7 +8,7 @@ use crate::model::{Access, Ancestry, Id, MOST_DEPTH, Policy};
 pub(super) const ACCESS: &str = "access";
 pub(super) const PARENT: &str = "parent";
 pub(super) const CASCADE: &str = "cascade";
-pub(super) const ELDERS: &str = "elders";
+pub(super) const FURTHER_ANCESTORS: &str = "elders";
 
 impl Record {
     /// An absent item is the policy that sets nothing.
@@ -28,7 +28,7 @@ impl Record {
         let cascades = self.get(CASCADE, |value| value.as_bool().ok().copied())?.unwrap_or(false);
         let Some(parent) = self.text(PARENT)?.filter(|_| cascades) else { return Ok(None) };
         let id = |text: &str| Id::is_storable(text).then(|| Id::stored(text));
-        let further = self.get(ELDERS, |value| {
+        let further = self.get(FURTHER_ANCESTORS, |value| {
             value.as_l().ok()?.iter().take(MOST_DEPTH).map(|ancestor| id(as_text(ancestor)?)).collect()
         })?;
         let parent = id(parent).ok_or_else(|| self.corrupt(PARENT))?;

@@ -65,14 +65,17 @@ impl Store {
             (Ok(result), Some(sent_at)) => Some(self.credentials.0.review(result, sent_at)),
             (Ok(result), None) => Some(result),
             (Err(_), Some(_)) => None,
-            (Err(_), None) => Some(Err(self.credentials.0.lacking(&self.table))),
+            // Never an outage: a node that has no credentials must not fail open.
+            (Err(_), None) => Some(Err(self
+                .credentials_fault()
+                .unwrap_or_else(|| self.failure(Class::Busy, "still waiting for credentials")))),
         };
         (result, sent_at.map_or(Duration::ZERO, |sent_at| sent_at.elapsed()))
     }
 
     /// Why calls cannot be sent, if the last fetch of credentials has failed and there are none.
     pub(crate) fn credentials_fault(&self) -> Option<Failure> {
-        Some(self.credentials.0.lacking(&self.table)).filter(|failure| failure.class == Class::Misconfigured)
+        Some(self.failure(Class::Misconfigured, format_args!("no credentials: {}", self.credentials.0.fault()?)))
     }
 
     /// Reads up to [`MOST_KEYS`] distinct items, in order. `None` is one that the table left unprocessed.

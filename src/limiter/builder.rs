@@ -57,7 +57,7 @@ impl RateLimiterBuilder {
         }
     }
 
-    /// Sets the limits of every bucket. A limit of the same name from any other level wins over one of these.
+    /// Sets the limits of every bucket. A limit of the same name from any other source wins over one of these.
     pub fn default_limits(mut self, limits: impl IntoIterator<Item = Limit>) -> Self {
         self.settings.default_limits = limits.into_iter().collect();
         self

@@ -1,18 +1,14 @@
 //! Getting a limiter ready for its first request, and writing what is pending when it ends.
 
-use std::time::Duration;
-
 use futures_util::future::{join, join_all};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::RateLimiter;
 use crate::dynamo::Probe;
-use crate::model::{Class, Error, Failure, Scope};
+use crate::model::{Class, Error, Scope};
 use crate::protocol::CallKind;
 use crate::runtime::flush;
 use crate::strategy::tuning;
-
-const SHUTDOWN_PAUSE: Duration = Duration::from_millis(20);
 
 impl RateLimiter {
     /// Fetches credentials, opens a connection, and checks that the table is there and takes the app's calls.
@@ -56,33 +52,18 @@ impl RateLimiter {
             // Refunds and usage can be sent only once, so they wait until a read shows that the table is there.
             let until = until - node.host.settings.deadline / tuning::SHUTDOWN_WRITES_DIVISOR;
             let probe = || table.store.probe(Probe::BatchGetItem, node.host.random());
-            let _ = keep_trying(until, || table.call(CallKind::READ, until, probe(), |()| true)).await;
+            let _ = table.insist(until, || table.call(CallKind::READ, until, probe(), |()| true)).await;
         }
         node.close();
         node.open_leases.settle_all();
         let slots = self.cache().busy_slots();
-        let settled = join_all(slots.iter().map(|slot| keep_trying(until, || flush(slot, until))));
-        let counted = join_all(node.meter.iter().map(|meter| keep_trying(until, || meter.flush(None))));
+        let settled = join_all(slots.iter().map(|slot| table.insist(until, || flush(slot, until))));
+        let counted = join_all(node.meter.iter().map(|meter| table.insist(until, || meter.flush(None))));
         let (settled, counted) = join(settled, counted).await;
         settled.into_iter().chain(counted).collect::<Result<(), _>>()?;
         if node.lost_writes() != lost_writes {
             return Err(table.store.failure(Class::Outage, "a refund or some usage got no clear answer").into());
         }
         Ok(())
-    }
-}
-
-/// Unlike a request, a shutdown has nothing to gain from giving up while the breaker is open.
-async fn keep_trying<F>(until: Instant, attempt: impl Fn() -> F) -> Result<(), Failure>
-where
-    F: Future<Output = Result<(), Failure>>,
-{
-    loop {
-        match attempt().await {
-            Err(failure) if failure.class != Class::Misconfigured && Instant::now() + SHUTDOWN_PAUSE < until => {
-                sleep(SHUTDOWN_PAUSE).await;
-            }
-            result => return result,
-        }
     }
 }

@@ -34,14 +34,14 @@ use crate::runtime::Settlement;
 pub struct LeaseHandle(Arc<Shared>);
 
 struct Shared {
-    account: Mutex<Account>,
+    held: Mutex<Held>,
     ending: Ending,
     policy: Option<Arc<RefundPolicy>>,
     enclosing: Option<LeaseHandle>,
     nesting: Nesting,
 }
 
-struct Account {
+struct Held {
     /// `None` once settled, or when detached.
     lease: Option<Lease>,
     true_costs: UnitCosts,
@@ -55,8 +55,8 @@ impl LeaseHandle {
 
     #[inline]
     pub(super) fn new(lease: Option<Lease>, policy: Option<Arc<RefundPolicy>>, enclosing: Option<Self>) -> Self {
-        let account = Mutex::new(Account { lease, true_costs: UnitCosts::default() });
-        Self(Arc::new(Shared { account, ending: Ending::default(), policy, enclosing, nesting: Nesting::default() }))
+        let held = Mutex::new(Held { lease, true_costs: UnitCosts::default() });
+        Self(Arc::new(Shared { held, ending: Ending::default(), policy, enclosing, nesting: Nesting::default() }))
     }
 
     /// Sets the true cost for each limit that counts `unit`. The last call wins.
@@ -65,14 +65,14 @@ impl LeaseHandle {
     pub fn set_cost(&self, unit: impl AsRef<str>, cost: u64) {
         let unit = unit.as_ref();
         for handle in std::iter::successors(Some(self), |handle| handle.0.enclosing.as_ref()) {
-            handle.0.account.lock().set_cost(unit, cost);
+            handle.0.held.lock().set_cost(unit, cost);
         }
     }
 
     /// The true cost that was last set for `unit`, if any.
     pub fn cost(&self, unit: impl AsRef<str>) -> Option<u64> {
         let unit = unit.as_ref();
-        self.0.account.lock().true_costs.get(unit)
+        self.0.held.lock().true_costs.get(unit)
     }
 
     pub(super) fn ending(&self) -> &Ending {
@@ -89,7 +89,7 @@ impl LeaseHandle {
 
     /// `None` once the lease has settled. `visit` runs under the handle's lock.
     pub(super) fn with_lease<T>(&self, visit: impl FnOnce(&mut Lease) -> T) -> Option<T> {
-        self.0.account.lock().lease.as_mut().map(visit)
+        self.0.held.lock().lease.as_mut().map(visit)
     }
 
     /// The client's standing, if a layer further in has made the one at admission untrue.
@@ -104,12 +104,12 @@ impl LeaseHandle {
     /// Settles without waiting for the other handles to go.
     pub(super) fn settle_now(&self) -> Option<Settlement> {
         // The policy is the user's code, so it runs after the lock is released.
-        let lease = self.0.account.lock().lease.take()?;
+        let lease = self.0.held.lock().lease.take()?;
         Some(self.0.settle(lease))
     }
 }
 
-impl Account {
+impl Held {
     /// The lease is told at once, so that a shutdown finds the cost while the response is still running.
     fn set_cost(&mut self, unit: &str, cost: u64) {
         self.true_costs.set(unit, cost);
@@ -130,12 +130,12 @@ impl Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        let account = self.account.get_mut();
+        let held = self.held.get_mut();
         // Most requests cost their estimates, and a lease commits those when it is dropped.
-        if self.policy.is_none() && account.true_costs.is_empty() && !self.ending.is_server_fault() {
+        if self.policy.is_none() && held.true_costs.is_empty() && !self.ending.is_server_fault() {
             return;
         }
-        if let Some(lease) = account.lease.take() {
+        if let Some(lease) = held.lease.take() {
             drop(self.settle(lease));
         }
     }
@@ -143,7 +143,7 @@ impl Drop for Shared {
 
 impl fmt::Debug for LeaseHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let true_costs = self.0.account.lock().true_costs.clone();
+        let true_costs = self.0.held.lock().true_costs.clone();
         f.debug_struct("LeaseHandle").field("true_costs", &true_costs).finish_non_exhaustive()
     }
 }

@@ -13,7 +13,7 @@ pub struct Entity {
     pub(crate) parent: Option<Id>,
     pub(crate) cascade: bool,
     /// As in [`Ancestry`](super::Ancestry).
-    pub(crate) elders: Vec<Id>,
+    pub(crate) further_ancestors: Vec<Id>,
     pub(crate) metadata: BTreeMap<String, String>,
     pub(crate) created_at: SystemTime,
 }

@@ -92,7 +92,7 @@ impl Limit {
         Self::over(name.as_ref(), amount, Period::CalendarMonth)
     }
 
-    /// Lifts the limit of this name that a less specific level sets.
+    /// Lifts the limit of this name that a less specific scope sets.
     pub fn unlimited(name: impl AsRef<str>) -> Self {
         Self::over(name.as_ref(), u64::MAX, Period::Unlimited)
     }
@@ -131,7 +131,7 @@ impl Limit {
         self
     }
 
-    /// The name, by which limits from different levels are merged.
+    /// The name, by which limits from different sources are merged.
     pub fn name(&self) -> &str {
         &self.0.name
     }
@@ -206,7 +206,7 @@ impl Limit {
     }
 }
 
-/// Checks the limits of one level.
+/// Checks the limits of one scope, or of one place in code.
 pub(crate) fn validate_limits(limits: &[Limit]) -> Result<(), Error> {
     for (index, limit) in limits.iter().enumerate() {
         limit.validate()?;

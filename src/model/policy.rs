@@ -1,4 +1,4 @@
-//! What an operator stores for a level: the system, a resource, an entity, or an entity's use of a resource.
+//! What an operator stores for a scope: the system, a resource, an entity, or an entity's use of a resource.
 
 use std::fmt;
 
@@ -14,14 +14,14 @@ pub enum Access {
     /// The limits apply.
     #[default]
     Limited,
-    /// Every request is refused, with 403. This wins over an exemption at any other level.
+    /// Every request is refused, with 403. This wins over an exemption at any other scope.
     Disabled,
     /// Every request is admitted, and nothing is charged.
     Exempt,
 }
 
 impl Access {
-    /// The access of a request that two levels bear on.
+    /// The access of a request that two scopes bear on.
     pub(crate) fn and(self, other: Self) -> Self {
         if self == Self::Disabled || other == Self::Limited { self } else { other }
     }

@@ -1,11 +1,11 @@
-//! The levels at which an operator stores limits, and what is stored at one.
+//! The scopes at which an operator stores limits, and what is stored at one.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use super::{Access, Id, Limit, Policy};
 
-/// A level at which limits are stored. [`LimitSource`](crate::LimitSource) gives the order in which they win.
+/// A place where limits are stored. [`LimitSource`](crate::LimitSource) gives the order in which they win.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Scope {
     pub(crate) entity: Option<Id>,

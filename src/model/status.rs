@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{BucketId, Limit};
 
-/// The level that a limit came from. When several set the same name, the first here wins.
+/// Where a limit came from. When several set the same name, the first here wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum LimitSource {
@@ -94,7 +94,7 @@ impl LimitStatus {
         &self.limit
     }
 
-    /// The level that the limit came from.
+    /// Where the limit came from.
     pub fn source(&self) -> LimitSource {
         self.source
     }

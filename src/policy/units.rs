@@ -1,6 +1,6 @@
 //! What a stored limit counts when it names no unit.
 //!
-//! An operator who stores `tpm` on an organisation means the `tpm` that its keys have. If no level of its own bucket
+//! An operator who stores `tpm` on an organisation means the `tpm` that its keys have. If no scope of its own bucket
 //! says what that counts, the limit borrows the unit of its namesake on another bucket of the same charge.
 
 use std::sync::Arc;

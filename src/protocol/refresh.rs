@@ -52,7 +52,7 @@ impl Refresh {
     pub(crate) fn stand_in(&mut self, now: Nanos) -> bool {
         let may = self.may_stand_in(now);
         if may && !self.is_usable(now + tuning::STAND_IN_TIME) {
-            *self = Self { since: Some(now), life: tuning::STAND_IN_TIME, refresh_age: tuning::REFRESH_INTERVAL / 2 };
+            *self = Self { since: Some(now), life: tuning::STAND_IN_TIME, refresh_age: tuning::STAND_IN_REFRESH_AGE };
         }
         may
     }

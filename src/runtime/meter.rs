@@ -75,7 +75,7 @@ impl Meter {
         self.keys.load(SeqCst) == 0
     }
 
-    /// Whether a refusal must be written before it is answered. A flood must not cost a write for each.
+    /// Whether a refusal must be written before it is answered.
     pub(crate) fn must_write_refusals(&self) -> bool {
         let host = &self.table.host;
         host.settings.serverless && !within(self.flushed_at.load(Relaxed), tuning::USAGE_SPACING, host.now())
@@ -112,7 +112,7 @@ impl Meter {
                 }
             }
         };
-        stream::iter(keys).for_each_concurrent(tuning::USAGE_WRITES_AT_ONCE, write).await;
+        stream::iter(keys).for_each_concurrent(tuning::CALLS_AT_ONCE, write).await;
         let (lost, outcome) = (self.lost_requests.swap(0, Relaxed), outcome.lock().clone());
         if lost > 0 {
             let cause = outcome.as_ref().map_or_else(Failure::to_string, |()| "too many buckets are in use".into());
@@ -178,20 +178,24 @@ impl Meter {
     }
 }
 
-/// One timed flush. It clears [`Meter::has_task`] even if its runtime is shut down.
+/// Flushes on a timer until that has worked once. It clears [`Meter::has_task`] even if its runtime is shut down.
 struct Task(Arc<Meter>);
 
 impl Task {
     async fn run(self) {
         let (meter, host) = (self.0.clone(), self.0.table.host.clone());
-        if host.is_lasting() {
-            let _ = timeout(host.settings.usage_flush_interval, meter.wake.notified()).await;
-        }
-        if meter.flush(None).await.is_err() {
-            if !host.is_lasting() {
-                return;
+        let mut failures = 0_u32;
+        loop {
+            if host.is_lasting() {
+                let _ = timeout(host.settings.usage_flush_interval, meter.wake.notified()).await;
             }
-            sleep(duration(tuning::USAGE_SPACING)).await;
+            match meter.flush(None).await {
+                Ok(()) => break,
+                Err(_) if !host.is_lasting() => return,
+                // However full the meter is.
+                Err(_) => sleep(duration(tuning::SLOW_BACKOFF.pause(failures, host.random()))).await,
+            }
+            failures = failures.saturating_add(1);
         }
         drop(self);
         meter.keep_flushing();

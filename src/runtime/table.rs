@@ -163,6 +163,19 @@ impl Table {
         }
     }
 
+    /// For a shutdown, which unlike a request has nothing to gain from giving up while the breaker is open.
+    pub(crate) async fn insist<F>(&self, until: Instant, attempt: impl Fn() -> F) -> Result<(), Failure>
+    where
+        F: Future<Output = Result<(), Failure>>,
+    {
+        let mut retry = Retry::default();
+        while let Err(failure) = attempt().await {
+            let (cause, pause) = retry.handle_failure(failure, false, time_left(until), self.host.random());
+            sleep(duration(pause.ok_or(cause)?)).await;
+        }
+        Ok(())
+    }
+
     /// The pause before another try, and what it is for. Fails with that if no try can help.
     pub(super) fn plan_retry(
         &self,

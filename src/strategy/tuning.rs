@@ -37,6 +37,10 @@ pub(crate) const TELLING_PATIENCE: Fraction = Fraction(9, 10);
 pub(crate) const TELLING_DEADLINE: Fraction = Fraction(1, 3);
 /// Several tries fit in the default deadline.
 pub(crate) const CALL_BACKOFF: Backoff = Backoff { first: 8 * MILLI, longest: 128 * MILLI };
+/// For what takes few calls or has no request waiting: managing tables, fetching credentials, and flushing usage.
+pub(crate) const SLOW_BACKOFF: Backoff = Backoff { first: 500 * MILLI, longest: 2 * SECOND };
+/// Work in the background, such as a flush of usage or a look down a tree, must leave most of `max_calls` to requests.
+pub(crate) const CALLS_AT_ONCE: usize = 16;
 /// A read that leaves every key unprocessed this many times in a row is being throttled.
 pub(crate) const EMPTY_READS: u32 = 3;
 
@@ -126,18 +130,39 @@ pub(crate) const REFRESH_AGE: Fraction = Fraction(3, 4);
 pub(crate) const REFRESH_INTERVAL: Nanos = SECOND;
 /// How long old config stands in after a failed read: long enough for the next refresh to renew that.
 pub(crate) const STAND_IN_TIME: Nanos = 2 * REFRESH_INTERVAL;
+/// The age at which config that stands in is read again, so that the read can end before it does.
+pub(crate) const STAND_IN_REFRESH_AGE: Nanos = REFRESH_INTERVAL / 2;
 /// Config that expired longer ago than this was not in use when the failures began, and may be of any age.
 pub(crate) const LONGEST_STAND_IN_GAP: Nanos = 60 * SECOND;
 /// A config is as old as its oldest part, so a part is shared between buckets only for this much of the cache time.
 pub(crate) const SHARED_POLICY_AGE: Fraction = Fraction(1, 8);
 
+// Credentials and clocks.
+
+/// STS, SSO and credential processes can take seconds, and one that hangs must not block the next fetch for good.
+pub(crate) const LONGEST_FETCH: Duration = Duration::from_secs(15);
+/// How long before they expire credentials are fetched again, and how often those that name no expiry are.
+pub(crate) const CREDENTIALS_MARGIN: Duration = Duration::from_secs(300);
+/// A source may hand out the same credentials until shortly before they expire, so they are kept for this much of that.
+pub(crate) const CREDENTIALS_LEAST_USE: Fraction = Fraction(1, 2);
+/// With no request to serve, credentials that are about to expire are not worth fetching more often.
+pub(crate) const SHORTEST_FETCH_TIMER: Duration = Duration::from_secs(10);
+/// A node that has made no call for this long lets its credentials expire.
+pub(crate) const LONGEST_IDLE: Duration = Duration::from_secs(86_400);
+/// A reply's date is in whole seconds, so a skew that is certainly above this is about 2 s.
+pub(crate) const SKEW_TOLERANCE: Nanos = 1500 * MILLI;
+/// The wall clock has jumped if it has moved by this much against the monotonic one. Less is within that tolerance.
+pub(crate) const CLOCK_JUMP: Nanos = SECOND;
+/// The most that two clocks can differ while both pass the check against the table's.
+pub(crate) const MOST_LEAD: Nanos = 5 * SECOND;
+/// A lead fades by one part in `2^this` of the time that passes, so a fleet returns to true time with no jump.
+pub(crate) const LEAD_FADE: u32 = 8;
+
 // Usage.
 
-/// A flush must leave most of `max_calls` to requests.
-pub(crate) const USAGE_WRITES_AT_ONCE: usize = 16;
 /// After this many failures in a row a flush leaves the rest for the next.
 pub(crate) const USAGE_FAILURES_TO_STOP: usize = 4;
-/// The least time between flushes that a flood of refusals or a failing table can bring about.
+/// On a serverless node, a flood of refusals must not cost a write for each.
 pub(crate) const USAGE_SPACING: Nanos = SECOND;
 /// A flush starts early when the meter is this full, which leaves room to count while it runs.
 pub(crate) const USAGE_EARLY_FLUSH_DIVISOR: usize = 2;
@@ -150,5 +175,17 @@ pub(crate) const OPERATOR_PATIENCE: Duration = Duration::from_secs(30);
 pub(crate) const OPERATOR_DEADLINE: Duration = Duration::from_secs(10);
 /// One part in this many of a shutdown's deadline is kept for its writes, whatever its first read shows.
 pub(crate) const SHUTDOWN_WRITES_DIVISOR: u32 = 4;
+/// Changes that collided spread out over a few transactions' time,
+pub(crate) const CHANGE_BACKOFF: Backoff = Backoff { first: 16 * MILLI, longest: 512 * MILLI };
+/// and after this many tries other changes are taken to be in the way for good.
+pub(crate) const MOST_CHANGE_ROUNDS: u32 = 32;
+/// A manifest's changes are transactions, which must leave a small table's throughput to requests.
+pub(crate) const CHANGES_AT_ONCE: usize = 8;
+/// DynamoDB makes a table within a minute or two.
+pub(crate) const LONGEST_SET_UP: Duration = Duration::from_secs(300);
+/// An emulated table is ready at once, and a real one is not worth asking about often.
+pub(crate) const SET_UP_BACKOFF: Backoff = Backoff { first: 5 * MILLI, longest: 2 * SECOND };
+/// Waiting for a table to become active, or for a turn to ask about it, is normal. This many failures in a row are not.
+pub(crate) const MOST_SET_UP_FAILURES: u32 = 8;
 /// A fault that every request meets must not flood the log.
 pub(crate) const LOG_INTERVAL: Duration = Duration::from_secs(10);
