@@ -28,9 +28,9 @@ impl Admin {
                 name: None,
                 parent: None,
                 cascade: true,
-                elders: Vec::new(),
+                further_ancestors: Vec::new(),
                 metadata: BTreeMap::new(),
-                created_at: UNIX_EPOCH + Duration::from_secs((self.node.store.clock.now() / SECOND).unsigned_abs()),
+                created_at: UNIX_EPOCH + Duration::from_secs((self.table.host.now() / SECOND).unsigned_abs()),
             };
             self.draft_entity(Draft::new(Action::CreateEntity, entry), entity, fields).await
         };
@@ -53,7 +53,7 @@ impl Admin {
     ///
     /// [`NotFound`](ErrorKind::NotFound) if the entity or its new parent is not registered;
     /// [`Cycle`](ErrorKind::Cycle) if it would be its own ancestor; [`Invalid`](ErrorKind::Invalid) if a field is too
-    /// long, or the tree would have more than four levels.
+    /// long, or the tree would be more than four deep.
     pub async fn update_entity(&self, id: impl AsRef<str>, fields: EntityFields) -> Result<Entity, Error> {
         let (id, fields) = (&Id::listed(id.as_ref()), &fields);
         let plan = |entry: Entry| async move {
@@ -94,7 +94,7 @@ impl Admin {
                 return Err(Error::new(ErrorKind::Conflict, message));
             }
             // There may be more than one transaction takes. They go first, so that a delete cut short can be repeated.
-            for own in self.list_entries(self.node.store.keys.entries_of(id)).await? {
+            for own in self.list_entries(self.table.store.keys.entries_of(id)).await? {
                 let clear = |entry| ready(Ok(Draft::deletion(Action::DeleteLimits, entry)));
                 self.change(&own.stored.scope, clear).await?;
             }
@@ -128,7 +128,7 @@ impl Admin {
     pub async fn entities(&self) -> Result<Vec<Entity>, Error> {
         let holds_entity = |scope: &Scope| scope.entity.is_some() && scope.resource.is_none();
         let pick = |found| if let Found::Entry(entry) = found { entry.entity } else { None };
-        let mut entities = self.list_needing(self.node.store.keys.all_entries(), holds_entity, pick).await?;
+        let mut entities = self.list_needing(self.table.store.keys.all_entries(), holds_entity, pick).await?;
         entities.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(entities)
     }

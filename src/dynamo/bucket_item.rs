@@ -6,11 +6,11 @@ use aws_sdk_dynamodb::types::AttributeValue;
 
 use super::limit_text::limit_attribute;
 use super::record::{Attributes, PK, SK, TTL, VERSION, as_text, number, parse_number, text};
-use super::{Failure, Key, Record};
+use super::{Key, Record};
 use crate::ledger::time::Nanos;
 use crate::ledger::{ByTimeline, Edit, Heat, Image, Layout, Length, Level, Levels, MOST_SHIFT, Past, Seal, Timeline};
 use crate::ledger::{Carried, Lineage, Mark, Marks, Proof};
-use crate::model::{Limit, LimitSource};
+use crate::model::{Failure, Limit, LimitSource};
 
 pub(super) const EPOCH: &str = "epoch";
 pub(super) const SHARDS: &str = "shards";

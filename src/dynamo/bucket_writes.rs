@@ -6,9 +6,9 @@ use super::bucket_item::{
 use super::expression::Expression;
 use super::limit_text::{limit_attribute, limit_value};
 use super::record::{TTL, number};
-use super::{Failure, Key, Record, Store};
+use super::{Key, Record, Store};
 use crate::ledger::{Claim, Credit, Form, Image, Marking, Part, Precondition, Proof, Refund, Seal, Shard, Written};
-use crate::model::{BucketId, Limit, LimitSource};
+use crate::model::{BucketId, Failure, Limit, LimitSource};
 
 impl Store {
     /// May be sent again after an unclear result, at the cost of the units that the first took. A debt is applied once.

@@ -1,11 +1,11 @@
-//! What an operator stores for a level: the system, a resource, an entity, or an entity's use of a resource.
+//! What an operator stores for a scope: the system, a resource, an entity, or an entity's use of a resource.
 
 use std::fmt;
 
 use super::{Id, Limit};
 
 /// The most entities that one cascade charges: the entity and three ancestors.
-pub(crate) const MOST_LEVELS: usize = 4;
+pub(crate) const MOST_DEPTH: usize = 4;
 
 /// Whether requests are limited as usual, all refused, or all admitted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -14,14 +14,14 @@ pub enum Access {
     /// The limits apply.
     #[default]
     Limited,
-    /// Every request is refused, with 403. This wins over an exemption at any other level.
+    /// Every request is refused, with 403. This wins over an exemption at any other scope.
     Disabled,
     /// Every request is admitted, and nothing is charged.
     Exempt,
 }
 
 impl Access {
-    /// The access of a request that two levels bear on.
+    /// The access of a request that two scopes bear on.
     pub(crate) fn and(self, other: Self) -> Self {
         if self == Self::Disabled || other == Self::Limited { self } else { other }
     }
@@ -49,5 +49,5 @@ pub(crate) struct Ancestry {
     pub(crate) parent: Id,
     /// The parent's ancestors when the entity was last written. Only a hint, so that a cold node can read them all at
     /// once: each entity's own `parent` decides.
-    pub(crate) elders: Vec<Id>,
+    pub(crate) further: Vec<Id>,
 }

@@ -91,7 +91,7 @@ impl Flood {
         }
         let (mean, longest) = (
             view.horizon().hold << pausing.doublings,
-            view.account(index).timeline().window().min(tuning::LONGEST_PAUSE),
+            view.account(index).timeline().window().min(tuning::LONGEST_FLOOD_PAUSE),
         );
         let most = (mean + mean / 3).min(longest);
         let last = Pause { until: now + view.rng.i64(most / 2..=most), room };

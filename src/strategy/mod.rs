@@ -5,6 +5,7 @@
 
 mod advice;
 mod advisor;
+mod backoff;
 mod context;
 mod demand;
 mod flood;
@@ -18,4 +19,5 @@ pub(crate) mod tuning;
 
 pub(crate) use advice::{Event, Pause, Prefetch, Route, Search, Strategy, View};
 pub(crate) use advisor::Advisor;
+pub(crate) use backoff::Backoff;
 pub(crate) use context::{Context, Horizon};

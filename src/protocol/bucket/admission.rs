@@ -120,7 +120,7 @@ pub(super) fn give_up(state: &mut State, ask: &Ask, cx: &Context) -> Answer {
         let mut balance = need.rule.balance(account.available(cx.now), shard.shift, cx.now);
         if need.cost > 0 && short.is_positive() {
             let wait = need.rule.time_to_gain(short * (1 << shard.shift), cx.now);
-            balance.wait_nanos = wait.clamp(MILLI, tuning::LONGEST_PAUSE).unsigned_abs();
+            balance.wait_nanos = wait.clamp(MILLI, tuning::LONGEST_FLOOD_PAUSE).unsigned_abs();
             balance.units = balance.units.min(i128::from(need.cost) - 1);
             state.tell(Event::RanOut(need.account, on_shard), cx);
         }

@@ -2,12 +2,12 @@
 
 use super::admission::{self, Place};
 use super::ask::{Answer, Ask, Outlook};
-use super::backoff::Backoff;
 use super::queue::{Queue, Waiter};
 use super::seal_wait::SealWait;
 use super::settlement::{self, Settlements};
 use super::state::{MOST_ACCOUNTS, State};
 use super::step::Step;
+use super::throttling::Throttling;
 use super::writer::Writer;
 use crate::ledger::time::Nanos;
 use crate::ledger::{
@@ -16,7 +16,7 @@ use crate::ledger::{
 };
 use crate::model::{Balance, Throttle};
 use crate::strategy::tuning;
-use crate::strategy::{Advisor, Context, Event, Search, heat};
+use crate::strategy::{Advisor, Context, Event, Search};
 
 /// `T` is whatever the caller needs in order to answer a waiting request.
 #[derive(Debug)]
@@ -25,7 +25,7 @@ pub(crate) struct Bucket<T> {
     queue: Queue<T>,
     writer: Writer,
     settlements: Settlements,
-    backoff: Backoff,
+    throttling: Throttling,
     seal_wait: SealWait,
     wanted_shift: Option<u8>,
     /// Only in an outage.
@@ -35,9 +35,9 @@ pub(crate) struct Bucket<T> {
 /// Requests.
 impl<T> Bucket<T> {
     pub(crate) fn new(seed: u64, hostile_seed: Option<u64>) -> Self {
-        let (queue, writer, settlements, backoff, seal_wait) = Default::default();
+        let (queue, writer, settlements, throttling, seal_wait) = Default::default();
         let state = State::new(seed, Advisor::new(hostile_seed));
-        Self { state, queue, writer, settlements, backoff, seal_wait, wanted_shift: None, local_shares: None }
+        Self { state, queue, writer, settlements, throttling, seal_wait, wanted_shift: None, local_shares: None }
     }
 
     /// Answers a request if that needs no call.
@@ -58,7 +58,7 @@ impl<T> Bucket<T> {
                 }
                 Some(admission::refuse(&mut self.state, ask, &needs, Place::Arriving, cx))
             }
-            Verdict::NeedsTable => self.backoff.shedding(cx.now).map(Answer::Shed),
+            Verdict::NeedsTable => self.throttling.shedding(cx.now).map(Answer::Shed),
         }
     }
 
@@ -193,7 +193,7 @@ impl<T> Bucket<T> {
         }
         self.close_unused_accounts(cx);
         loop {
-            let (may_refuse, shedding) = (!self.seal_wait.changes_levels(), self.backoff.shedding(cx.now));
+            let (may_refuse, shedding) = (!self.seal_wait.changes_levels(), self.throttling.shedding(cx.now));
             self.queue.serve(&mut self.state, may_refuse, shedding, cx, answers);
             self.settlements.has_debt_had_turn &= answers.is_empty();
             if let Some(step) = self.reshard_step(cx) {
@@ -204,7 +204,7 @@ impl<T> Bucket<T> {
                 self.writer.start_afresh();
                 return self.settlements.next_due(&self.state).map_or(Step::Rest, |due| Step::Sleep(due - cx.now));
             }
-            if let Some(wait) = self.backoff.remaining(!self.queue.is_empty() || !cx.is_lasting, cx.now) {
+            if let Some(wait) = self.throttling.remaining(!self.queue.is_empty() || !cx.is_lasting, cx.now) {
                 return Step::Sleep(wait);
             }
             // With no step, a waiter was refused or something wanted was dropped, so the loop ends.
@@ -234,12 +234,12 @@ impl<T> Bucket<T> {
 
     /// The most urgent write, or the read that prepares it.
     fn write_step(&mut self, cx: &Context, answers: &mut Vec<(T, Answer)>) -> Option<Step> {
-        let Self { state, queue, writer, settlements, backoff, .. } = self;
+        let Self { state, queue, writer, settlements, throttling, .. } = self;
         if let Some(step) = state.raise_step(cx.now) {
             return Some(step);
         }
         let is_claim_wanted = !queue.is_empty() || state.is_prefetch_due();
-        let is_retry = writer.has_failed() || backoff.is_failing();
+        let is_retry = writer.has_failed() || throttling.is_failing();
         if let Some(step) = settlements.debt_step(state, writer, is_claim_wanted, is_retry, cx) {
             return Some(step);
         }
@@ -329,7 +329,7 @@ impl<T> Bucket<T> {
     fn handle_applied(&mut self, claim: &Claim, image: &Image, is_open: bool, cx: &Context) {
         self.writer.handle_applied(self.state.ledger.shards().round());
         self.settlements.has_debt_had_turn = claim.purpose == Purpose::Debt;
-        self.backoff.claimed();
+        self.throttling.handle_applied();
         if matches!(claim.purpose, Purpose::Waiters | Purpose::Prefetch) {
             self.state.end_prefetch();
         }
@@ -346,7 +346,7 @@ impl<T> Bucket<T> {
 
     /// Says whether the image is of an open shard of the current epoch.
     fn observe(&mut self, shard: Shard, image: &Image, reply: Option<(&Claim, bool)>, cx: &Context) -> bool {
-        self.backoff.answered();
+        self.throttling.handle_answer();
         if !self.state.ledger.shards().is_current(shard) {
             return false;
         }
@@ -382,44 +382,19 @@ impl<T> Bucket<T> {
         credit.cancel(&mut self.state.ledger);
     }
 
-    /// `is_blameless` is whether the node knows other traffic to be what fills the table.
-    pub(crate) fn handle_throttle(&mut self, throttle: Throttle, is_blameless: bool, cx: &Context) {
-        let (shift, is_partition) = (self.state.ledger.shards().layout().shift, throttle == Throttle::Partition);
-        let has_other_shards = is_partition && shift > 0 && !self.needs_layout(cx.now);
-        if !(has_other_shards && self.backoff.takes_detour()) {
-            let is_heavy = !is_blameless && (self.is_heavy(cx) || self.backoff.has_just_shed(cx.now));
-            let can_split = is_partition && shift < heat::most_shift(&self.state.ledger, cx);
-            self.backoff.throttled(is_heavy, can_split, cx, &mut self.state.rng);
-        }
+    /// See [`Throttling::handle_throttle`].
+    pub(crate) fn handle_throttle(&mut self, throttle: Throttle, is_blameless: bool, cx: &Context) -> Option<u8> {
         self.give_up_prefetch();
+        self.throttling.handle_throttle(throttle, is_blameless, &mut self.state, cx)
     }
 
-    /// The throttles since the last claim that succeeded, if the bucket is about to try again and not shedding.
-    pub(crate) fn retries(&self, now: Nanos) -> Option<u8> {
-        self.backoff.shedding(now).is_none().then(|| self.backoff.throttles())
-    }
-
-    /// Takes in whether the node can afford a retry after a throttle. If not, only a new request brings the next try
-    /// forward.
     pub(crate) fn handle_retry(&mut self, is_granted: bool, cx: &Context) {
-        if !is_granted {
-            self.backoff.stand_down(cx.now, &mut self.state.rng);
-        } else if self.backoff.is_starved() && !self.is_heavy(cx) {
-            // A throttled write brings no image, and reads have throughput of their own.
-            self.doubt_layout();
-        }
-    }
-
-    /// Whether the bucket is written so much that it may cause the throttling that it meets.
-    fn is_heavy(&self, cx: &Context) -> bool {
-        let ledger = &self.state.ledger;
-        ledger.shards().layout().shift > 0
-            || heat::write_rate(ledger, cx.now) >= cx.partition_wcu * self.backoff.heavy_share()
+        self.throttling.handle_retry(is_granted, &mut self.state, cx);
     }
 
     pub(crate) fn handle_failure(&mut self, cx: &Context) {
-        self.backoff.failed(cx.now, &mut self.state.rng);
         self.give_up_prefetch();
+        self.throttling.handle_failure(&mut self.state, cx.now);
     }
 
     /// A prefetch is not worth a retry, unless a request waits for it.

@@ -5,7 +5,6 @@
 
 mod admission;
 mod ask;
-mod backoff;
 mod describe;
 mod machine;
 mod queue;
@@ -16,6 +15,7 @@ mod state;
 mod step;
 #[cfg(test)]
 mod tests;
+mod throttling;
 mod writer;
 
 pub(crate) use ask::{Answer, Ask, Outlook};
