@@ -51,10 +51,10 @@ impl Store {
         match claim.checkpoint {
             None => write.set_if_absent(MARKED_AT, claim.now),
             Some(checkpoint) => {
-                write.set(MARK, number(checkpoint.writes));
-                write.set(MARKED_AT, number(checkpoint.at));
+                write.set(MARK, number(checkpoint.seen.writes));
+                write.set(MARKED_AT, number(checkpoint.seen_at));
                 if checkpoint.is_hot {
-                    write.set(HOT_AT, number(checkpoint.at));
+                    write.set(HOT_AT, number(checkpoint.seen_at));
                 }
             }
         }

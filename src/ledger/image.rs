@@ -78,7 +78,7 @@ pub(crate) struct Heat {
 /// Starts a new count of writes, from one that the writer saw.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Checkpoint {
-    pub(crate) writes: u64,
-    pub(crate) at: Nanos,
+    pub(crate) seen: Heat,
+    pub(crate) seen_at: Nanos,
     pub(crate) is_hot: bool,
 }

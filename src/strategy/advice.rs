@@ -35,8 +35,8 @@ pub(crate) trait Strategy {
     /// Whether refunds and debts should wait for a hold, to be spent or written together.
     fn defers_settlement(&self, view: &mut View<'_>) -> bool;
 
-    /// The shift to reshard to, now that a claim has been applied and has brought `image`.
-    fn reshard(&self, image: &Image, view: &mut View<'_>) -> Option<u8>;
+    /// The shift to reshard to, now that `claim` has been applied and has brought `image`.
+    fn reshard(&self, claim: &Claim, image: &Image, view: &mut View<'_>) -> Option<u8>;
 }
 
 /// All that a strategy may look at.
@@ -104,6 +104,8 @@ pub(crate) struct Search {
     pub(crate) claimed: u64,
     /// Whether a claim has been tried since.
     pub(crate) is_retry: bool,
+    /// The shard of one that was throttled or got no answer.
+    pub(crate) unanswered: Option<u16>,
 }
 
 /// Shards are given by index.

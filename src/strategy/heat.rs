@@ -30,7 +30,7 @@ pub(crate) fn checkpoint(ledger: &Ledger, shard: Shard, cx: &Context) -> Option<
     let seen = ledger.shards().sighting(shard.index)?;
     let is_due = seen.heat.writes > 0 && seen.at.abs_diff(seen.heat.counted_since) > tuning::HEAT_SAMPLE.unsigned_abs();
     let is_hot = rate(seen.heat, seen.at) > cx.partition_wcu * tuning::CALM_HEAT;
-    is_due.then_some(Checkpoint { writes: seen.heat.writes, at: seen.at, is_hot })
+    is_due.then_some(Checkpoint { seen: seen.heat, seen_at: seen.at, is_hot })
 }
 
 /// The most that the bucket should split, by the node's setting and by its smallest limit.
@@ -40,21 +40,28 @@ pub(crate) fn most_shift(ledger: &Ledger, cx: &Context) -> u8 {
     cx.most_shift.min(MOST_SHIFT).min(by_limits as u8)
 }
 
-/// The shift to move to, if a shard with this `heat` shows that the layout is the wrong size.
-pub(super) fn wanted_shift(heat: Heat, ledger: &Ledger, cx: &Context) -> Option<u8> {
+/// The shift to move to, if a shard with this `heat` shows that the layout is the wrong size. `ended` is the checkpoint
+/// of the write that brought it.
+pub(super) fn wanted_shift(heat: Heat, ended: Option<Checkpoint>, ledger: &Ledger, cx: &Context) -> Option<u8> {
     let (layout, most_shift, wcu) = (ledger.shards().layout(), most_shift(ledger, cx), cx.partition_wcu);
     let shift_for =
         |rate: f64, heat: f64| (rate * f64::from(layout.count()) / (wcu * heat)).max(1.0).log2().ceil() as u8;
     let latest_rate = rate(heat, cx.now);
+    // A count that has only just started holds little but its own write, and overstates a trickle.
+    let settled_rate = match ended {
+        Some(ended) if counted(heat) < tuning::FEWEST_WRITES_FOR_A_RATE => rate(ended.seen, ended.seen_at),
+        _ => latest_rate,
+    };
     let is_hot = latest_rate > wcu * tuning::SPLIT_HEAT && counted(heat) as f64 >= wcu * tuning::SPLIT_HEAT / 2.0;
     let calm_for = cx.now.saturating_sub(heat.hot_at.max(layout.since));
 
     let wanted = if layout.shift > most_shift {
         if cx.now.saturating_sub(layout.since) > tuning::SHORTEST_EPOCH_OVER_CAP { most_shift } else { layout.shift }
     } else if is_hot {
-        shift_for(latest_rate, tuning::HEAT_AFTER_SPLIT).max(layout.shift + 1).min(most_shift)
-    } else if latest_rate < wcu * tuning::CALM_HEAT && calm_for > tuning::CALM_BEFORE_MERGE {
-        shift_for(latest_rate, tuning::HEAT_AFTER_MERGE).min(layout.shift)
+        let doublings = shift_for(latest_rate, tuning::HEAT_AFTER_SPLIT).saturating_sub(layout.shift);
+        (layout.shift + doublings.clamp(1, tuning::LARGEST_SPLIT)).min(most_shift)
+    } else if settled_rate < wcu * tuning::CALM_HEAT && calm_for > tuning::CALM_BEFORE_MERGE {
+        shift_for(settled_rate, tuning::HEAT_AFTER_MERGE).min(layout.shift)
     } else {
         layout.shift
     };

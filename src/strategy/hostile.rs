@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::advice::{Event, Pause, Prefetch, Route, Search, Strategy, View};
 use crate::ledger::time::{MILLI, Nanos};
-use crate::ledger::{Guess, Image, Length, Shard, Weight};
+use crate::ledger::{Claim, Guess, Image, Length, Shard, Weight};
 
 /// Each vice is rare in some fleets and absent in others, since a run with few has few allowances.
 #[derive(Debug)]
@@ -83,7 +83,7 @@ impl Strategy for Hostile {
         view.rng.bool()
     }
 
-    fn reshard(&self, _: &Image, view: &mut View<'_>) -> Option<u8> {
+    fn reshard(&self, _: &Claim, _: &Image, view: &mut View<'_>) -> Option<u8> {
         happens(self.churn, view).then(|| view.rng.u8(..) >> view.rng.u8(4..8))
     }
 }

@@ -25,6 +25,9 @@ pub(super) fn route(search: &Search, wants: &[Weight], flood: &Flood, view: &mut
     // All who waited out a split have just seen shard 0. If they all claimed there, it would split again.
     let news = search.joined.max(search.claimed).max(shards.split_round());
     view.rng.shuffle(&mut fitting);
+    if fitting.len() > 1 {
+        fitting.retain(|index| Some(*index) != search.unanswered);
+    }
     if let Some(&shard) = fitting.iter().find(|index| shards.is_seen_since(**index, news)) {
         return Route::Claim { shard, is_just_seen: true };
     }

@@ -7,7 +7,7 @@ use super::heat;
 use super::prefetch::Prefetcher;
 use super::routing;
 use crate::ledger::time::Nanos;
-use crate::ledger::{Guess, Image, Length, Shard, Weight};
+use crate::ledger::{Claim, Guess, Image, Length, Shard, Weight};
 
 #[derive(Debug, Default)]
 pub(crate) struct Tuned {
@@ -60,7 +60,7 @@ impl Strategy for Tuned {
         self.prefetcher.has_lasting_demand(view)
     }
 
-    fn reshard(&self, image: &Image, view: &mut View<'_>) -> Option<u8> {
-        heat::wanted_shift(image.heat, view.ledger, view.cx)
+    fn reshard(&self, claim: &Claim, image: &Image, view: &mut View<'_>) -> Option<u8> {
+        heat::wanted_shift(image.heat, claim.checkpoint, view.ledger, view.cx)
     }
 }

@@ -265,6 +265,8 @@ pub(crate) const CALM_HEAT: f64 = 1.0 / 8.0;
 pub(crate) const HEAT_AFTER_MERGE: f64 = 1.0 / 4.0;
 /// Traffic that comes in waves should not reshard for each.
 pub(crate) const CALM_BEFORE_MERGE: Nanos = 60 * SECOND;
+/// One split doubles the shards at most this often, since a short sample can mislead.
+pub(crate) const LARGEST_SPLIT: u8 = 3;
 /// With fewer units of a burst on each shard, most requests would have to gather.
 pub(crate) const FEWEST_UNITS_A_SHARD: u64 = 20;
 /// Nodes that disagree about the cap on shards undo each other no faster than this.
@@ -288,10 +290,8 @@ pub(crate) const RESHARD_ROUND_TRIPS: i64 = 20;
 pub(crate) const SHORTEST_RESHARD_WAIT: Nanos = 250 * MILLI;
 /// The rest of a deadline is for finishing the reshard, and then for the claim.
 pub(crate) const RESHARD_WAITS_IN_A_DEADLINE: i64 = 3;
-/// The wait between reads of a sealed shard starts at a round trip, or this if that is more, and doubles.
+/// A sealed shard is read again after a round trip, but an emulator's may be zero.
 pub(crate) const SHORTEST_SEAL_POLL: Nanos = 2 * MILLI;
-/// By then the wait is about as long as the reshard may take.
-pub(crate) const SEAL_POLL_DOUBLINGS: u8 = 4;
 
 // What a bucket remembers.
 

@@ -339,7 +339,7 @@ impl<T> Bucket<T> {
         if is_open {
             let (strategy, mut view) = self.state.consult(cx);
             // A reshard in the middle of gathering would round the parts, and leave no shard to give them back to.
-            let shift = strategy.reshard(image, &mut view).filter(|_| !lacks_parts);
+            let shift = strategy.reshard(claim, image, &mut view).filter(|_| !lacks_parts);
             self.wanted_shift = shift.map(|shift| shift.min(cx.most_shift).min(MOST_SHIFT));
         }
     }
@@ -371,6 +371,7 @@ impl<T> Bucket<T> {
 
     /// Notes a claim that got no answer. If it was applied all the same, its units are lost; they are never used.
     pub(crate) fn handle_lost_claim(&mut self, claim: &Claim, may_be_applied: bool) {
+        self.writer.handle_no_answer(claim.shard);
         if claim.purpose == Purpose::Debt {
             self.settlements.has_debt_had_turn = true;
             self.state.ledger.handle_lost_payment(claim.shard, may_be_applied);

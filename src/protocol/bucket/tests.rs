@@ -34,7 +34,7 @@ fn waiters_share_one_read_and_one_claim_and_the_rest_are_refused_from_memory() {
     let Step::Claim(claims) = bucket.next_step(&CX, &mut answers) else { panic!("no claim") };
     bucket.handle_claim(&claims[0], Image::default().apply(&claims[0]), &CX);
     assert!(matches!(bucket.next_step(&CX, &mut answers), Step::Rest));
-    assert!(matches!(answers[..], [(0, Answer::Admitted(_)), (1, Answer::Admitted(_)), (2, Answer::Refused(_))]));
+    assert!(matches!(answers[..], [(2, Answer::Refused(_)), (0, Answer::Admitted(_)), (1, Answer::Admitted(_))]));
     assert!(matches!(bucket.answer(&two_of_five, &CX), Some(Answer::Refused(_))));
 }
 

@@ -22,6 +22,8 @@ pub(super) struct Writer {
     claimed: u64,
     /// The conditions that have failed since. Each heats the shard, so the next write counts them on the item.
     failed_writes: u32,
+    /// The shard of the last claim since then that got no answer.
+    unanswered: Option<u16>,
 }
 
 /// A claim before the ledger has put it in terms of levels.
@@ -47,7 +49,12 @@ impl Writer {
         let first = queue.first()?;
         let began = first.began;
         self.first_try = self.first_try.filter(|tried| began <= *tried && within(*tried, cx.deadline, cx.now));
-        let search = Search { claimed: self.claimed, is_retry: self.first_try.is_some(), ..first.search };
+        let search = Search {
+            claimed: self.claimed,
+            is_retry: self.first_try.is_some(),
+            unanswered: self.unanswered,
+            ..first.search
+        };
         drop(state.needs(&first.ask, cx));
         let wants = queue.shortfall(&state.ledger, cx.now);
 
@@ -199,7 +206,11 @@ impl Writer {
     }
 
     pub(super) fn handle_applied(&mut self, round: u64) {
-        (self.claimed, self.first_try) = (round, None);
+        (self.claimed, self.first_try, self.unanswered) = (round, None, None);
+    }
+
+    pub(super) fn handle_no_answer(&mut self, shard: Shard) {
+        self.unanswered = Some(shard.index);
     }
 
     /// A write that met a reshard says nothing about the heat of the new shards.

@@ -22,3 +22,4 @@ mod settlement;
 mod sharding;
 mod shutdown;
 mod status;
+mod thrift;

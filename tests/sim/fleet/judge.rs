@@ -5,9 +5,6 @@ use super::model::Model;
 use super::scenario::Scenario;
 use super::{answers, limits, service, usage};
 
-/// Bad advice may refuse too much, and use up a deadline.
-const LOST_TO_BAD_ADVICE: [&str; 1] = ["needless refusal"];
-
 /// Checks what must hold in any run, whatever its faults. Each promise that is broken gets a line, which starts with
 /// its name.
 pub(super) fn judge(scenario: &Scenario, history: &History) -> Result<(), String> {
@@ -27,9 +24,8 @@ pub(super) fn judge(scenario: &Scenario, history: &History) -> Result<(), String
     faults.extend(history.shutdowns.iter().filter_map(|shutdown| service::check_shutdown(&model, shutdown).err()));
     faults.extend(history.usage.iter().filter_map(|report| usage::check(&model, report).err()));
     faults.extend(limits::check(&model));
-    if scenario.is_ill_advised {
-        faults.retain(|fault| !LOST_TO_BAD_ADVICE.contains(&promise(fault)));
-    }
+    // Bad advice may refuse too much.
+    faults.retain(|fault| !(scenario.is_ill_advised && promise(fault) == "needless refusal"));
     if faults.is_empty() {
         return Ok(());
     }

@@ -23,6 +23,8 @@ pub(super) fn check_deadline(model: &Model<'_>, record: &Record) -> Result<(), S
 pub(super) fn check_served(model: &Model<'_>, record: &Record) -> Result<(), String> {
     let excuses: fn(Trouble) -> bool = match record.answer {
         _ if record.is_posthumous => return Ok(()),
+        // Bad advice may use up a deadline.
+        Answer::Unavailable(_) if model.scenario.is_ill_advised => return Ok(()),
         Answer::Unavailable(_) => Trouble::excuses_503,
         _ if !record.is_degraded() => return Ok(()),
         _ if model.scenario.failure_mode == FailureMode::Closed => return Err("closed: a node failed open".into()),

@@ -128,6 +128,7 @@ async fn assert_a_cold_crowd_is_shed_only_until_the_split(capacity: Capacity) {
     site.start_nodes(nodes as usize, true);
     assert_eq!(site.run(1_000 * nodes, ms(1)).await.hot.limited, 0);
     sleep(secs(2)).await;
+    // One split goes only as far as 8 shards, so the second crowd meets another.
     let again = site.run(1_000 * nodes, ms(1)).await;
     assert_eq!(again.hot.admitted, nodes, "{again}");
 }
