@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::ledger::time::{MILLI, SECOND};
-use crate::ledger::{Image, Plan, Rule, Shard};
+use crate::ledger::{Image, Plan, Rule, Shard, Weight};
 use crate::model::{Limit, LimitSource};
 
 const CX: Context = Context {
@@ -46,4 +46,23 @@ fn endless_limits_that_never_fit_are_forgotten() {
         assert!(matches!(answer, Some(Answer::Refused(_))));
     }
     assert!(format!("{bucket:?}").matches("Account {").count() <= state::MOST_ACCOUNTS + 1);
+}
+
+#[test]
+fn no_advice_puts_more_than_a_hold_and_a_half_in_the_purse() {
+    let (one, mut most) = (ask(Limit::per_second("a", 1_000), 1), Weight::ZERO);
+    for seed in 0..200 {
+        let (mut bucket, mut item) = (Bucket::new(seed, Some(seed)), Image::default());
+        bucket.handle_image(Shard::WHOLE, item.clone(), &CX);
+        bucket.join((), one.clone(), CX.now, &CX);
+        for _ in 0..20 {
+            if let Step::Claim(claims) = bucket.next_step(&CX, &mut Vec::new()) {
+                bucket.handle_claim(&claims[0], item.apply(&claims[0]), &CX);
+            }
+            bucket.answer(&one, &CX);
+            most = most.max(bucket.held(&one.plan.rules[0], CX.now));
+        }
+    }
+    // A hold is 100 ms here, and one more unit is the waiter's own.
+    assert_eq!(most, one.plan.rules[0].weight(151));
 }

@@ -20,7 +20,7 @@ async fn nodes_that_disagree_about_the_cap_on_shards_seldom_undo_each_other() {
         assert_eq!(admitted(node, tenant(), 1).await, 1);
         sleep(ms(40)).await;
     }
-    assert!((1..=4).contains(&dbg!(reshards(&rig))));
+    assert!((1..=4).contains(&reshards(&rig)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -32,7 +32,7 @@ async fn a_node_that_has_not_heard_of_a_raise_does_not_cause_a_reshard_for_each_
     for node in nodes.iter().cycle().take(200) {
         assert_eq!(admitted(node, tenant(), 1).await, 1);
     }
-    assert!((1..=10).contains(&dbg!(reshards(&rig))));
+    assert!((1..=10).contains(&reshards(&rig)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -46,7 +46,7 @@ async fn a_flood_on_a_spent_quota_reads_only_a_few_of_its_shards() {
         assert_eq!(admitted(&node, tokens(1), 1).await, 0);
         sleep(ms(50)).await;
     }
-    assert!(dbg!(rig.table.bill().read_units) < 64.0);
+    assert!(rig.table.bill().read_units < 64.0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -71,5 +71,5 @@ async fn debts_on_a_table_that_throttles_are_retried_within_the_nodes_budget() {
     rig.table.take_bill();
     leases.into_iter().for_each(|mut lease| lease.set_cost("tokens", 5));
     sleep(secs(5)).await;
-    assert!((100..400).contains(&dbg!(rig.table.bill().throttled)));
+    assert!((100..400).contains(&rig.table.bill().throttled));
 }
