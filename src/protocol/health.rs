@@ -53,9 +53,6 @@ pub(crate) struct Health {
     timeouts: u32,
     /// When a call was last answered after others had timed out.
     stray_timeout_at: Option<Nanos>,
-    /// When the latest call that followed a timeout must end. It may outlast those who wait for it, and replies to
-    /// other calls do not speak for it.
-    in_doubt_until: Option<Nanos>,
 }
 
 impl Health {
@@ -70,7 +67,6 @@ impl Health {
             past_outages: 0,
             timeouts: 0,
             stray_timeout_at: None,
-            in_doubt_until: None,
         }
     }
 
@@ -83,9 +79,9 @@ impl Health {
         self.past_outages
     }
 
-    /// Takes in a call that is about to be sent, and says how long to wait for it. Giving up early leaves time to try
+    /// How long to wait for one call. Giving up early leaves time to try
     /// again, but loses what the call claimed. Each timeout doubles the wait, in case the table is only slow.
-    pub(crate) fn handle_call(&mut self, kind: CallKind, now: Nanos) -> Nanos {
+    pub(crate) fn patience(&self, kind: CallKind) -> Nanos {
         let longest = if kind.is_on_few_items { self.deadline.min(tuning::LONGEST_PATIENCE) } else { self.deadline };
         let least = match (self.has_answered, kind.is_repeatable) {
             (false, _) => tuning::COLD_PATIENCE.of(longest),
@@ -94,11 +90,7 @@ impl Health {
         };
         let usual = self.round_trip.saturating_mul(tuning::PATIENCE_ROUND_TRIPS);
         let doubled = usual.max(least).saturating_mul(Nanos::saturating_pow(2, self.timeouts.max(kind.failures)));
-        let patience = doubled.min(longest.max(usual)).min(self.deadline);
-        if self.timeouts > 0 {
-            self.in_doubt_until = self.in_doubt_until.max(Some(now + patience));
-        }
-        patience
+        doubled.min(longest.max(usual)).min(self.deadline)
     }
 
     /// Takes in a call that was given up after `elapsed`, and says whether that is an outage failure. One that had only
@@ -140,9 +132,9 @@ impl Health {
     }
 
     /// Whether a request that ran out of time with no failure of its own has met an outage.
-    pub(crate) fn is_failing(&self, now: Nanos) -> bool {
+    pub(crate) fn is_failing(&self) -> bool {
         let is_too_slow = self.round_trip.saturating_mul(tuning::NEW_BUCKET_CALLS) > self.deadline;
-        self.breaker.has_failures() || self.in_doubt_until >= Some(now) || is_too_slow
+        self.breaker.has_failures() || is_too_slow
     }
 
     /// Whether some calls are hanging, while a probe or another call shows that the table as a whole is not.
@@ -152,9 +144,9 @@ impl Health {
 
     /// Whether a request would miss its deadline if each of its calls queued for `turns` round trips. Taking it on would
     /// only make all late. In an outage it is taken on, so that the failure mode decides.
-    pub(crate) fn is_swamped(&self, turns: u32, is_known: bool, now: Nanos) -> bool {
+    pub(crate) fn is_swamped(&self, turns: u32, is_known: bool) -> bool {
         let calls = if is_known { tuning::KNOWN_BUCKET_CALLS } else { tuning::NEW_BUCKET_CALLS };
-        self.round_trip.saturating_mul(calls * Nanos::from(turns)) > self.deadline && !self.is_failing(now)
+        self.round_trip.saturating_mul(calls * Nanos::from(turns)) > self.deadline && !self.is_failing()
     }
 }
 
@@ -167,12 +159,12 @@ mod tests {
     fn patience_doubles_only_after_a_call_that_had_its_time() {
         let mut health = Health::new(SECOND);
         health.handle_answer(5 * MILLI, 0);
-        let patience = health.handle_call(CallKind::UPDATE, 0);
-        assert!(health.handle_call(CallKind::READ, 0) < patience);
+        let patience = health.patience(CallKind::UPDATE);
+        assert!(health.patience(CallKind::READ) < patience);
         assert!(!health.handle_timeout(patience / 2, patience));
         assert!(health.handle_timeout(patience, patience));
-        assert_eq!(health.handle_call(CallKind::UPDATE, 0), 2 * patience);
-        assert_eq!(health.handle_call(CallKind::UPDATE.after(u32::MAX), 0), SECOND);
+        assert_eq!(health.patience(CallKind::UPDATE), 2 * patience);
+        assert_eq!(health.patience(CallKind::UPDATE.after(u32::MAX)), SECOND);
     }
 
     #[test]

@@ -57,7 +57,7 @@ impl Table {
         if Instant::now() >= until {
             return Err(self.late());
         }
-        let patience = duration(self.monitor.health().handle_call(kind, self.host.steady()));
+        let patience = duration(self.monitor.health().patience(kind));
         let result = self.send(kind, until, patience, call, is_applied, None).await;
         if result.is_err()
             && !self.host.is_closing()
@@ -131,7 +131,7 @@ impl Table {
         if let Some(fault) = self.store.credentials_fault() {
             return fault;
         }
-        let class = if self.monitor.health().is_failing(self.host.steady()) { Class::Outage } else { Class::Busy };
+        let class = if self.monitor.health().is_failing() { Class::Outage } else { Class::Busy };
         let hint = if self.queue.is_full() { ", and the node is at `max_calls`" } else { "" };
         self.store.failure(class, format_args!("no answer within the deadline{hint}"))
     }
