@@ -133,8 +133,7 @@ impl Health {
 
     /// Whether a request that ran out of time with no failure of its own has met an outage.
     pub(crate) fn is_failing(&self) -> bool {
-        let is_too_slow = self.round_trip.saturating_mul(tuning::NEW_BUCKET_CALLS) > self.deadline;
-        self.breaker.has_failures() || is_too_slow
+        self.breaker.has_failures()
     }
 
     /// Whether some calls are hanging, while a probe or another call shows that the table as a whole is not.
