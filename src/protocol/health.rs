@@ -96,8 +96,7 @@ impl Health {
     /// Takes in a call that was given up after `elapsed`, and says whether that is an outage failure. One that had only
     /// the tail of a deadline says nothing about the table.
     pub(crate) fn handle_timeout(&mut self, elapsed: Nanos, patience: Nanos) -> bool {
-        let is_telling =
-            elapsed >= tuning::TELLING_PATIENCE.of(patience).min(tuning::TELLING_DEADLINE.of(self.deadline));
+        let is_telling = elapsed >= tuning::TELLING_PATIENCE.of(patience);
         self.timeouts = self.timeouts.saturating_add(is_telling.into());
         is_telling
     }

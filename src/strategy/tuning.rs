@@ -31,10 +31,8 @@ pub(crate) const COLD_PATIENCE: Fraction = Fraction(2, 5);
 pub(crate) const WRITE_PATIENCE: Fraction = Fraction(1, 4);
 /// The same for a call that is safe to repeat, where giving up early only leaves more time to try again.
 pub(crate) const REPEATABLE_PATIENCE: Fraction = Fraction(1, 10);
-/// A call that the deadline cut off before this part of its patience says nothing about the table,
+/// A call that the deadline cut off before this part of its patience says nothing about the table.
 pub(crate) const TELLING_PATIENCE: Fraction = Fraction(9, 10);
-/// unless it had this part of a whole deadline.
-pub(crate) const TELLING_DEADLINE: Fraction = Fraction(1, 3);
 /// Several tries fit in the default deadline.
 pub(crate) const CALL_BACKOFF: Backoff = Backoff { first: 8 * MILLI, longest: 128 * MILLI };
 /// For what takes few calls or has no request waiting: managing tables, fetching credentials, and flushing usage.
