@@ -15,8 +15,6 @@ pub(crate) struct CallKind {
     is_repeatable: bool,
     /// Whether it names a few items, and so is quick. A scan or a transaction is not.
     is_on_few_items: bool,
-    /// How many tries at the same item have just failed.
-    failures: u32,
 }
 
 impl CallKind {
@@ -25,15 +23,11 @@ impl CallKind {
     pub(crate) const PUT: Self = Self { is_on_few_items: true, ..Self::new("PutItem", 1) };
 
     pub(crate) const fn new(name: &'static str, write_units: u64) -> Self {
-        Self { name, write_units, is_repeatable: false, is_on_few_items: false, failures: 0 }
+        Self { name, write_units, is_repeatable: false, is_on_few_items: false }
     }
 
     pub(crate) const fn repeatable(self) -> Self {
         Self { is_repeatable: true, ..self }
-    }
-
-    pub(crate) const fn after(self, failures: u32) -> Self {
-        Self { failures, ..self }
     }
 }
 
@@ -89,7 +83,7 @@ impl Health {
             (true, true) => tuning::REPEATABLE_PATIENCE.of(longest),
         };
         let usual = self.round_trip.saturating_mul(tuning::PATIENCE_ROUND_TRIPS);
-        let doubled = usual.max(least).saturating_mul(Nanos::saturating_pow(2, self.timeouts.max(kind.failures)));
+        let doubled = usual.max(least).saturating_mul(Nanos::saturating_pow(2, self.timeouts));
         doubled.min(longest.max(usual)).min(self.deadline)
     }
 
@@ -162,7 +156,8 @@ mod tests {
         assert!(!health.handle_timeout(patience / 2, patience));
         assert!(health.handle_timeout(patience, patience));
         assert_eq!(health.patience(CallKind::UPDATE), 2 * patience);
-        assert_eq!(health.patience(CallKind::UPDATE.after(u32::MAX)), SECOND);
+        assert!((0..100).all(|_| health.handle_timeout(SECOND, SECOND)));
+        assert_eq!(health.patience(CallKind::UPDATE), SECOND);
     }
 
     #[test]

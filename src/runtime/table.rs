@@ -192,12 +192,11 @@ impl Table {
     /// Reads distinct items, in order. It asks again for those left unprocessed, and does not retry a failure.
     pub(crate) async fn read(
         self: &Arc<Self>,
-        kind: CallKind,
         keys: &[Key],
         consistent: bool,
         until: Instant,
     ) -> Result<Vec<Record>, Failure> {
-        let batches = keys.chunks(MOST_KEYS).map(|keys| self.read_batch(kind, keys, consistent, until));
+        let batches = keys.chunks(MOST_KEYS).map(|keys| self.read_batch(keys, consistent, until));
         let mut records = Vec::new();
         for batch in join_all(batches).await {
             records.extend(batch?.into_iter().flatten());
@@ -207,7 +206,6 @@ impl Table {
 
     async fn read_batch(
         self: &Arc<Self>,
-        kind: CallKind,
         keys: &[Key],
         consistent: bool,
         until: Instant,
@@ -215,7 +213,7 @@ impl Table {
         let (mut records, mut missing) = (vec![None; keys.len()], keys.to_vec());
         let (mut empty_reads, mut retry) = (0, Retry::default());
         loop {
-            let read = self.call(kind, until, self.store.read(&missing, consistent), |_| true).await?;
+            let read = self.call(CallKind::READ, until, self.store.read(&missing, consistent), |_| true).await?;
             empty_reads = if read.iter().any(Option::is_some) { 0 } else { empty_reads + 1 };
             for (record, read) in records.iter_mut().filter(|record| record.is_none()).zip(read) {
                 *record = read;
@@ -243,7 +241,7 @@ impl Table {
         until: Instant,
     ) -> Result<Vec<Image>, Failure> {
         let keys: Vec<_> = shards.iter().map(|shard| self.store.keys.shard(bucket, *shard)).collect();
-        self.images_of(&self.read(CallKind::READ, &keys, consistent, until).await?)
+        self.images_of(&self.read(&keys, consistent, until).await?)
     }
 
     pub(super) fn images_of(&self, records: &[Record]) -> Result<Vec<Image>, Failure> {
