@@ -8,9 +8,8 @@ use crate::ledger::time::{Nanos, within};
 use crate::strategy::tuning;
 
 /// Times are by a clock that never jumps.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Breaker {
-    probe_interval: Nanos,
     /// Since the last answer.
     failures: u32,
     has_probe_failed: bool,
@@ -38,19 +37,6 @@ pub(crate) enum Transition {
 }
 
 impl Breaker {
-    pub(crate) fn new(deadline: Nanos) -> Self {
-        let interval = tuning::PROBE_INTERVAL_OF_DEADLINE.of(deadline);
-        Self {
-            probe_interval: interval.clamp(tuning::SHORTEST_PROBE_INTERVAL, tuning::PROBE_INTERVAL),
-            failures: 0,
-            has_probe_failed: false,
-            is_open: false,
-            probed_at: None,
-            company: tuning::PROBE_COMPANY,
-            answered_at: None,
-        }
-    }
-
     pub(crate) fn is_open(&self) -> bool {
         self.is_open
     }
@@ -63,20 +49,20 @@ impl Breaker {
         match self.probed_at {
             _ if !self.is_open => Gate::Pass,
             Some(at) if within(at, self.company, now) => Gate::AwaitProbe,
-            Some(at) if within(at, self.probe_interval, now) => Gate::Refuse,
+            Some(at) if within(at, tuning::PROBE_INTERVAL, now) => Gate::Refuse,
             _ => Gate::Probe,
         }
     }
 
     /// Whether the failures so far should be checked with a probe.
     pub(crate) fn is_suspicious(&self, now: Nanos) -> bool {
-        let is_probe_due = self.probed_at.is_none_or(|at| !within(at, self.probe_interval, now));
+        let is_probe_due = self.probed_at.is_none_or(|at| !within(at, tuning::PROBE_INTERVAL, now));
         self.failures >= tuning::FAILURES_TO_PROBE && !self.has_probe_failed && is_probe_due
     }
 
     pub(crate) fn handle_probe_start(&mut self, now: Nanos) {
         let is_stale = self.is_open && self.probed_at.is_none_or(|at| !within(at, tuning::STALE_PROBE, now));
-        self.company = if is_stale { self.probe_interval } else { tuning::PROBE_COMPANY };
+        self.company = if is_stale { tuning::PROBE_INTERVAL } else { tuning::PROBE_COMPANY };
         self.probed_at = Some(now);
     }
 
@@ -103,7 +89,7 @@ mod tests {
 
     #[test]
     fn it_opens_only_when_a_probe_fails_too() {
-        let mut breaker = Breaker::new(SECOND);
+        let mut breaker = Breaker::default();
         assert!((0..100).all(|_| breaker.handle_outage(None).is_none()));
         assert!(breaker.is_suspicious(0));
         breaker.handle_probe_start(0);
@@ -115,7 +101,7 @@ mod tests {
 
     #[test]
     fn after_a_rest_no_call_is_refused_before_a_new_probe_has_told() {
-        let mut breaker = Breaker::new(SECOND);
+        let mut breaker = Breaker::default();
         breaker.handle_probe_start(0);
         assert!((0..5).any(|_| breaker.handle_outage(Some(0)).is_some()));
         breaker.handle_probe_start(60 * SECOND);
@@ -124,7 +110,7 @@ mod tests {
 
     #[test]
     fn a_probe_that_an_answer_overtook_opens_nothing() {
-        let mut breaker = Breaker::new(SECOND);
+        let mut breaker = Breaker::default();
         breaker.handle_probe_start(0);
         breaker.handle_answer(MILLI);
         assert!((0..10).all(|_| breaker.handle_outage(None).is_none()));

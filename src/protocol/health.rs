@@ -52,7 +52,7 @@ pub(crate) struct Health {
 impl Health {
     pub(crate) fn new(deadline: Nanos) -> Self {
         Self {
-            breaker: Breaker::new(deadline),
+            breaker: Breaker::default(),
             retries: RetryBudget::new(),
             deadline,
             round_trip: tuning::FIRST_ROUND_TRIP,

@@ -50,10 +50,6 @@ pub(crate) const FAILURES_TO_PROBE: u32 = 3;
 pub(crate) const FAILURES_TO_CUT_OFF: u32 = 5;
 /// How often what is cut off is tried again, which is how soon it recovers.
 pub(crate) const PROBE_INTERVAL: Nanos = 500 * MILLI;
-/// Whoever keeps trying for a whole deadline, as a shutdown does, should get more than one probe,
-pub(crate) const PROBE_INTERVAL_OF_DEADLINE: Fraction = Fraction(1, 2);
-/// but a very short deadline must not make a flood of them.
-pub(crate) const SHORTEST_PROBE_INTERVAL: Nanos = 100 * MILLI;
 /// Calls that come this soon after a probe began wait for it. They are most likely for the same request.
 pub(crate) const PROBE_COMPANY: Nanos = 15 * MILLI;
 /// After this long with no probe, the outage may be long over. Every call then waits for the next one.
