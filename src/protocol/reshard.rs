@@ -4,7 +4,6 @@
 
 use crate::ledger::time::{Nanos, seal_expiry};
 use crate::ledger::{Image, Layout, Seal, Shard, Snapshot};
-use crate::model::Class;
 
 #[derive(Debug)]
 pub(crate) struct Reshard {
@@ -64,12 +63,6 @@ impl Reshard {
 
     pub(crate) fn old_shards(&self) -> u16 {
         self.layout.count()
-    }
-
-    /// Whether to repeat a write that failed so. If throttling is why a reshard is stuck, the whole fleet comes to the
-    /// rescue at once, and their retries would starve other tenants.
-    pub(crate) fn retries(&self, class: Class) -> bool {
-        !(self.is_rescue && matches!(class, Class::Throttled(_)))
     }
 
     /// Takes in shard 0, and as many of the others as are known.

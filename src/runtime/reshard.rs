@@ -59,7 +59,7 @@ pub(super) async fn run_reshard(
 
     let sealed = records.into_iter().next().unwrap_or_default();
     let open = || table.write(OPEN, until, store.open_epoch(id, &next, &sealed));
-    let written = table.persist_if(|failure| reshard.retries(failure.class), until, open).await?;
+    let written = table.persist(until, open).await?;
     if written.applied {
         let (entity, resource) = (id.entity.as_str(), id.resource.as_str());
         let (from, to) = (reshard.old_shards().into(), next.layout.count().into());
@@ -78,7 +78,7 @@ async fn seal(
 ) -> Result<Sealing, Failure> {
     while let Some(expiry) = sealing.next_write() {
         let write = || table.write(SEAL, until, table.store.seal_other(id, sealing.shard, reshard.seal(), expiry));
-        sealing.image = table.persist_if(|failure| reshard.retries(failure.class), until, write).await?.image;
+        sealing.image = table.persist(until, write).await?.image;
     }
     Ok(sealing)
 }
