@@ -211,10 +211,9 @@ impl Table {
         until: Instant,
     ) -> Result<Vec<Option<Record>>, Failure> {
         let (mut records, mut missing) = (vec![None; keys.len()], keys.to_vec());
-        let (mut empty_reads, mut retry) = (0, Retry::default());
+        let mut retry = Retry::default();
         loop {
             let read = self.call(CallKind::READ, until, self.store.read(&missing, consistent), |_| true).await?;
-            empty_reads = if read.iter().any(Option::is_some) { 0 } else { empty_reads + 1 };
             for (record, read) in records.iter_mut().filter(|record| record.is_none()).zip(read) {
                 *record = read;
             }
@@ -225,11 +224,7 @@ impl Table {
             }
             // Keys are left unprocessed when their partition is throttled, so asking again at once would only add to that.
             let throttled = Failure::new(Class::Throttled(Throttle::Partition), "the table left a read unprocessed");
-            let (pause, throttled) = self.plan_retry(&mut retry, throttled, until)?;
-            if empty_reads == tuning::EMPTY_READS {
-                return Err(throttled);
-            }
-            sleep(pause).await;
+            sleep(self.plan_retry(&mut retry, throttled, until)?.0).await;
         }
     }
 

@@ -39,8 +39,6 @@ pub(crate) const CALL_BACKOFF: Backoff = Backoff { first: 8 * MILLI, longest: 12
 pub(crate) const SLOW_BACKOFF: Backoff = Backoff { first: 500 * MILLI, longest: 2 * SECOND };
 /// Work in the background, such as a flush of usage or a look down a tree, must leave most of `max_calls` to requests.
 pub(crate) const CALLS_AT_ONCE: usize = 16;
-/// A read that leaves every key unprocessed this many times in a row is being throttled.
-pub(crate) const EMPTY_READS: u32 = 3;
 
 // The table's health.
 
