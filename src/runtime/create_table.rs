@@ -9,7 +9,7 @@ use crate::model::{Class, Failure};
 use crate::strategy::tuning;
 
 pub(crate) async fn create_table(Table { store, host, .. }: &Table) -> Result<(), Failure> {
-    let (began, mut backoff) = (Instant::now(), tuning::SET_UP_BACKOFF);
+    let began = Instant::now();
     let (mut attempt, mut failures, mut obstacle) = (0, 0, None);
     while began.elapsed() < tuning::LONGEST_SET_UP {
         let step = timeout(tuning::OPERATOR_DEADLINE, store.advance_set_up()).await;
@@ -17,16 +17,14 @@ pub(crate) async fn create_table(Table { store, host, .. }: &Table) -> Result<()
             Ok(SetUp::Ready) => return Ok(()),
             Ok(SetUp::NotActive) => (failures, obstacle) = (0, None),
             Err(failure) if failure.class == Class::Misconfigured => return Err(failure),
-            // Other nodes are taking their turns, and the calls that manage tables have rates as low as ten a second.
-            Err(failure) if failure.class != Class::Outage => {
-                (backoff, obstacle) = (tuning::SLOW_BACKOFF, Some(failure))
-            }
+            // Other nodes are taking their turns.
+            Err(failure) if failure.class != Class::Outage => obstacle = Some(failure),
             Ok(SetUp::TtlRefused(failure)) | Err(failure) if failures == tuning::MOST_SET_UP_FAILURES => {
                 return Err(failure);
             }
             Ok(SetUp::TtlRefused(failure)) | Err(failure) => (failures, obstacle) = (failures + 1, Some(failure)),
         }
-        sleep(duration(backoff.pause(attempt, host.random()))).await;
+        sleep(duration(tuning::SET_UP_BACKOFF.pause(attempt, host.random()))).await;
         attempt += 1;
     }
     let obstacle = obstacle.map(|failure| format!(": {failure}")).unwrap_or_default();

@@ -35,7 +35,7 @@ pub(crate) const REPEATABLE_PATIENCE: Fraction = Fraction(1, 10);
 pub(crate) const TELLING_PATIENCE: Fraction = Fraction(9, 10);
 /// Several tries fit in the default deadline.
 pub(crate) const CALL_BACKOFF: Backoff = Backoff { first: 8 * MILLI, longest: 128 * MILLI };
-/// For what takes few calls or has no request waiting: managing tables, fetching credentials, and flushing usage.
+/// Fetching credentials and flushing usage must not hammer what is failing, and still recover within seconds.
 pub(crate) const SLOW_BACKOFF: Backoff = Backoff { first: 500 * MILLI, longest: 2 * SECOND };
 /// Work in the background, such as a flush of usage or a look down a tree, must leave most of `max_calls` to requests.
 pub(crate) const CALLS_AT_ONCE: usize = 16;
