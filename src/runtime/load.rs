@@ -13,7 +13,7 @@ use crate::ledger::Shard;
 use crate::ledger::time::{duration, nanos};
 use crate::model::{Class, Failure, Scope};
 use crate::policy::{Config, Own};
-use crate::protocol::{CallKind, Retry};
+use crate::protocol::Retry;
 use crate::strategy::tuning;
 
 /// Leaves the slot with a config, unless it fails. One read serves all who wait for it.

@@ -52,7 +52,7 @@ pub(crate) const PROBE_INTERVAL: Nanos = 500 * MILLI;
 pub(crate) const PROBE_COMPANY: Nanos = 15 * MILLI;
 /// After this long with no probe, the outage may be long over. Every call then waits for the next one.
 pub(crate) const STALE_PROBE: Nanos = 2 * SECOND;
-/// The round trips of a request to a new bucket: a read, a claim, and one to spare.
+/// A request to a new bucket is taken on if this many turns in the queue fit its deadline: a read, a claim, and a spare.
 pub(crate) const NEW_BUCKET_CALLS: i64 = 3;
 /// A known bucket is allowed a longer queue, so that new ones are turned away first.
 pub(crate) const KNOWN_BUCKET_CALLS: i64 = 2;
