@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
-use super::host::step_deadline;
 use super::node::Node;
 use super::reshard::{rescue_reshard, run_reshard};
 use super::slot::{Slot, State};
@@ -30,8 +29,6 @@ pub(super) async fn carry_out(slot: &Slot, step: Step, until: Instant) -> bool {
         Step::Credit(credit) => return attempt.credit(credit).await,
         Step::Reshard { epoch, shift, amounts } => {
             let seal = Seal { next_epoch: host.random(), next_shift: shift, at: host.now(), edit: None, amounts };
-            // A request that is waiting for this must still get its answer.
-            let until = step_deadline(until);
             attempt.take_in_reshard(run_reshard(table, &slot.id, Reshard::start(epoch, seal), until).await);
         }
         Step::Finish(first) => attempt.take_in_reshard(rescue_reshard(table, &slot.id, *first, until).await),
@@ -49,9 +46,8 @@ impl Attempt<'_> {
     /// Says whether any was applied.
     async fn claim(&self, claims: &[Claim]) -> bool {
         let Slot { node, id, .. } = self.slot;
-        let update = CallKind::UPDATE.after(self.slot.lock().trouble.outages());
         let writes = claims.iter().map(|claim| {
-            let kind = if claim.proof.is_some() { update.repeatable() } else { update };
+            let kind = if claim.proof.is_some() { CallKind::UPDATE.repeatable() } else { CallKind::UPDATE };
             node.table.write(kind, self.until, node.table.store.claim(id, claim))
         });
         let results = join_all(writes).await;
@@ -82,8 +78,7 @@ impl Attempt<'_> {
     /// Says whether it was answered.
     async fn credit(&self, credit: Credit) -> bool {
         let Slot { node, id, .. } = self.slot;
-        let kind = CallKind::UPDATE.after(self.slot.lock().trouble.outages());
-        let result = node.table.write(kind, self.until, node.table.store.credit(id, &credit)).await;
+        let result = node.table.write(CallKind::UPDATE, self.until, node.table.store.credit(id, &credit)).await;
         let (mut state, cx) = (self.slot.lock(), node.context());
         let failure = match result {
             Ok(written) => {

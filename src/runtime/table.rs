@@ -57,7 +57,7 @@ impl Table {
         if Instant::now() >= until {
             return Err(self.late());
         }
-        let patience = duration(self.monitor.health().handle_call(kind, self.host.steady()));
+        let patience = duration(self.monitor.health().patience(kind));
         let result = self.send(kind, until, patience, call, is_applied, None).await;
         if result.is_err()
             && !self.host.is_closing()
@@ -131,7 +131,7 @@ impl Table {
         if let Some(fault) = self.store.credentials_fault() {
             return fault;
         }
-        let class = if self.monitor.health().is_failing(self.host.steady()) { Class::Outage } else { Class::Busy };
+        let class = if self.monitor.health().is_failing() { Class::Outage } else { Class::Busy };
         let hint = if self.queue.is_full() { ", and the node is at `max_calls`" } else { "" };
         self.store.failure(class, format_args!("no answer within the deadline{hint}"))
     }
@@ -192,12 +192,11 @@ impl Table {
     /// Reads distinct items, in order. It asks again for those left unprocessed, and does not retry a failure.
     pub(crate) async fn read(
         self: &Arc<Self>,
-        kind: CallKind,
         keys: &[Key],
         consistent: bool,
         until: Instant,
     ) -> Result<Vec<Record>, Failure> {
-        let batches = keys.chunks(MOST_KEYS).map(|keys| self.read_batch(kind, keys, consistent, until));
+        let batches = keys.chunks(MOST_KEYS).map(|keys| self.read_batch(keys, consistent, until));
         let mut records = Vec::new();
         for batch in join_all(batches).await {
             records.extend(batch?.into_iter().flatten());
@@ -207,16 +206,14 @@ impl Table {
 
     async fn read_batch(
         self: &Arc<Self>,
-        kind: CallKind,
         keys: &[Key],
         consistent: bool,
         until: Instant,
     ) -> Result<Vec<Option<Record>>, Failure> {
         let (mut records, mut missing) = (vec![None; keys.len()], keys.to_vec());
-        let (mut empty_reads, mut retry) = (0, Retry::default());
+        let mut retry = Retry::default();
         loop {
-            let read = self.call(kind, until, self.store.read(&missing, consistent), |_| true).await?;
-            empty_reads = if read.iter().any(Option::is_some) { 0 } else { empty_reads + 1 };
+            let read = self.call(CallKind::READ, until, self.store.read(&missing, consistent), |_| true).await?;
             for (record, read) in records.iter_mut().filter(|record| record.is_none()).zip(read) {
                 *record = read;
             }
@@ -227,11 +224,7 @@ impl Table {
             }
             // Keys are left unprocessed when their partition is throttled, so asking again at once would only add to that.
             let throttled = Failure::new(Class::Throttled(Throttle::Partition), "the table left a read unprocessed");
-            let (pause, throttled) = self.plan_retry(&mut retry, throttled, until)?;
-            if empty_reads == tuning::EMPTY_READS {
-                return Err(throttled);
-            }
-            sleep(pause).await;
+            sleep(self.plan_retry(&mut retry, throttled, until)?.0).await;
         }
     }
 
@@ -243,7 +236,7 @@ impl Table {
         until: Instant,
     ) -> Result<Vec<Image>, Failure> {
         let keys: Vec<_> = shards.iter().map(|shard| self.store.keys.shard(bucket, *shard)).collect();
-        self.images_of(&self.read(CallKind::READ, &keys, consistent, until).await?)
+        self.images_of(&self.read(&keys, consistent, until).await?)
     }
 
     pub(super) fn images_of(&self, records: &[Record]) -> Result<Vec<Image>, Failure> {

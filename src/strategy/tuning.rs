@@ -31,18 +31,14 @@ pub(crate) const COLD_PATIENCE: Fraction = Fraction(2, 5);
 pub(crate) const WRITE_PATIENCE: Fraction = Fraction(1, 4);
 /// The same for a call that is safe to repeat, where giving up early only leaves more time to try again.
 pub(crate) const REPEATABLE_PATIENCE: Fraction = Fraction(1, 10);
-/// A call that the deadline cut off before this part of its patience says nothing about the table,
+/// A call that the deadline cut off before this part of its patience says nothing about the table.
 pub(crate) const TELLING_PATIENCE: Fraction = Fraction(9, 10);
-/// unless it had this part of a whole deadline.
-pub(crate) const TELLING_DEADLINE: Fraction = Fraction(1, 3);
 /// Several tries fit in the default deadline.
 pub(crate) const CALL_BACKOFF: Backoff = Backoff { first: 8 * MILLI, longest: 128 * MILLI };
-/// For what takes few calls or has no request waiting: managing tables, fetching credentials, and flushing usage.
+/// Fetching credentials and flushing usage must not hammer what is failing, and still recover within seconds.
 pub(crate) const SLOW_BACKOFF: Backoff = Backoff { first: 500 * MILLI, longest: 2 * SECOND };
 /// Work in the background, such as a flush of usage or a look down a tree, must leave most of `max_calls` to requests.
 pub(crate) const CALLS_AT_ONCE: usize = 16;
-/// A read that leaves every key unprocessed this many times in a row is being throttled.
-pub(crate) const EMPTY_READS: u32 = 3;
 
 // The table's health.
 
@@ -52,15 +48,11 @@ pub(crate) const FAILURES_TO_PROBE: u32 = 3;
 pub(crate) const FAILURES_TO_CUT_OFF: u32 = 5;
 /// How often what is cut off is tried again, which is how soon it recovers.
 pub(crate) const PROBE_INTERVAL: Nanos = 500 * MILLI;
-/// Whoever keeps trying for a whole deadline, as a shutdown does, should get more than one probe,
-pub(crate) const PROBE_INTERVAL_OF_DEADLINE: Fraction = Fraction(1, 2);
-/// but a very short deadline must not make a flood of them.
-pub(crate) const SHORTEST_PROBE_INTERVAL: Nanos = 100 * MILLI;
 /// Calls that come this soon after a probe began wait for it. They are most likely for the same request.
 pub(crate) const PROBE_COMPANY: Nanos = 15 * MILLI;
 /// After this long with no probe, the outage may be long over. Every call then waits for the next one.
 pub(crate) const STALE_PROBE: Nanos = 2 * SECOND;
-/// The round trips of a request to a new bucket: a read, a claim, and one to spare.
+/// A request to a new bucket is taken on if this many turns in the queue fit its deadline: a read, a claim, and a spare.
 pub(crate) const NEW_BUCKET_CALLS: i64 = 3;
 /// A known bucket is allowed a longer queue, so that new ones are turned away first.
 pub(crate) const KNOWN_BUCKET_CALLS: i64 = 2;
@@ -96,8 +88,6 @@ pub(crate) const REQUESTS_AVERAGED: i32 = 32;
 
 // One acquire.
 
-/// The part of the time left that a step may use when another must follow: a read, a reshard, a shadow limit.
-pub(crate) const STEP_TIME: Fraction = Fraction(1, 2);
 /// A rival needs a round trip to be refused and one to give back, before a cascade asks again.
 pub(crate) const CASCADE_PAUSE_ROUND_TRIPS: i64 = 3;
 /// A cascade asks again only with this many such pauses left, so that a refusal does not become a timeout.
@@ -130,6 +120,8 @@ pub(crate) const REFRESH_AGE: Fraction = Fraction(3, 4);
 pub(crate) const REFRESH_INTERVAL: Nanos = SECOND;
 /// How long old config stands in after a failed read: long enough for the next refresh to renew that.
 pub(crate) const STAND_IN_TIME: Nanos = 2 * REFRESH_INTERVAL;
+/// A request waits this much of its time for a read that is failing, and keeps the rest for a claim under old config.
+pub(crate) const STAND_IN_PATIENCE: Fraction = Fraction(1, 2);
 /// The age at which config that stands in is read again, so that the read can end before it does.
 pub(crate) const STAND_IN_REFRESH_AGE: Nanos = REFRESH_INTERVAL / 2;
 /// Config that expired longer ago than this was not in use when the failures began, and may be of any age.
