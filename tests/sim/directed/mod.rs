@@ -21,5 +21,6 @@ mod set_up;
 mod settlement;
 mod sharding;
 mod shutdown;
+mod slowness;
 mod status;
 mod thrift;
