@@ -90,7 +90,8 @@ impl Health {
     /// Takes in a call that was given up after `elapsed`, and says whether that is an outage failure. One that had only
     /// the tail of a deadline says nothing about the table.
     pub(crate) fn handle_timeout(&mut self, elapsed: Nanos, patience: Nanos) -> bool {
-        let is_telling = elapsed >= tuning::TELLING_PATIENCE.of(patience);
+        let is_telling =
+            elapsed >= tuning::TELLING_PATIENCE.of(patience).min(tuning::TELLING_DEADLINE.of(self.deadline));
         self.timeouts = self.timeouts.saturating_add(is_telling.into());
         is_telling
     }
@@ -126,7 +127,8 @@ impl Health {
 
     /// Whether a request that ran out of time with no failure of its own has met an outage.
     pub(crate) fn is_failing(&self) -> bool {
-        self.breaker.has_failures()
+        let is_too_slow = self.round_trip.saturating_mul(tuning::NEW_BUCKET_CALLS) > self.deadline;
+        self.breaker.has_failures() || is_too_slow
     }
 
     /// Whether some calls are hanging, while a probe or another call shows that the table as a whole is not.

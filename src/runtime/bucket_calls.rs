@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
+use super::host::step_deadline;
 use super::node::Node;
 use super::reshard::{rescue_reshard, run_reshard};
 use super::slot::{Slot, State};
@@ -29,6 +30,8 @@ pub(super) async fn carry_out(slot: &Slot, step: Step, until: Instant) -> bool {
         Step::Credit(credit) => return attempt.credit(credit).await,
         Step::Reshard { epoch, shift, amounts } => {
             let seal = Seal { next_epoch: host.random(), next_shift: shift, at: host.now(), edit: None, amounts };
+            // A request that is waiting for this must still get its answer.
+            let until = step_deadline(until);
             attempt.take_in_reshard(run_reshard(table, &slot.id, Reshard::start(epoch, seal), until).await);
         }
         Step::Finish(first) => attempt.take_in_reshard(rescue_reshard(table, &slot.id, *first, until).await),

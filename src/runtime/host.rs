@@ -9,8 +9,9 @@ use tokio::time::Instant;
 
 use super::settings::Settings;
 use crate::dynamo::Clock;
-use crate::ledger::time::{Nanos, nanos};
+use crate::ledger::time::{Nanos, duration, nanos};
 use crate::model::Observer;
+use crate::strategy::tuning;
 
 #[derive(Debug)]
 pub(crate) struct Host {
@@ -82,4 +83,9 @@ impl Host {
 
 pub(super) fn time_left(until: Instant) -> Nanos {
     nanos(until.saturating_duration_since(Instant::now()))
+}
+
+/// When a step that starts now must end, if another must follow it by `until`.
+pub(super) fn step_deadline(until: Instant) -> Instant {
+    Instant::now() + duration(tuning::STEP_TIME.of(time_left(until)))
 }

@@ -41,7 +41,7 @@ pub(super) async fn load(slot: &Arc<Slot>, until: Instant) -> Result<(), Failure
 
 async fn follow(slot: &Slot, load: &Load, began: Instant, until: Instant) -> Result<(), Failure> {
     let mut ended = pin!(load.result.read());
-    let patience = tuning::STAND_IN_PATIENCE.of(nanos(until.saturating_duration_since(began)));
+    let patience = tuning::STEP_TIME.of(nanos(until.saturating_duration_since(began)));
     let result = match timeout_at(began + duration(patience), &mut ended).await {
         Ok(result) => Ok(result),
         // If reads are failing, and not just slow, old config leaves the request time for the claim.

@@ -5,7 +5,7 @@ use tokio::time::{Instant, sleep};
 
 use super::cache::Cache;
 use super::debit::{Debit, Debits};
-use super::host::time_left;
+use super::host::{step_deadline, time_left};
 use super::node::Node;
 use super::resolve::{Targets, Trust, resolve, resolve_by};
 use super::settings::FailureMode;
@@ -77,6 +77,7 @@ pub(crate) async fn take_from_table(cache: &Cache, charge: &Charge) -> Result<Ta
     match &mut answer {
         Ok(Taken { debits, is_degraded: false }) => {
             // A shadow limit's failures are ignored.
+            let until = step_deadline(until);
             for verdict in
                 join_all(targets.shadows.iter().map(|target| target.request(until))).await.into_iter().flatten()
             {

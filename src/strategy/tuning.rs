@@ -31,8 +31,10 @@ pub(crate) const COLD_PATIENCE: Fraction = Fraction(2, 5);
 pub(crate) const WRITE_PATIENCE: Fraction = Fraction(1, 4);
 /// The same for a call that is safe to repeat, where giving up early only leaves more time to try again.
 pub(crate) const REPEATABLE_PATIENCE: Fraction = Fraction(1, 10);
-/// A call that the deadline cut off before this part of its patience says nothing about the table.
+/// A call that the deadline cut off before this part of its patience says nothing about the table,
 pub(crate) const TELLING_PATIENCE: Fraction = Fraction(9, 10);
+/// unless it had this part of a whole deadline.
+pub(crate) const TELLING_DEADLINE: Fraction = Fraction(1, 3);
 /// Several tries fit in the default deadline.
 pub(crate) const CALL_BACKOFF: Backoff = Backoff { first: 8 * MILLI, longest: 128 * MILLI };
 /// Fetching credentials and flushing usage must not hammer what is failing, and still recover within seconds.
@@ -88,6 +90,8 @@ pub(crate) const REQUESTS_AVERAGED: i32 = 32;
 
 // One acquire.
 
+/// The part of the time left that a step may use when another must follow: a read, a reshard, a shadow limit.
+pub(crate) const STEP_TIME: Fraction = Fraction(1, 2);
 /// A rival needs a round trip to be refused and one to give back, before a cascade asks again.
 pub(crate) const CASCADE_PAUSE_ROUND_TRIPS: i64 = 3;
 /// A cascade asks again only with this many such pauses left, so that a refusal does not become a timeout.
@@ -120,8 +124,6 @@ pub(crate) const REFRESH_AGE: Fraction = Fraction(3, 4);
 pub(crate) const REFRESH_INTERVAL: Nanos = SECOND;
 /// How long old config stands in after a failed read: long enough for the next refresh to renew that.
 pub(crate) const STAND_IN_TIME: Nanos = 2 * REFRESH_INTERVAL;
-/// A request waits this much of its time for a read that is failing, and keeps the rest for a claim under old config.
-pub(crate) const STAND_IN_PATIENCE: Fraction = Fraction(1, 2);
 /// The age at which config that stands in is read again, so that the read can end before it does.
 pub(crate) const STAND_IN_REFRESH_AGE: Nanos = REFRESH_INTERVAL / 2;
 /// Config that expired longer ago than this was not in use when the failures began, and may be of any age.

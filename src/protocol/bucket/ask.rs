@@ -9,8 +9,6 @@ use crate::ledger::{Balances, Costs, Plan, Receipt, Rule};
 pub(crate) struct Ask {
     pub(crate) plan: Arc<Plan>,
     pub(crate) costs: Costs,
-    /// Whether it will wait as long as it is told to, so that refusing it is no sign of a flood.
-    pub(crate) is_patient: bool,
 }
 
 impl Ask {

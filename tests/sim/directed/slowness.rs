@@ -28,7 +28,7 @@ async fn a_table_too_slow_for_the_deadline_brings_in_the_failure_mode() {
 async fn a_slow_item_is_waited_for_while_others_answer_at_once() {
     let rig = Rig::new(plenty()).await;
     let node = rig.builder().serverless(true).build().unwrap();
-    rig.fail_for(secs(60), Fault::SlowReply(ms(300)), |call| call.is_write() && call.touches("#tenant#"));
+    rig.fail_for(secs(60), Fault::SlowReply(ms(450)), |call| call.is_write() && call.touches("#tenant#"));
     let others = stream(&node, 50, 250, |_| Charge::new("other", "api"));
     assert_eq!(tokio::join!(others, admitted(&node, tenant(), 5)).1, 5);
 }
