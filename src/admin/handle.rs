@@ -78,7 +78,7 @@ impl Admin {
 
     pub(super) async fn read(&self, keys: &[Key]) -> Result<Vec<Record>, Failure> {
         let until = self.until();
-        self.persist(until, || self.table.read(keys, true, until)).await
+        self.persist(until, || self.table.read(CallKind::READ, keys, true, until)).await
     }
 
     /// An outage is reported by its first failure. The last may only say that calls made beside it opened the breaker.

@@ -71,5 +71,5 @@ pub(crate) use receipt::{Balances, Receipt};
 pub(crate) use rule::{Costs, Plan, Rule};
 pub(crate) use shard::{Layout, Past, Shard};
 pub(crate) use snapshot::Snapshot;
-pub(crate) use timeline::{ByTimeline, Levels, Timeline};
+pub(crate) use timeline::{ByTimeline, Levels, Timeline, time_to_give};
 pub(crate) use units::{Length, Level, MOST_SHIFT, Weight};

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::shard::Shard;
 use super::time::Nanos;
-use super::timeline::Timeline;
+use super::timeline::{Timeline, unit_length};
 use super::units::{Length, Weight};
 use crate::model::{Balance, Limit, LimitSource};
 
@@ -32,7 +32,7 @@ pub(crate) struct Rule {
 impl Rule {
     /// `None` for an unlimited one.
     pub(crate) fn new(limit: Limit, source: LimitSource) -> Option<Self> {
-        let (first_timeline, unit) = Timeline::of(&limit)?;
+        let (first_timeline, unit) = (Timeline::of(&limit)?, unit_length(&limit));
         Some(Self { capacity: unit * limit.capacity().into(), first_timeline, unit, limit, source })
     }
 

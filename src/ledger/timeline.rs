@@ -8,13 +8,14 @@
 //! | A slice is good | until time has passed it | for the whole period |
 
 use std::fmt;
+use std::time::Duration;
 
 use compact_str::{CompactString, format_compact};
 use smallvec::SmallVec;
 
-use super::time::{DAY, HOUR, Nanos, SECOND, end_of_day, end_of_month, nanos};
+use super::time::{DAY, HOUR, Nanos, SECOND, duration, end_of_day, end_of_month, nanos};
 use super::units::{Length, Level};
-use crate::model::{Limit, Period};
+use crate::model::{Balance, Limit, Period};
 
 /// One limit's timeline. It displays as the attribute that holds its level: `r:<name>:<window in nanoseconds>`, or `d:`
 /// or `m:<name>:<end of the period in seconds>`.
@@ -28,21 +29,17 @@ pub(crate) struct Timeline {
 }
 
 impl Timeline {
-    /// The first timeline of `limit`, and the length of a unit on it. `None` if it is unlimited.
-    pub(super) fn of(limit: &Limit) -> Option<(Self, Length)> {
-        let (kind, unit) = match limit.period() {
-            Period::Every(period) => {
-                // Rounded up, so that a rate is never exceeded.
-                let amount = i128::from(limit.amount().max(1));
-                ('r', (Length::of_time(nanos(period)) + Length::new(amount - 1)) / amount)
-            }
-            Period::CalendarDay => ('d', Length::new(1)),
-            Period::CalendarMonth => ('m', Length::new(1)),
+    /// The first timeline of `limit`, or `None` if it is unlimited.
+    pub(super) fn of(limit: &Limit) -> Option<Self> {
+        let kind = match limit.period() {
+            Period::Every(_) => 'r',
+            Period::CalendarDay => 'd',
+            Period::CalendarMonth => 'm',
             Period::Unlimited => return None,
         };
         let window = limit.window_nanos().and_then(|window| Nanos::try_from(window).ok()).unwrap_or(0);
         let timeline = Self { kind_and_name: format_compact!("{kind}:{}", limit.name()), span: window.unsigned_abs() };
-        Some((timeline.at(0), unit))
+        Some(timeline.at(0))
     }
 
     pub(crate) fn parse(attribute: &str) -> Option<Self> {
@@ -137,6 +134,24 @@ impl Timeline {
     }
 }
 
+/// The length of one unit on an unsharded bucket. It is rounded up, so that a rate is never exceeded.
+pub(super) fn unit_length(limit: &Limit) -> Length {
+    let Period::Every(period) = limit.period() else { return Length::new(1) };
+    let amount = i128::from(limit.amount().max(1));
+    (Length::of_time(nanos(period)) + Length::new(amount - 1)) / amount
+}
+
+/// How long after `balance` was true its limit will have given `units` in all, if nobody else spends from it.
+pub(crate) fn time_to_give(limit: &Limit, balance: &Balance, units: u128) -> Duration {
+    let units = i128::try_from(units).unwrap_or(i128::MAX);
+    if units <= balance.units {
+        return Duration::ZERO;
+    }
+    let Period::Every(_) = limit.period() else { return balance.full_in() };
+    let beyond_full = (unit_length(limit) * (units - i128::from(limit.capacity()))).min(Length::DEEPEST_DEBT);
+    duration((Length::of_time(nanos(balance.full_in())) + beyond_full).time())
+}
+
 fn second(unix_seconds: u64) -> Level {
     Level::ZERO + Length::of_time(SECOND) * unix_seconds.into()
 }
@@ -184,7 +199,7 @@ proptest::proptest! {
     fn a_rate_is_never_exceeded_and_loses_under_an_attosecond_a_unit(limit in crate::model::arbitrary::rate()) {
         let Period::Every(period) = limit.period() else { unreachable!() };
         let (amount, period) = (i128::from(limit.amount()), Length::of_time(nanos(period)));
-        let length = Timeline::of(&limit).unwrap().1 * amount;
+        let length = unit_length(&limit) * amount;
         assert!((period..period + Length::new(amount)).contains(&length));
     }
 

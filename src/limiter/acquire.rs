@@ -8,7 +8,7 @@ use tracing::Instrument;
 use super::lease::Lease;
 use super::tally::{Tally, count_refusal, is_counted};
 use crate::model::{Charge, Event, Rejection};
-use crate::runtime::{self, Cache, Debits, Taken, Trust, Waiting};
+use crate::runtime::{self, BucketLeases, Cache, Taken, Trust, Waiting};
 
 /// One acquire.
 #[derive(Clone, Copy)]
@@ -23,7 +23,7 @@ impl Acquire<'_> {
     ///
     /// It fills `lease`, which must be empty, since a lease is large and each return would copy it.
     pub(crate) fn start(self, lease: &mut Lease) -> Option<Result<(), Rejection>> {
-        let answer = self.ask_memory(&mut lease.debits)?;
+        let answer = self.ask_memory(&mut lease.buckets)?;
         if self.cache.node.meter.is_some() {
             if self.must_write(answer.as_ref().err()) {
                 return None;
@@ -40,19 +40,19 @@ impl Acquire<'_> {
         self.conclude(answer, began, Some(began.elapsed())).await
     }
 
-    /// `debits` stays empty unless the charge is admitted.
+    /// `buckets` stays empty unless the charge is admitted.
     #[inline]
-    pub(super) fn ask_memory(self, debits: &mut Debits) -> Option<Result<(), Rejection>> {
+    pub(super) fn ask_memory(self, buckets: &mut BucketLeases) -> Option<Result<(), Rejection>> {
         let (cx, can_wait) = (self.cache.node.context(), !self.charge.patience().is_zero());
         let answer = match runtime::resolve(self.cache, self.charge, Trust::Fresh(&[]), &cx) {
             Ok(targets) if can_wait && runtime::must_queue(&targets) => None,
-            Ok(targets) => runtime::take_from_memory(targets, self.charge, debits, &cx),
+            Ok(targets) => runtime::take_from_memory(targets, self.charge, buckets, &cx),
             Err(failure) => Some(Err(failure.into())),
         };
         if matches!(answer, Some(Ok(()))) {
             return answer;
         }
-        debits.clear();
+        buckets.clear();
         // For a charge that can wait, a refusal is not the end.
         answer.filter(|_| !can_wait)
     }
@@ -83,7 +83,7 @@ impl Acquire<'_> {
         waited: Option<Duration>,
     ) -> Result<Lease, Rejection> {
         let is_degraded = answer.as_ref().is_ok_and(|taken| taken.is_degraded);
-        let mut answer = answer.map(|taken| Lease::new(taken.debits));
+        let mut answer = answer.map(|taken| Lease::new(taken.buckets));
         self.report(answer.as_ref().map(|_| is_degraded), waited);
         if let Some(meter) = &self.cache.node.meter {
             self.count(answer.as_mut().map_err(|rejection| &*rejection));

@@ -8,12 +8,12 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::tally::Tally;
 use crate::model::UnitCosts;
-use crate::runtime::{Debit, Debits, Node, OpenLease, Settlement};
+use crate::runtime::{BucketLease, BucketLeases, Node, OpenLease, Settlement};
 
 /// What a lease has taken, and what it is known to have cost.
 #[derive(Debug, Default)]
 pub(super) struct Bill {
-    pub(super) debits: Debits,
+    pub(super) buckets: BucketLeases,
     pub(super) true_costs: UnitCosts,
     /// Only when usage is recorded.
     pub(super) tally: Option<Tally>,
@@ -24,15 +24,15 @@ impl Bill {
     /// was set.
     pub(super) fn settle(&mut self, mut is_refunded: impl FnMut(&str, bool) -> bool) -> Settlement {
         // So that a policy which panics leaves the estimates charged.
-        self.debits.iter_mut().for_each(Debit::keep_estimate);
+        self.buckets.iter_mut().for_each(BucketLease::keep_estimate);
         let mut last = |unit: &str, estimate| {
             let true_cost = self.true_costs.get(unit);
             if is_refunded(unit, true_cost.is_some()) { 0 } else { true_cost.unwrap_or(estimate) }
         };
         let mut settlement = Settlement::default();
-        for debit in self.debits.iter_mut().rev() {
-            if debit.settle(&mut last) {
-                settlement.add(&debit.slot);
+        for leased in self.buckets.iter_mut().rev() {
+            if leased.settle(&mut last) {
+                settlement.add(&leased.slot);
             }
         }
         if let Some(tally) = &mut self.tally {
@@ -60,8 +60,8 @@ pub(super) struct OpenBill {
 }
 
 impl OpenBill {
-    pub(super) fn new(node: Arc<Node>, debits: Debits) -> Self {
-        let bill = Arc::new(Mutex::new(Bill { debits, ..Bill::default() }));
+    pub(super) fn new(node: Arc<Node>, buckets: BucketLeases) -> Self {
+        let bill = Arc::new(Mutex::new(Bill { buckets, ..Bill::default() }));
         Self { number: node.open_leases.insert(&bill), bill, node }
     }
 

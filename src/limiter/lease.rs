@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::bill::{Bill, OpenBill};
 use super::tally::Tally;
 use crate::model::{Error, LimitStatus, Reading};
-use crate::runtime::{Debit, Debits, Node, Settlement};
+use crate::runtime::{BucketLease, BucketLeases, Node, Settlement};
 
 /// The units that an admitted [`Charge`](crate::Charge) took. Dropping it commits them.
 ///
@@ -31,20 +31,20 @@ use crate::runtime::{Debit, Debits, Node, Settlement};
 #[must_use = "a lease commits its estimate when it is dropped"]
 pub struct Lease {
     /// Empty when the charge was exempt, had no limits, or failed open.
-    pub(super) debits: Debits,
-    /// Once there is one, it has what the debits took, and they only show where the limits stood.
+    pub(super) buckets: BucketLeases,
+    /// Once there is one, it has what the bucket leases took, and they only show where the limits stood.
     bill: Option<OpenBill>,
 }
 
 impl Lease {
     #[inline]
-    pub(super) fn new(debits: Debits) -> Self {
-        Self { debits, bill: None }
+    pub(super) fn new(buckets: BucketLeases) -> Self {
+        Self { buckets, bill: None }
     }
 
     #[inline]
     pub(crate) fn empty() -> Self {
-        Self::new(Debits::new())
+        Self::new(BucketLeases::new())
     }
 
     /// Sets the true cost in `unit`, for every bucket of the lease. The last one set counts.
@@ -52,8 +52,8 @@ impl Lease {
     /// When the lease settles, a cost below the estimate is refunded. One above it is charged even if that puts the
     /// bucket in debt, and then nothing is admitted until the debt has refilled.
     pub fn set_cost(&mut self, unit: impl AsRef<str>, cost: u64) {
-        if let Some(debit) = self.debits.first().filter(|_| self.bill.is_none()) {
-            self.open_bill(debit.slot.node.clone());
+        if let Some(leased) = self.buckets.first().filter(|_| self.bill.is_none()) {
+            self.open_bill(leased.slot.node.clone());
         }
         if let Some(bill) = &self.bill {
             bill.lock().true_costs.set(unit.as_ref(), cost);
@@ -66,23 +66,24 @@ impl Lease {
 
     /// The node that it holds anything from.
     pub(super) fn node(&self) -> Option<&Arc<Node>> {
-        self.bill.as_ref().map(|bill| &bill.node).or(self.debits.first().map(|debit| &debit.slot.node))
+        self.bill.as_ref().map(|bill| &bill.node).or(self.buckets.first().map(|leased| &leased.slot.node))
     }
 
-    /// Shows `visit` the debits that are to be settled, and the tally.
-    pub(super) fn with_bill<T>(&mut self, visit: impl FnOnce(&mut Debits, Option<&mut Tally>) -> T) -> T {
-        let Some(bill) = &self.bill else { return visit(&mut self.debits, None) };
-        let Bill { debits, tally, .. } = &mut *bill.lock();
-        visit(debits, tally.as_mut())
+    /// Shows `visit` the bucket leases that are to be settled, and the tally.
+    pub(super) fn with_bill<T>(&mut self, visit: impl FnOnce(&mut BucketLeases, Option<&mut Tally>) -> T) -> T {
+        let Some(bill) = &self.bill else { return visit(&mut self.buckets, None) };
+        let Bill { buckets, tally, .. } = &mut *bill.lock();
+        visit(buckets, tally.as_mut())
     }
 
     fn open_bill(&mut self, node: Arc<Node>) -> &OpenBill {
-        self.bill.get_or_insert_with(|| OpenBill::new(node, self.debits.iter_mut().map(Debit::hand_over).collect()))
+        self.bill
+            .get_or_insert_with(|| OpenBill::new(node, self.buckets.iter_mut().map(BucketLease::hand_over).collect()))
     }
 
     /// Where each enforced limit stood once this lease was taken.
     pub fn statuses(&self) -> Vec<LimitStatus> {
-        self.enforced().flat_map(Debit::statuses).collect()
+        self.enforced().flat_map(BucketLease::statuses).collect()
     }
 
     /// Charges the true costs, and the estimate for any unit that has none.
@@ -107,20 +108,20 @@ impl Lease {
     }
 
     pub(crate) fn readings(&self) -> impl Iterator<Item = Reading<'_>> {
-        self.enforced().flat_map(Debit::readings)
+        self.enforced().flat_map(BucketLease::readings)
     }
 
     /// `is_refunded` is asked about each unit, and told whether its true cost was set.
     pub(crate) fn settle(mut self, is_refunded: impl FnMut(&str, bool) -> bool) -> Settlement {
         let mut bill = match self.bill.take() {
             Some(bill) => bill.close(),
-            None => Bill { debits: std::mem::take(&mut self.debits), ..Bill::default() },
+            None => Bill { buckets: std::mem::take(&mut self.buckets), ..Bill::default() },
         };
         bill.settle(is_refunded)
     }
 
-    fn enforced(&self) -> impl Iterator<Item = &Debit> {
-        self.debits.iter().filter(|debit| !debit.slot.id.shadow)
+    fn enforced(&self) -> impl Iterator<Item = &BucketLease> {
+        self.buckets.iter().filter(|leased| !leased.slot.id.shadow)
     }
 }
 
@@ -128,7 +129,7 @@ impl Drop for Lease {
     fn drop(&mut self) {
         match self.bill.take() {
             Some(bill) => drop(bill.close().settle(|_, _| false)),
-            None => self.debits.iter_mut().for_each(Debit::keep_estimate),
+            None => self.buckets.iter_mut().for_each(BucketLease::keep_estimate),
         }
     }
 }

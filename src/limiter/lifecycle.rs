@@ -25,7 +25,7 @@ impl RateLimiter {
     pub async fn warm_up(&self) -> Result<(), Error> {
         let (table, until) = (self.table().for_operator(), Instant::now() + tuning::OPERATOR_PATIENCE);
         let system = [table.store.keys.policy(&Scope::system())];
-        for record in table.persist(until, || table.read(&system, false, until)).await? {
+        for record in table.persist(until, || table.read(CallKind::READ, &system, false, until)).await? {
             record.policy()?;
         }
         for (kind, probe) in [(CallKind::UPDATE, Probe::UpdateItem), (CallKind::PUT, Probe::PutItem)] {

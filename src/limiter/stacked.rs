@@ -7,7 +7,7 @@ use tokio::time::{Instant, timeout};
 use super::{Lease, RateLimiter};
 use crate::model::{BucketId, Charge, Paid, Rejection, RejectionKind};
 use crate::protocol::bucket::Outlook;
-use crate::runtime::{Debit, Debits, Settlement, Taken, Trust, resolve};
+use crate::runtime::{BucketLease, BucketLeases, Settlement, Taken, Trust, resolve};
 
 impl RateLimiter {
     /// Whether `lease` holds anything from this limiter or a clone. A table's name would not tell: two regions, or two
@@ -63,9 +63,9 @@ impl RateLimiter {
 
     /// Asks memory or else the table, and reports nothing.
     async fn ask_either(&self, charge: &Charge, from_memory: &mut bool) -> Result<Taken, Rejection> {
-        let (acquire, mut debits) = (self.acquiring(charge), Debits::new());
-        if let Some(answer) = acquire.ask_memory(&mut debits) {
-            return answer.map(|()| Taken { debits, is_degraded: false });
+        let (acquire, mut buckets) = (self.acquiring(charge), BucketLeases::new());
+        if let Some(answer) = acquire.ask_memory(&mut buckets) {
+            return answer.map(|()| Taken { buckets, is_degraded: false });
         }
         *from_memory = false;
         Box::pin(acquire.ask_table()).await
@@ -104,21 +104,21 @@ impl RateLimiter {
 impl Lease {
     /// Each limit that the lease has charged, shadows too.
     pub(crate) fn paid(&mut self) -> Vec<Paid> {
-        self.with_bill(|debits, _| debits.iter().flat_map(Debit::paid).collect())
+        self.with_bill(|buckets, _| buckets.iter().flat_map(BucketLease::paid).collect())
     }
 
     /// Gives back what it took from the limits of `parts`, and adds the writes that this needs to `refunds`.
     pub(crate) fn release(&mut self, parts: &[Paid], refunds: &mut Settlement) {
-        self.with_bill(|debits, _| debits.iter_mut().for_each(|debit| debit.release(parts, refunds)));
+        self.with_bill(|buckets, _| buckets.iter_mut().for_each(|leased| leased.release(parts, refunds)));
     }
 
     /// Divides the final costs and the usage with `outer`, whose [`paid`](Self::paid) this lease was taken on top of.
     pub(crate) fn stack_inside(&mut self, outer: &mut Self) {
-        self.with_bill(|debits, tally| {
-            outer.with_bill(|outer_debits, outer_tally| {
-                for debit in debits {
-                    if let Some(outer) = outer_debits.iter_mut().find(|outer| outer.slot.id == debit.slot.id) {
-                        debit.stack_inside(outer);
+        self.with_bill(|buckets, tally| {
+            outer.with_bill(|outer_buckets, outer_tally| {
+                for leased in buckets {
+                    if let Some(outer) = outer_buckets.iter_mut().find(|outer| outer.slot.id == leased.slot.id) {
+                        leased.stack_inside(outer);
                     }
                 }
                 if let (Some(tally), Some(outer)) = (tally, outer_tally) {
@@ -130,8 +130,8 @@ impl Lease {
 
     /// Gives `buckets` back all that the lease took from them, since a layer further in has refused the request.
     pub(crate) fn withdraw_from(&mut self, buckets: &[BucketId]) {
-        self.with_bill(|debits, tally| {
-            debits.iter_mut().filter(|debit| is_among(debit, buckets)).for_each(Debit::withdraw);
+        self.with_bill(|own, tally| {
+            own.iter_mut().filter(|leased| is_among(leased, buckets)).for_each(BucketLease::withdraw);
             if let Some(tally) = tally {
                 tally.withdraw_from(buckets);
             }
@@ -140,12 +140,12 @@ impl Lease {
 
     /// Makes its statuses say where `buckets` stand now.
     pub(crate) fn read_again(&mut self, buckets: &[BucketId]) {
-        self.debits.iter_mut().filter(|debit| is_among(debit, buckets)).for_each(Debit::read_again);
+        self.buckets.iter_mut().filter(|leased| is_among(leased, buckets)).for_each(BucketLease::read_again);
     }
 }
 
 /// A bucket's shadow goes with it.
-fn is_among(debit: &Debit, buckets: &[BucketId]) -> bool {
-    let BucketId { entity, resource, .. } = &debit.slot.id;
+fn is_among(leased: &BucketLease, buckets: &[BucketId]) -> bool {
+    let BucketId { entity, resource, .. } = &leased.slot.id;
     buckets.iter().any(|bucket| bucket.entity == *entity && bucket.resource == *resource)
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::Period;
+use crate::ledger::time_to_give;
 use crate::model::Reading;
 
 /// In whole seconds and never zero, since clients divide by it.
@@ -31,7 +32,5 @@ fn time_to_next_unit(Reading { limit, balance }: &Reading<'_>, period: Duration)
         // A unit takes no more than the shortest window, which spares busy limits the division.
         return Duration::ZERO;
     }
-    let after_next = limit.capacity().saturating_sub(balance.remaining()).saturating_sub(1);
-    let refill = period.as_nanos().saturating_mul(after_next.into()).div_ceil(limit.amount().into());
-    balance.full_in().saturating_sub(Duration::from_nanos(refill.try_into().unwrap_or(u64::MAX)))
+    time_to_give(limit, balance, balance.remaining().saturating_add(1).min(limit.capacity()).into())
 }

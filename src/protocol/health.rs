@@ -15,6 +15,8 @@ pub(crate) struct CallKind {
     is_repeatable: bool,
     /// Whether it names a few items, and so is quick. A scan or a transaction is not.
     is_on_few_items: bool,
+    /// How many tries at the same item have just failed.
+    failures: u32,
 }
 
 impl CallKind {
@@ -23,11 +25,15 @@ impl CallKind {
     pub(crate) const PUT: Self = Self { is_on_few_items: true, ..Self::new("PutItem", 1) };
 
     pub(crate) const fn new(name: &'static str, write_units: u64) -> Self {
-        Self { name, write_units, is_repeatable: false, is_on_few_items: false }
+        Self { name, write_units, is_repeatable: false, is_on_few_items: false, failures: 0 }
     }
 
     pub(crate) const fn repeatable(self) -> Self {
         Self { is_repeatable: true, ..self }
+    }
+
+    pub(crate) const fn after(self, failures: u32) -> Self {
+        Self { failures, ..self }
     }
 }
 
@@ -47,6 +53,9 @@ pub(crate) struct Health {
     timeouts: u32,
     /// When a call was last answered after others had timed out.
     stray_timeout_at: Option<Nanos>,
+    /// When the latest call that followed a timeout must end. It may outlast those who wait for it, and replies to
+    /// other calls do not speak for it.
+    in_doubt_until: Option<Nanos>,
 }
 
 impl Health {
@@ -61,6 +70,7 @@ impl Health {
             past_outages: 0,
             timeouts: 0,
             stray_timeout_at: None,
+            in_doubt_until: None,
         }
     }
 
@@ -73,9 +83,9 @@ impl Health {
         self.past_outages
     }
 
-    /// How long to wait for one call. Giving up early leaves time to try
+    /// Takes in a call that is about to be sent, and says how long to wait for it. Giving up early leaves time to try
     /// again, but loses what the call claimed. Each timeout doubles the wait, in case the table is only slow.
-    pub(crate) fn patience(&self, kind: CallKind) -> Nanos {
+    pub(crate) fn handle_call(&mut self, kind: CallKind, now: Nanos) -> Nanos {
         let longest = if kind.is_on_few_items { self.deadline.min(tuning::LONGEST_PATIENCE) } else { self.deadline };
         let least = match (self.has_answered, kind.is_repeatable) {
             (false, _) => tuning::COLD_PATIENCE.of(longest),
@@ -83,8 +93,12 @@ impl Health {
             (true, true) => tuning::REPEATABLE_PATIENCE.of(longest),
         };
         let usual = self.round_trip.saturating_mul(tuning::PATIENCE_ROUND_TRIPS);
-        let doubled = usual.max(least).saturating_mul(Nanos::saturating_pow(2, self.timeouts));
-        doubled.min(longest.max(usual)).min(self.deadline)
+        let doubled = usual.max(least).saturating_mul(Nanos::saturating_pow(2, self.timeouts.max(kind.failures)));
+        let patience = doubled.min(longest.max(usual)).min(self.deadline);
+        if self.timeouts > 0 {
+            self.in_doubt_until = self.in_doubt_until.max(Some(now + patience));
+        }
+        patience
     }
 
     /// Takes in a call that was given up after `elapsed`, and says whether that is an outage failure. One that had only
@@ -126,9 +140,9 @@ impl Health {
     }
 
     /// Whether a request that ran out of time with no failure of its own has met an outage.
-    pub(crate) fn is_failing(&self) -> bool {
+    pub(crate) fn is_failing(&self, now: Nanos) -> bool {
         let is_too_slow = self.round_trip.saturating_mul(tuning::NEW_BUCKET_CALLS) > self.deadline;
-        self.breaker.has_failures() || is_too_slow
+        self.breaker.has_failures() || self.in_doubt_until >= Some(now) || is_too_slow
     }
 
     /// Whether some calls are hanging, while a probe or another call shows that the table as a whole is not.
@@ -138,9 +152,9 @@ impl Health {
 
     /// Whether a request would miss its deadline if each of its calls queued for `turns` round trips. Taking it on would
     /// only make all late. In an outage it is taken on, so that the failure mode decides.
-    pub(crate) fn is_swamped(&self, turns: u32, is_known: bool) -> bool {
+    pub(crate) fn is_swamped(&self, turns: u32, is_known: bool, now: Nanos) -> bool {
         let calls = if is_known { tuning::KNOWN_BUCKET_CALLS } else { tuning::NEW_BUCKET_CALLS };
-        self.round_trip.saturating_mul(calls * Nanos::from(turns)) > self.deadline && !self.is_failing()
+        self.round_trip.saturating_mul(calls * Nanos::from(turns)) > self.deadline && !self.is_failing(now)
     }
 }
 
@@ -153,13 +167,12 @@ mod tests {
     fn patience_doubles_only_after_a_call_that_had_its_time() {
         let mut health = Health::new(SECOND);
         health.handle_answer(5 * MILLI, 0);
-        let patience = health.patience(CallKind::UPDATE);
-        assert!(health.patience(CallKind::READ) < patience);
+        let patience = health.handle_call(CallKind::UPDATE, 0);
+        assert!(health.handle_call(CallKind::READ, 0) < patience);
         assert!(!health.handle_timeout(patience / 2, patience));
         assert!(health.handle_timeout(patience, patience));
-        assert_eq!(health.patience(CallKind::UPDATE), 2 * patience);
-        assert!((0..100).all(|_| health.handle_timeout(SECOND, SECOND)));
-        assert_eq!(health.patience(CallKind::UPDATE), SECOND);
+        assert_eq!(health.handle_call(CallKind::UPDATE, 0), 2 * patience);
+        assert_eq!(health.handle_call(CallKind::UPDATE.after(u32::MAX), 0), SECOND);
     }
 
     #[test]

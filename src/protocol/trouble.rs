@@ -63,8 +63,12 @@ impl Trouble {
         }
     }
 
+    pub(crate) fn outages(&self) -> u32 {
+        self.0.as_ref().map_or(0, |failures| failures.outages)
+    }
+
     pub(crate) fn is_cut_off(&self) -> bool {
-        self.0.as_ref().is_some_and(|failures| failures.outages >= tuning::FAILURES_TO_CUT_OFF)
+        self.outages() >= tuning::FAILURES_TO_CUT_OFF
     }
 
     /// Fails if the bucket is cut off, and not yet due to be tried again.

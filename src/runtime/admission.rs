@@ -26,7 +26,7 @@ impl Waiting {
         let mut health = node.table.monitor.health();
         let most_calls = (node.host.settings.max_calls / tuning::ENTITY_CALLS_DIVISOR).max(tuning::FEWEST_ENTITY_CALLS);
         let hogs_calls = is_call && calls >= most_calls && health.has_stray_timeouts(now);
-        if hogs_calls || health.is_swamped(node.table.queue.turns_queued(), is_known) {
+        if hogs_calls || health.is_swamped(node.table.queue.turns_queued(), is_known, now) {
             return Err(Rejection::unavailable("too many calls are waiting for the table: see `max_calls`"));
         }
         if !health.retries.handle_request(&mut state.rank, now) {

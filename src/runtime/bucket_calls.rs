@@ -49,8 +49,9 @@ impl Attempt<'_> {
     /// Says whether any was applied.
     async fn claim(&self, claims: &[Claim]) -> bool {
         let Slot { node, id, .. } = self.slot;
+        let update = CallKind::UPDATE.after(self.slot.lock().trouble.outages());
         let writes = claims.iter().map(|claim| {
-            let kind = if claim.proof.is_some() { CallKind::UPDATE.repeatable() } else { CallKind::UPDATE };
+            let kind = if claim.proof.is_some() { update.repeatable() } else { update };
             node.table.write(kind, self.until, node.table.store.claim(id, claim))
         });
         let results = join_all(writes).await;
@@ -81,7 +82,8 @@ impl Attempt<'_> {
     /// Says whether it was answered.
     async fn credit(&self, credit: Credit) -> bool {
         let Slot { node, id, .. } = self.slot;
-        let result = node.table.write(CallKind::UPDATE, self.until, node.table.store.credit(id, &credit)).await;
+        let kind = CallKind::UPDATE.after(self.slot.lock().trouble.outages());
+        let result = node.table.write(kind, self.until, node.table.store.credit(id, &credit)).await;
         let (mut state, cx) = (self.slot.lock(), node.context());
         let failure = match result {
             Ok(written) => {

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::model::{Balance, BucketId, Limit, LimitStatus, Period, Rejection};
+use crate::ledger::time_to_give;
+use crate::model::{Balance, BucketId, Limit, LimitStatus, Rejection};
 use crate::protocol::bucket::Ask;
 
 /// Lives for as long as someone stands in it.
@@ -120,7 +120,8 @@ impl Queue {
         let statuses = ask.rules().filter_map(|(rule, cost)| {
             let (status, heard_at) = self.news.get(&rule.limit)?;
             let ahead = if cost == 0 { 0 } else { self.demand_ahead(arrival, &rule.limit) };
-            let wait = time_to_hold(status, ahead + u128::from(cost)).saturating_sub(heard_at.elapsed());
+            let wait =
+                time_to_give(&rule.limit, &status.balance, ahead + u128::from(cost)).saturating_sub(heard_at.elapsed());
             let units = status.balance.units;
             let balance = Balance {
                 units: units.saturating_sub_unsigned(ahead).max(units.min(0)),
@@ -143,20 +144,5 @@ impl Queue {
             None => earlier.map(demand).sum(),
             Some(_) => self.demand.get(limit).map_or(0, |all| all - later.map(demand).sum::<u128>()),
         }
-    }
-}
-
-/// How long after `status` its limit has given `units` in all.
-fn time_to_hold(status: &LimitStatus, units: u128) -> Duration {
-    let limit = status.limit();
-    match limit.period() {
-        _ if status.debt() == 0 && units <= status.remaining().into() => Duration::ZERO,
-        Period::Every(period) => {
-            let refill = period.as_nanos().saturating_mul(units).checked_div(limit.amount().into()).unwrap_or(0);
-            let nanos = refill.saturating_add(status.full_in().as_nanos());
-            let nanos = nanos.saturating_sub(limit.window_nanos().unwrap_or(0));
-            Duration::from_nanos(u64::try_from(nanos).unwrap_or(u64::MAX))
-        }
-        Period::CalendarDay | Period::CalendarMonth | Period::Unlimited => status.full_in(),
     }
 }

@@ -13,7 +13,7 @@ use crate::ledger::Shard;
 use crate::ledger::time::{duration, nanos};
 use crate::model::{Class, Failure, Scope};
 use crate::policy::{Config, Own};
-use crate::protocol::Retry;
+use crate::protocol::{CallKind, Retry};
 use crate::strategy::tuning;
 
 /// Leaves the slot with a config, unless it fails. One read serves all who wait for it.
@@ -83,7 +83,7 @@ async fn keep_reading(slot: &Slot, load: &Load, until: Instant) -> Result<(), Fa
     let mut retry = Retry::default();
     loop {
         let tried_at = host.steady();
-        let Err(failure) = read_config(slot, until).await else {
+        let Err(failure) = read_config(slot, CallKind::READ.after(retry.failures()), until).await else {
             return Ok(());
         };
         let pause = {
@@ -112,7 +112,7 @@ async fn keep_reading(slot: &Slot, load: &Load, until: Instant) -> Result<(), Fa
 }
 
 /// One read of every scope that is not cached, and of shard 0 if the first claim would need it.
-async fn read_config(slot: &Slot, until: Instant) -> Result<(), Failure> {
+async fn read_config(slot: &Slot, kind: CallKind, until: Instant) -> Result<(), Failure> {
     let (Node { host, table, policies, .. }, id) = (&*slot.node, &slot.id);
     let (began, now) = (Instant::now(), host.now());
     let (common, system) = (policies.young(&id.resource, now), policies.young_system(now));
@@ -128,7 +128,7 @@ async fn read_config(slot: &Slot, until: Instant) -> Result<(), Failure> {
     let reads_layout = needs_layout(&slot.lock(), now);
     keys.extend(reads_layout.then(|| table.store.keys.shard(id, Shard::default())));
 
-    let mut records = table.read(&keys, true, until).await?.into_iter();
+    let mut records = table.read(kind, &keys, true, until).await?.into_iter();
     let mut next = || records.next().unwrap_or_default();
     let cx = slot.node.context();
     // Counted back, since this reply may have corrected the clock.

@@ -5,10 +5,10 @@
 
 mod admission;
 mod bucket_calls;
+mod bucket_lease;
 mod cache;
 mod call_queue;
 mod create_table;
-mod debit;
 mod driver;
 mod host;
 mod line;
@@ -32,9 +32,9 @@ mod wait;
 mod waiters;
 
 pub(crate) use admission::Waiting;
+pub(crate) use bucket_lease::{BucketLease, BucketLeases};
 pub(crate) use cache::Cache;
 pub(crate) use create_table::create_table;
-pub(crate) use debit::{Debit, Debits};
 pub(crate) use driver::flush;
 pub(crate) use log_pace::LogPace;
 pub(crate) use node::Node;

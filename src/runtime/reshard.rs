@@ -44,7 +44,7 @@ pub(super) async fn run_reshard(
             }
             Step::Read(shards) => {
                 let keys: Vec<_> = shards.into_iter().map(|shard| store.keys.shard(id, shard)).collect();
-                records = table.read(&keys, true, until).await?;
+                records = table.read(CallKind::READ, &keys, true, until).await?;
                 reshard.handle_images(table.images_of(&records)?, host.now())
             }
             Step::SealAll(shards) => {

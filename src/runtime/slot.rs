@@ -82,7 +82,7 @@ impl Slot {
         Self { id, node, state: Mutex::new(state), wake: Notify::new() }
     }
 
-    /// Never held across a call or a user's code, nor while a debit is dropped.
+    /// Never held across a call or a user's code, nor while a bucket lease is dropped.
     #[inline]
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock()

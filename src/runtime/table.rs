@@ -57,7 +57,7 @@ impl Table {
         if Instant::now() >= until {
             return Err(self.late());
         }
-        let patience = duration(self.monitor.health().patience(kind));
+        let patience = duration(self.monitor.health().handle_call(kind, self.host.steady()));
         let result = self.send(kind, until, patience, call, is_applied, None).await;
         if result.is_err()
             && !self.host.is_closing()
@@ -131,7 +131,7 @@ impl Table {
         if let Some(fault) = self.store.credentials_fault() {
             return fault;
         }
-        let class = if self.monitor.health().is_failing() { Class::Outage } else { Class::Busy };
+        let class = if self.monitor.health().is_failing(self.host.steady()) { Class::Outage } else { Class::Busy };
         let hint = if self.queue.is_full() { ", and the node is at `max_calls`" } else { "" };
         self.store.failure(class, format_args!("no answer within the deadline{hint}"))
     }
@@ -192,11 +192,12 @@ impl Table {
     /// Reads distinct items, in order. It asks again for those left unprocessed, and does not retry a failure.
     pub(crate) async fn read(
         self: &Arc<Self>,
+        kind: CallKind,
         keys: &[Key],
         consistent: bool,
         until: Instant,
     ) -> Result<Vec<Record>, Failure> {
-        let batches = keys.chunks(MOST_KEYS).map(|keys| self.read_batch(keys, consistent, until));
+        let batches = keys.chunks(MOST_KEYS).map(|keys| self.read_batch(kind, keys, consistent, until));
         let mut records = Vec::new();
         for batch in join_all(batches).await {
             records.extend(batch?.into_iter().flatten());
@@ -206,6 +207,7 @@ impl Table {
 
     async fn read_batch(
         self: &Arc<Self>,
+        kind: CallKind,
         keys: &[Key],
         consistent: bool,
         until: Instant,
@@ -213,7 +215,7 @@ impl Table {
         let (mut records, mut missing) = (vec![None; keys.len()], keys.to_vec());
         let mut retry = Retry::default();
         loop {
-            let read = self.call(CallKind::READ, until, self.store.read(&missing, consistent), |_| true).await?;
+            let read = self.call(kind, until, self.store.read(&missing, consistent), |_| true).await?;
             for (record, read) in records.iter_mut().filter(|record| record.is_none()).zip(read) {
                 *record = read;
             }
@@ -236,7 +238,7 @@ impl Table {
         until: Instant,
     ) -> Result<Vec<Image>, Failure> {
         let keys: Vec<_> = shards.iter().map(|shard| self.store.keys.shard(bucket, *shard)).collect();
-        self.images_of(&self.read(&keys, consistent, until).await?)
+        self.images_of(&self.read(CallKind::READ, &keys, consistent, until).await?)
     }
 
     pub(super) fn images_of(&self, records: &[Record]) -> Result<Vec<Image>, Failure> {

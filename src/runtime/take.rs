@@ -3,8 +3,8 @@
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
+use super::bucket_lease::{BucketLease, BucketLeases};
 use super::cache::Cache;
-use super::debit::{Debit, Debits};
 use super::host::{step_deadline, time_left};
 use super::node::Node;
 use super::resolve::{Targets, Trust, resolve, resolve_by};
@@ -18,18 +18,18 @@ use crate::protocol::cascade::{Cascade, Step};
 
 /// What an admitted charge took.
 pub(crate) struct Taken {
-    pub(crate) debits: Debits,
+    pub(crate) buckets: BucketLeases,
     /// Whether the failure mode decided any part of it.
     pub(crate) is_degraded: bool,
 }
 
-/// Answers if that needs no call. It adds to `debits`, since those are large and each return would copy them. Unless it
+/// Answers if that needs no call. It adds to `buckets`, since those are large and each return would copy them. Unless it
 /// admits the charge, the caller must drop them, which gives them back.
 #[inline]
 pub(crate) fn take_from_memory(
     mut targets: Targets,
     charge: &Charge,
-    debits: &mut Debits,
+    buckets: &mut BucketLeases,
     cx: &Context,
 ) -> Option<Result<(), Rejection>> {
     if !targets.cold.is_empty() {
@@ -38,7 +38,7 @@ pub(crate) fn take_from_memory(
         return Some(Err(Rejection::disabled()));
     } else if targets.enforced.len() == 1 && targets.shadows.is_empty() {
         // One bucket is all or nothing by itself.
-        return Some(targets.enforced.pop()?.answer(cx)?.map(|debit| debits.push(debit)));
+        return Some(targets.enforced.pop()?.answer(cx)?.map(|leased| buckets.push(leased)));
     } else if let Some(rejection) = refuse_from_memory(&targets.enforced, cx) {
         return Some(Err(rejection));
     }
@@ -51,11 +51,11 @@ pub(crate) fn take_from_memory(
     }
     for target in targets.enforced {
         // Another thread may have emptied a purse since the look.
-        debits.push(target.answer(cx)?.ok()?);
+        buckets.push(target.answer(cx)?.ok()?);
     }
     let verdicts: Vec<_> = targets.shadows.iter().map(|target| target.clone().answer(cx)).collect::<Option<_>>()?;
     for (target, verdict) in targets.shadows.iter().zip(verdicts) {
-        debits.extend(shadow_debit(&target.slot.node, charge, verdict));
+        buckets.extend(shadow_lease(&target.slot.node, charge, verdict));
     }
     Some(Ok(()))
 }
@@ -75,13 +75,13 @@ pub(crate) async fn take_from_table(cache: &Cache, charge: &Charge) -> Result<Ta
     }
     let mut answer = run_cascade(node, &targets.enforced, outage, until).await;
     match &mut answer {
-        Ok(Taken { debits, is_degraded: false }) => {
+        Ok(Taken { buckets, is_degraded: false }) => {
             // A shadow limit's failures are ignored.
             let until = step_deadline(until);
             for verdict in
                 join_all(targets.shadows.iter().map(|target| target.request(until))).await.into_iter().flatten()
             {
-                debits.extend(shadow_debit(node, charge, verdict));
+                buckets.extend(shadow_lease(node, charge, verdict));
             }
         }
         Err(_) if !node.host.is_lasting() => {
@@ -132,13 +132,13 @@ async fn run_cascade(
                 sleep(duration(pause)).await;
                 refusers.into_iter().for_each(|index| targets[index].slot.lock().bucket.doubt_levels());
             }
-            Step::Admit(debits) => return Ok(Taken { debits: debits.into_iter().collect(), is_degraded }),
+            Step::Admit(buckets) => return Ok(Taken { buckets: buckets.into_iter().collect(), is_degraded }),
             Step::Refuse(refusals) => return Err(combine(refusals, targets, &node.context())),
         }
     }
 }
 
-fn shadow_debit(node: &Node, charge: &Charge, verdict: Verdict) -> Option<Debit> {
+fn shadow_lease(node: &Node, charge: &Charge, verdict: Verdict) -> Option<BucketLease> {
     for status in verdict.as_ref().err().into_iter().flat_map(Rejection::violated) {
         tracing::debug!(limit = status.limit().name(), entity = ?status.entity(), "a shadow limit would refuse");
         node.host.observer.emit(Event::WouldRefuse { charge, status });

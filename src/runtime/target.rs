@@ -6,7 +6,7 @@ use parking_lot::MutexGuard;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
-use super::debit::Debit;
+use super::bucket_lease::BucketLease;
 use super::driver::{assign, wake};
 use super::settings::FailureMode;
 use super::slot::{Job, Request, Slot, State};
@@ -21,7 +21,7 @@ pub(crate) struct Target {
     pub(crate) ask: Ask,
 }
 
-pub(super) type Verdict = Result<Debit, Rejection>;
+pub(super) type Verdict = Result<BucketLease, Rejection>;
 
 impl Target {
     pub(crate) fn outlook(&self, cx: &Context) -> Outlook {
@@ -88,7 +88,7 @@ impl Target {
     #[inline]
     fn verdict(self, answer: Answer, alone: Option<Alone>) -> Verdict {
         match answer {
-            Answer::Admitted(receipt) => Ok(Debit::new(self.slot, self.ask, receipt, alone)),
+            Answer::Admitted(receipt) => Ok(BucketLease::new(self.slot, self.ask, receipt, alone)),
             Answer::Refused(balances) => Err(Rejection::by_limits(self.slot.statuses(&self.ask, &balances))),
             Answer::Shed(wait) => {
                 Err(Rejection::unavailable("DynamoDB is throttling this bucket").delayed(duration(wait)))

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::bucket_lease::BucketLease;
 use super::cache::Cache;
-use super::debit::Debit;
 use super::line::{Line, Place};
 use super::resolve::{Targets, Trust, resolve};
 use super::slot::Slot;
@@ -59,7 +59,7 @@ pub(crate) async fn wait_and_take(cache: &Cache, charge: &Charge) -> Result<Take
         let answer = take_from_table(cache, charge).await;
         if let Some(InLine { place, .. }) = &in_line {
             match &answer {
-                Ok(taken) => place.line().hear(&Vec::from_iter(taken.debits.iter().flat_map(Debit::statuses))),
+                Ok(taken) => place.line().hear(&Vec::from_iter(taken.buckets.iter().flat_map(BucketLease::statuses))),
                 Err(refusal) => place.line().hear(refusal.statuses()),
             }
         }

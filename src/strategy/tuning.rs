@@ -1,4 +1,5 @@
-//! Every number that was chosen by measuring or by judgement, with its reason. Exactness rests on none of them.
+//! Every number that was chosen by measuring or by judgement, with its reason. No value of any lets two nodes
+//! spend one unit. Those of holds and clocks set the size of allowances that `docs/guarantees.md` states.
 
 use std::time::Duration;
 

@@ -19,7 +19,8 @@ async fn a_table_too_slow_for_the_deadline_brings_in_the_failure_mode() {
             assert_eq!(admitted(&node, tenant(), 1).await, 1);
             link.set_faults(Faults::latency_ms(latency..=latency));
             let refusals = stream(&node, 1_000 / spacing, count, |n| Charge::new(format!("key-{n}"), "api")).await;
-            println!("{latency} {spacing} {} of {count}", served(&refusals));
+            // The first reply may come before the node has measured the new round trip.
+            assert!(served(&refusals) + 1 >= refusals.len(), "{latency} ms, every {spacing} ms: {refusals:?}");
         }
     }
 }

@@ -13,14 +13,14 @@ use crate::model::{LimitStatus, Paid, Reading};
 use crate::policy::{CostSplit, Holder};
 use crate::protocol::bucket::{Alone, Ask, Receipt};
 
-pub(crate) type Debits = SmallVec<[Debit; 1]>;
+pub(crate) type BucketLeases = SmallVec<[BucketLease; 1]>;
 
-/// A debit that was taken for several layers at once. It changes only as they settle their parts of it.
-type Joint = Arc<Mutex<Debit>>;
+/// A bucket lease that was taken for several layers at once. It changes only as they settle their parts of it.
+type Joint = Arc<Mutex<BucketLease>>;
 
 /// Gives back all that it took if it is dropped unsettled, which is what makes an acquire safe to cancel.
 #[derive(Debug)]
-pub(crate) struct Debit {
+pub(crate) struct BucketLease {
     pub(crate) slot: Arc<Slot>,
     ask: Ask,
     receipt: Receipt,
@@ -33,12 +33,12 @@ pub(crate) struct Debit {
     is_settled: bool,
 }
 
-impl Debit {
+impl BucketLease {
     pub(super) fn new(slot: Arc<Slot>, ask: Ask, receipt: Receipt, alone: Option<Alone>) -> Self {
         Self { slot, ask, receipt, charged: None, split: None, alone, is_settled: false }
     }
 
-    /// Moves what it took, and the duty to settle that, into another debit. This one keeps the figures.
+    /// Moves what it took, and the duty to settle that, into another bucket lease. This one keeps the figures.
     pub(crate) fn hand_over(&mut self) -> Self {
         let mut heir = Self::new(self.slot.clone(), self.ask.clone(), self.receipt.hand_over(), self.alone);
         (heir.charged, heir.split, self.is_settled) = (self.charged.take(), self.split.take(), true);
@@ -116,7 +116,7 @@ impl Debit {
             let outer_stretch = outer.split().stretch(outer_index);
             outer_stretch.is_capped = true;
             if matches!(outer_stretch.holder, Holder::Released) {
-                // This debit has taken that part again with the whole cost, and `outer` is still to settle it.
+                // This bucket lease has taken that part again with the whole cost, and `outer` is still to settle it.
                 outer_stretch.holder = self.joint_holder(index);
                 self.ask.costs[index] = self.ask.costs[index].saturating_sub(taken);
                 if let Some(charged) = &mut outer.charged {
@@ -128,7 +128,7 @@ impl Debit {
         }
     }
 
-    /// Moves what it took into a joint debit, unless it has done so, and gives the place of `rule` in that.
+    /// Moves what it took into a joint bucket lease, unless it has done so, and gives the place of `rule` in that.
     fn joint_holder(&mut self, rule: usize) -> Holder<Joint> {
         if matches!(self.split().stretch(rule).holder, Holder::Own) {
             let mut joint = Self::new(self.slot.clone(), self.ask.clone(), self.receipt.hand_over(), self.alone);
@@ -183,7 +183,7 @@ impl Debit {
     }
 }
 
-impl Drop for Debit {
+impl Drop for BucketLease {
     fn drop(&mut self) {
         if !self.is_settled {
             self.settle(|_, _| 0);
