@@ -15,9 +15,9 @@ use http::Uri;
 use tower_dynamo_limit::RateLimiter;
 use tower_dynamo_limit::admin::Admin;
 
-use crate::args::Options;
 use crate::console::Console;
 use crate::exit::Exit;
+use crate::options::Options;
 
 /// The region, and both halves of the credentials, for a table that checks neither.
 pub(crate) const PLACEHOLDER: &str = "local";

@@ -13,8 +13,8 @@ use serde_json::json;
 use tokio::time::timeout;
 use tower_dynamo_limit::{CallOutcome, Event, admin};
 
-use crate::args::Options;
 use crate::exit::{Exit, Stop};
+use crate::options::Options;
 use crate::output::{Report, json, text};
 
 /// A command that ends sooner shows no progress.

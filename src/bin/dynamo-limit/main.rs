@@ -3,19 +3,19 @@
 //! Each command makes calls on the library's public API and gives a [`Report`](output::Report), which holds both its
 //! text and its JSON.
 
-mod args;
 mod commands;
 mod connect;
 mod console;
 mod exit;
 mod manifest;
+mod options;
 mod output;
 mod target;
 mod times;
 
 use std::process::ExitCode;
 
-use crate::args::Cli;
+use crate::commands::Cli;
 use crate::console::Console;
 
 #[tokio::main(flavor = "current_thread")]

@@ -11,7 +11,8 @@ use tower_dynamo_limit::{Error, Limit};
 
 use super::manifest;
 use crate::console::Console;
-use crate::output::{Report, json, policy};
+use crate::output::policy::{self, TAKES_EFFECT};
+use crate::output::{Report, json};
 use crate::target::{Filter, Level};
 
 const SYNTAX: &str = "\
@@ -120,5 +121,3 @@ pub(super) async fn edit(
     }
     Ok(report)
 }
-
-pub(super) const TAKES_EFFECT: &str = "Done. Each node follows within its config cache time, a minute by default.";

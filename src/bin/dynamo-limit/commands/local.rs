@@ -13,9 +13,9 @@ use serde_json::json;
 use tokio::net::TcpListener;
 use tower_dynamo_limit::admin::LocalTable;
 
-use crate::args::Options;
 use crate::connect::PLACEHOLDER;
 use crate::console::Console;
+use crate::options::Options;
 use crate::output::Report;
 
 #[derive(Debug, Args)]

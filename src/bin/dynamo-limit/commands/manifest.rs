@@ -7,11 +7,11 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tower_dynamo_limit::admin::{Admin, Difference, Manifest};
 
-use super::limits::TAKES_EFFECT;
 use crate::console::Console;
 use crate::exit::Exit;
 use crate::manifest::{self, Section};
-use crate::output::{Report, policy};
+use crate::output::Report;
+use crate::output::policy::{self, TAKES_EFFECT};
 
 const FIRST_NAME: &str = "limits";
 

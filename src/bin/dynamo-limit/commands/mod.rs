@@ -1,27 +1,97 @@
-//! One module for each command, with its arguments.
+//! The top of the command line, and one module for each command, with its arguments.
 
-pub(crate) mod access;
-pub(crate) mod adjust;
-pub(crate) mod audit;
-pub(crate) mod capacity;
-pub(crate) mod entity;
-pub(crate) mod limits;
-pub(crate) mod local;
+mod access;
+mod adjust;
+mod audit;
+mod capacity;
+mod entity;
+mod limits;
+mod local;
 mod manifest;
-pub(crate) mod status;
-pub(crate) mod table;
+mod status;
+mod table;
 mod template;
-pub(crate) mod usage;
+mod usage;
 
 use anyhow::Result;
-use clap::CommandFactory;
+use clap::error::{ContextKind, ContextValue};
+use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 use serde_json::json;
 
-use crate::args::{Cli, Command, Options};
 use crate::connect;
 use crate::console::Console;
+use crate::options::Options;
 use crate::output::Report;
+use crate::output::text::printable;
+
+const EXAMPLES: &str = "\
+Examples:
+  dynamo-limit status acme                             Why is acme getting 429s?
+  dynamo-limit limits set --entity acme rpm=5k/min     Raise its limit, with no deploy
+  dynamo-limit usage --entity acme --since 7d --daily  What has it used?";
+
+/// Inspect and change the rate limits that a fleet keeps in a DynamoDB table
+#[derive(Debug, Parser)]
+#[command(name = "dynamo-limit", version, after_help = EXAMPLES)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) options: Options,
+}
+
+impl Cli {
+    /// Exits on a mistake. clap quotes the argument as it is, and a script may have taken that from a tenant.
+    pub(crate) fn read() -> Self {
+        Self::try_parse().unwrap_or_else(|mut error| {
+            for kind in [ContextKind::InvalidValue, ContextKind::InvalidArg, ContextKind::InvalidSubcommand] {
+                if let Some(ContextValue::String(text)) = error.get(kind)
+                    && printable(text) != *text
+                {
+                    error.insert(kind, ContextValue::String(printable(text)));
+                    error.remove(ContextKind::Suggested);
+                }
+            }
+            error.exit()
+        })
+    }
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Show whether an entity's requests are refused, and what is left of each limit
+    Status(status::Arguments),
+    /// Store, read and delete limits, one by one or from a file
+    #[command(subcommand)]
+    Limits(limits::Command),
+    /// Refill an entity's bucket, and forgive its debt
+    Reset(adjust::Reset),
+    /// Give an entity more units of one limit
+    TopUp(adjust::TopUp),
+    /// Disable or exempt an entity, a resource or everything
+    #[command(subcommand)]
+    Access(access::Command),
+    /// Register keys, users, teams and organisations, and arrange them in a tree
+    #[command(subcommand)]
+    Entity(entity::Command),
+    /// Show how much of a resource its entities are using now
+    Capacity(capacity::Arguments),
+    /// Show requests, refusals and units over time
+    Usage(usage::Arguments),
+    /// Show who changed what, and when
+    Audit(audit::Arguments),
+    /// Create or check the table, or print a template for it
+    #[command(subcommand)]
+    Table(table::Command),
+    /// Serve a table from memory on loopback, for several processes to share
+    Local(local::Arguments),
+    /// Print a script that completes these commands in a shell
+    Completions {
+        /// The shell to complete in
+        shell: Shell,
+    },
+}
 
 pub(crate) async fn run(command: Command, options: &Options, console: &Console) -> Result<Report> {
     let admin = || connect::admin(options, console);

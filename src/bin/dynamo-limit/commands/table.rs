@@ -7,10 +7,10 @@ use tower_dynamo_limit::ErrorKind;
 use tower_dynamo_limit::admin::{Admin, TableCheck};
 
 use super::template::{self, Format};
-use crate::args::Options;
 use crate::connect;
 use crate::console::Console;
 use crate::exit::Exit;
+use crate::options::Options;
 use crate::output::Report;
 use crate::output::grid::Grid;
 

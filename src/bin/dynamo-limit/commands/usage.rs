@@ -9,8 +9,8 @@ use clap::Args;
 use serde_json::{Value, json};
 use tower_dynamo_limit::admin::{Admin, Usage, UsageQuery};
 
-use crate::args::Options;
 use crate::exit::Exit;
+use crate::options::Options;
 use crate::output::grid::Grid;
 use crate::output::text::{count, csv_cell};
 use crate::output::{Report, chart};

@@ -10,7 +10,7 @@ use toml::de::{DeTable, DeValue};
 use tower_dynamo_limit::Limit;
 use tower_dynamo_limit::admin::{Access, Manifest, Scope};
 
-use super::key;
+use super::write::key;
 use crate::exit::Exit;
 use crate::target::scope;
 

@@ -2,7 +2,7 @@
 
 use tower_dynamo_limit::admin::Scope;
 
-use super::{key, string};
+use crate::output::text::escaped;
 
 /// A scope and its settings: each limit's name and rule, and `None` with the access.
 pub(crate) type Section<'a> = (&'a Scope, Vec<(Option<&'a str>, String)>);
@@ -20,4 +20,16 @@ pub(crate) fn write(name: &str, sections: &[Section<'_>]) -> Vec<String> {
         }));
     }
     lines
+}
+
+/// A key as TOML spells it.
+pub(super) fn key(text: &str) -> String {
+    let is_bare = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    if is_bare { text.into() } else { string(text) }
+}
+
+/// The `toml` crate leaves some control characters as they are, and an export may be printed to a terminal.
+fn string(text: &str) -> String {
+    let text = text.replace('\\', "\\\\").replace('"', "\\\"");
+    format!("\"{}\"", escaped(&text, |character| format!("\\U{:08X}", u32::from(character))))
 }

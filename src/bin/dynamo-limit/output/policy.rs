@@ -10,6 +10,8 @@ use super::grid::Grid;
 use super::json;
 use super::text::count;
 
+pub(crate) const TAKES_EFFECT: &str = "Done. Each node follows within its config cache time, a minute by default.";
+
 /// One thing that a scope holds: a limit, or its access.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Setting<'a> {
