@@ -9,4 +9,5 @@ mod auto_traits;
 mod cli;
 mod endpoint;
 mod layer;
+mod layout;
 mod memory;
