@@ -65,5 +65,5 @@ impl Admin {
 }
 
 fn too_deep(id: &Id) -> Error {
-    Error::invalid(format!("entity {id:?} cannot go there: a tree has at most {MOST_DEPTH} levels"))
+    Error::invalid(format!("entity {id:?} cannot go there: a tree is at most {MOST_DEPTH} deep"))
 }

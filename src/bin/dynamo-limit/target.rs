@@ -68,18 +68,18 @@ impl Filter {
     }
 }
 
-/// One level. The system must be asked for by name, so that a forgotten flag cannot change every tenant.
+/// One scope. The system must be asked for by name, so that a forgotten flag cannot change every tenant.
 #[derive(Debug, Args)]
-#[command(group = ArgGroup::new("level").required(true).multiple(true).args(["entity", "api_key", "resource", "system"]))]
-pub(crate) struct Level {
+#[command(group = ArgGroup::new("scope").required(true).multiple(true).args(["entity", "api_key", "resource", "system"]))]
+pub(crate) struct OneScope {
     #[command(flatten)]
     filter: Filter,
-    /// The level that applies to every entity and resource
+    /// The scope that applies to every entity and resource
     #[arg(long, conflicts_with_all = ["entity", "api_key", "resource"])]
     system: bool,
 }
 
-impl Level {
+impl OneScope {
     pub(crate) fn scope(self) -> Result<Scope> {
         self.filter.scope()
     }

@@ -7,25 +7,25 @@ use tower_dynamo_limit::admin::{Access, Admin};
 use super::limits::edit;
 use crate::console::Console;
 use crate::output::Report;
-use crate::target::Level;
+use crate::target::OneScope;
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
-    /// Refuse every request with 403. This wins over an exemption at any other level
-    Disable(Level),
+    /// Refuse every request with 403. This wins over an exemption in any other scope
+    Disable(OneScope),
     /// Admit every request, and charge nothing
-    Exempt(Level),
+    Exempt(OneScope),
     /// Undo `disable` or `exempt`, so that the limits apply again
-    Restore(Level),
+    Restore(OneScope),
 }
 
 pub(super) async fn run(command: Command, admin: &Admin, console: &Console) -> Result<Report> {
-    let (level, access, effect) = match command {
-        Command::Disable(level) => (level, Access::Disabled, Some("Refuse every request")),
-        Command::Exempt(level) => (level, Access::Exempt, Some("Lift every limit")),
-        Command::Restore(level) => (level, Access::Limited, None),
+    let (target, access, effect) = match command {
+        Command::Disable(target) => (target, Access::Disabled, Some("Refuse every request")),
+        Command::Exempt(target) => (target, Access::Exempt, Some("Lift every limit")),
+        Command::Restore(target) => (target, Access::Limited, None),
     };
-    let scope = level.scope()?;
+    let scope = target.scope()?;
     if let Some(effect) = effect {
         console.confirm(&[], &format!("{effect} of {scope}?"))?;
     }

@@ -13,7 +13,7 @@ use super::manifest;
 use crate::console::Console;
 use crate::output::policy::{self, TAKES_EFFECT};
 use crate::output::{Report, json};
-use crate::target::{Filter, Level};
+use crate::target::{Filter, OneScope};
 
 const SYNTAX: &str = "\
 A limit is [NAME=]AMOUNT/PERIOD [burst AMOUNT] [unit UNIT] [shadow], in quotes if it has spaces:
@@ -21,27 +21,27 @@ A limit is [NAME=]AMOUNT/PERIOD [burst AMOUNT] [unit UNIT] [shadow], in quotes i
   'tpm=10k/minute unit tokens'   Counts the units that a charge calls tokens
   '100 per 5s burst 20'          With no name, it is called after its period
   plan=1M/month                  Per day or month is a quota, which comes back whole at midnight UTC
-  rpm=unlimited                  Lifts the limit of this name that a wider level sets";
+  rpm=unlimited                  Lifts the limit of this name that a wider scope sets";
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
-    /// Store limits at a level. Each replaces the one of its name there, and the others stay
+    /// Store limits in a scope. Each replaces the one of its name there, and the others stay
     #[command(after_help = SYNTAX)]
     Set {
         #[command(flatten)]
-        level: Level,
+        target: OneScope,
         /// Such as rpm=100/min or '100 per 5s'
         #[arg(required = true, value_name = "LIMIT")]
         limits: Vec<Limit>,
     },
-    /// Show what is stored at one level. `status` shows what is in force
-    Get(Level),
-    /// Show what is stored at every level. It scans the table
+    /// Show what is stored in one scope. `status` shows what is in force
+    Get(OneScope),
+    /// Show what is stored in every scope. It scans the table
     List(Filter),
-    /// Delete limits from a level, so that those of wider levels apply again
+    /// Delete limits from a scope, so that those of wider scopes apply again
     Delete {
         #[command(flatten)]
-        level: Level,
+        target: OneScope,
         /// The limits' names
         #[arg(required = true, value_name = "NAME")]
         names: Vec<String>,
@@ -69,18 +69,18 @@ pub(crate) enum Command {
 
 pub(super) async fn run(command: Command, admin: &Admin, console: &Console) -> Result<Report> {
     match command {
-        Command::Set { level, limits } => {
-            let scope = level.scope()?;
+        Command::Set { target, limits } => {
+            let scope = target.scope()?;
             edit(admin, &scope, admin.set_limits(scope.clone(), limits)).await
         }
-        Command::Get(level) => {
-            let stored = admin.policy(level.scope()?).await?;
+        Command::Get(target) => {
+            let stored = admin.policy(target.scope()?).await?;
             let empty = format!("Nothing is stored for {}.", stored.scope());
             Ok(Report::new(json::policy(&stored), policy::grid(slice::from_ref(&stored)).lines_or(empty)))
         }
         Command::List(filter) => list(&filter.scope()?, admin).await,
-        Command::Delete { level, names } => {
-            let scope = level.scope()?;
+        Command::Delete { target, names } => {
+            let scope = target.scope()?;
             console.confirm(&[], &format!("Delete {} from {scope}?", names.join(", ")))?;
             edit(admin, &scope, admin.delete_limits(scope.clone(), names)).await
         }

@@ -79,9 +79,9 @@ impl Reader {
         for field in self.fields(root) {
             match field.key {
                 "name" => self.name(&field),
-                "system" => self.level(&field, None, None),
+                "system" => self.policy(&field, None, None),
                 "resources" => self.resources(&field, None),
-                "entities" => self.fields(&field).iter().for_each(|entity| self.level(entity, Some(entity.key), None)),
+                "entities" => self.fields(&field).iter().for_each(|entity| self.policy(entity, Some(entity.key), None)),
                 _ => self.fault(&field, "unknown field: expected `name`, `system`, `resources` or `entities`"),
             }
         }
@@ -95,12 +95,12 @@ impl Reader {
     }
 
     fn resources(&mut self, field: &Field<'_>, entity: Option<&str>) {
-        self.fields(field).iter().for_each(|resource| self.level(resource, entity, Some(resource.key)));
+        self.fields(field).iter().for_each(|resource| self.policy(resource, entity, Some(resource.key)));
     }
 
-    fn level(&mut self, level: &Field<'_>, entity: Option<&str>, resource: Option<&str>) {
+    fn policy(&mut self, table: &Field<'_>, entity: Option<&str>, resource: Option<&str>) {
         let has_resources = entity.is_some() && resource.is_none();
-        for field in self.fields(level) {
+        for field in self.fields(table) {
             match field.key {
                 "limits" => self.limits(&field, scope(entity, resource)),
                 "access" => self.access(&field, scope(entity, resource)),
@@ -121,7 +121,7 @@ impl Reader {
 
     fn limits(&mut self, field: &Field<'_>, scope: Scope) {
         let limits: Vec<_> = self.fields(field).iter().filter_map(|limit| self.limit(limit)).collect();
-        self.check(field, Manifest::new("one level").limits(scope.clone(), limits.clone()).validate());
+        self.check(field, Manifest::new("one scope").limits(scope.clone(), limits.clone()).validate());
         self.limits.push((scope, limits));
     }
 

@@ -63,7 +63,7 @@ pub(crate) fn policy(policy: &StoredPolicy) -> Value {
     })
 }
 
-/// The level's name for programs, and for people.
+/// The scope's name for programs, and for people.
 pub(crate) fn source(source: LimitSource) -> (&'static str, &'static str) {
     match source {
         LimitSource::EntityResource => ("entity_resource", "entity + resource"),
