@@ -94,9 +94,9 @@ pub use middleware::{
     Extraction, HeaderStyle, LeaseHandle, Outcome, RateLimit, RateLimitLayer, ResponseBody, ResponseFuture,
 };
 pub use model::{
-    CallOutcome, Charge, Error, ErrorKind, Event, Limit, LimitSource, LimitStatus, Period, Rejection, RejectionKind,
+    CallOutcome, Charge, Error, ErrorKind, Event, FailureMode, Limit, LimitSource, LimitStatus, Period, Rejection,
+    RejectionKind,
 };
-pub use runtime::FailureMode;
 
 #[cfg(all(doctest, feature = "local", feature = "axum", feature = "blocking", feature = "metrics"))]
 #[doc = include_str!("../docs/recipes.md")]

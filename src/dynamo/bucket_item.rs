@@ -25,8 +25,8 @@ const EDIT: &str = "edit";
 const AMOUNTS: &str = "amounts";
 pub(super) const CLAIMED_AT: &str = "t";
 pub(super) const WRITES: &str = "n";
-pub(super) const MARK: &str = "n0";
-pub(super) const MARKED_AT: &str = "t0";
+pub(super) const WRITES_BEFORE: &str = "n0";
+pub(super) const COUNTED_SINCE: &str = "t0";
 pub(super) const HOT_AT: &str = "hot";
 /// With the levels, marks and descriptions, these belong to one epoch. Any other attribute outlives a reshard.
 const OF_THE_EPOCH: [&str; 20] = [
@@ -47,8 +47,8 @@ const OF_THE_EPOCH: [&str; 20] = [
     AMOUNTS,
     CLAIMED_AT,
     WRITES,
-    MARK,
-    MARKED_AT,
+    WRITES_BEFORE,
+    COUNTED_SINCE,
     HOT_AT,
 ];
 
@@ -68,8 +68,8 @@ impl Record {
         };
         let heat = Heat {
             writes: self.number(WRITES)?.unwrap_or(0),
-            writes_before: self.number(MARK)?.unwrap_or(0),
-            counted_since: self.time(MARKED_AT)?,
+            writes_before: self.number(WRITES_BEFORE)?.unwrap_or(0),
+            counted_since: self.time(COUNTED_SINCE)?,
             hot_at: self.time(HOT_AT)?,
         };
         let levels = by_timeline(&self.0, level).map_err(|attribute| self.corrupt(attribute))?;
@@ -89,7 +89,7 @@ impl Record {
 
     /// The latest time that the item shows some node's clock to have reached, if it is a shard's.
     pub(super) fn latest_time(&self) -> Option<Nanos> {
-        [CLAIMED_AT, MARKED_AT, SINCE].into_iter().filter_map(|name| parse_number(self.0.get(name)?)).max()
+        [CLAIMED_AT, COUNTED_SINCE, SINCE].into_iter().filter_map(|name| parse_number(self.0.get(name)?)).max()
     }
 
     /// The item for shard 0 of a new epoch, which has no seal and no writes yet. It keeps the proofs of payment that the

@@ -1,7 +1,8 @@
 //! The writes of the bucket protocol. Each says in DynamoDB's terms what the ledger has decided.
 
 use super::bucket_item::{
-    CLAIMED_AT, EPOCH, HOT_AT, MARK, MARKED_AT, NEXT, SHARDS, WRITES, mark_attribute, proof_attribute, seal_attributes,
+    CLAIMED_AT, COUNTED_SINCE, EPOCH, HOT_AT, NEXT, SHARDS, WRITES, WRITES_BEFORE, mark_attribute, proof_attribute,
+    seal_attributes,
 };
 use super::expression::Expression;
 use super::limit_text::{limit_attribute, limit_value};
@@ -33,12 +34,12 @@ impl Store {
         if let Some((proof, precondition)) = claim.proof {
             pay_once(&mut write, proof, precondition);
         }
-        for mark in &claim.spent_marks {
+        for mark in &claim.stale_marks {
             let name = mark_attribute(&mark.timeline, mark.burst);
             write.require_absent_or(&name, "<=", mark.end);
             write.remove(&name);
         }
-        for (timeline, level) in &claim.spent_levels {
+        for (timeline, level) in &claim.stale_levels {
             write.require_absent_or(&timeline.to_string(), "<=", level);
             write.remove(&timeline.to_string());
         }
@@ -49,10 +50,10 @@ impl Store {
         write.set(CLAIMED_AT, number(claim.now));
         write.add(WRITES, claim.writes);
         match claim.checkpoint {
-            None => write.set_if_absent(MARKED_AT, claim.now),
+            None => write.set_if_absent(COUNTED_SINCE, claim.now),
             Some(checkpoint) => {
-                write.set(MARK, number(checkpoint.seen.writes));
-                write.set(MARKED_AT, number(checkpoint.seen_at));
+                write.set(WRITES_BEFORE, number(checkpoint.seen.writes));
+                write.set(COUNTED_SINCE, number(checkpoint.seen_at));
                 if checkpoint.is_hot {
                     write.set(HOT_AT, number(checkpoint.seen_at));
                 }

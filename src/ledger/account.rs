@@ -7,7 +7,7 @@ use super::timeline::Timeline;
 use super::units::{Length, Level, Weight};
 use crate::model::{Limit, LimitSource};
 
-/// Invariant: the table has charged all that is in the purse, and none of the debt. Both are counted under `burst`.
+/// Invariant: the table has charged all that is in the purse, and none of what is owed. Both are counted under `burst`.
 #[derive(Debug)]
 pub(crate) struct Account {
     timeline: Timeline,
@@ -98,15 +98,16 @@ impl Account {
         self.estimated_room(now) + self.held(now)
     }
 
-    /// The most that may be claimed beyond what requests need, on top of `spare` that is held beyond it already. A node
-    /// holds at most what refills in `time`, or a thousandth of the limit.
-    pub(crate) fn may_prefetch(&self, spare: Weight, time: Nanos, now: Nanos) -> Weight {
-        let refill = self.timeline.full(now + time) - self.timeline.full(now);
+    /// What to claim for requests that lack `want`, with as much of `extra` on top as the guarantees allow a node in hand:
+    /// the refill of a `hold` and a half, or a thousandth of the limit.
+    pub(crate) fn with_prefetch(&self, want: Weight, extra: Weight, hold: Nanos, now: Nanos) -> Weight {
+        let refill = self.timeline.full(now + hold + hold / 2) - self.timeline.full(now);
         let thousandth = self.capacity.whole().max(self.estimated_room(now)) / 1_000;
-        (refill.whole().max(thousandth) - spare.max(Weight::ZERO)).max(Weight::ZERO)
+        // A purse that lacks something has nothing to spare.
+        let in_hand = if want.is_positive() { Weight::ZERO } else { self.held(now).max(Weight::ZERO) };
+        want + extra.min(refill.whole().max(thousandth) - in_hand).max(Weight::ZERO)
     }
 
-    /// When each slice should leave the purse, and its shard.
     pub(super) fn slices(&self) -> &[Slice] {
         self.purse.slices()
     }

@@ -7,6 +7,7 @@ use crate::model::LimitSource;
 /// The guarantees give a raise this long to reach every node and outlast the leases from before it.
 const ROLLOUT_TIME: Nanos = 600 * SECOND;
 
+/// Invariant: only a reset changes the origin, or lowers any of the rest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Carried {
     pub(crate) lineage: Lineage,
@@ -72,5 +73,17 @@ impl Carried {
         let room = Level::new(amount.into()) - level;
         // Only a top-up takes a level below zero, which tells of those that were made with no record.
         room.min(self.topped_up).max(Level::ZERO - level).max(Length::ZERO)
+    }
+}
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(crate::model::arbitrary::seeded())]
+
+    #[test]
+    fn a_reset_keeps_the_top_ups_that_use_has_not_reached(amount: u8, bought: u8, used in 0..600_i128) {
+        let carried = Carried { topped_up: Length::new(bought.into()), ..Carried::new(1) };
+        let kept = carried.unspent_top_ups(amount.into(), Level::new(used - i128::from(bought)));
+        assert_eq!(kept.get(), (i128::from(bought) - (used - i128::from(amount)).max(0)).max(0));
     }
 }

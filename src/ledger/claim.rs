@@ -26,9 +26,9 @@ pub(crate) struct Claim {
     /// The TTL to set, which must not lower the item's.
     pub(crate) expiry: Option<u64>,
     /// Levels to remove, if they are still no higher than this.
-    pub(crate) spent_levels: Vec<(Timeline, Level)>,
+    pub(crate) stale_levels: Vec<(Timeline, Level)>,
     /// Marks to remove, on the same condition.
-    pub(crate) spent_marks: Vec<Mark>,
+    pub(crate) stale_marks: Vec<Mark>,
     /// The names of the limits whose descriptions are to be removed.
     pub(crate) undescribed: Vec<String>,
     /// Only for a debt.
@@ -62,7 +62,7 @@ pub(crate) struct Part {
     pub(crate) limit: (Limit, LimitSource),
 }
 
-/// What a node would like of one account. No value of it can break the limit.
+/// What a node would like of one account. No weight, start or guess can break the limit.
 pub(crate) struct Order<'a> {
     pub(crate) account: &'a Account,
     pub(crate) weight: Weight,
@@ -87,44 +87,44 @@ impl Claim {
             now,
             // Shard 0 of a sharded bucket holds the layout, which must outlive the other shards.
             expiry: (shard.index > 0 || shard.shift == 0).then_some(expiry),
-            spent_levels: Vec::new(),
-            spent_marks: Vec::new(),
+            stale_levels: Vec::new(),
+            stale_marks: Vec::new(),
             undescribed: Vec::new(),
             proof: None,
             new_epoch: 0,
             writes: 1,
             checkpoint: None,
         };
-        claim.remove_what_is_spent(ledger);
+        claim.remove_what_is_stale(ledger);
         claim
     }
 
     /// Keeps the item small, by removing what has long held nothing back.
-    fn remove_what_is_spent(&mut self, ledger: &Ledger) {
+    fn remove_what_is_stale(&mut self, ledger: &Ledger) {
         let Some(seen) = ledger.shards().sighting(self.shard.index) else { return };
         let mut names_in_use: Vec<_> = ledger.accounts().iter().map(|account| account.timeline().name()).collect();
         for (timeline, level) in seen.levels.iter() {
-            if !timeline.is_spent(level, self.now) || ledger.position(timeline).is_some() {
+            if !timeline.is_stale(level, self.now) || ledger.position(timeline).is_some() {
                 names_in_use.push(timeline.name());
-            } else if self.spent_levels.len() < MOST_REMOVALS {
-                self.spent_levels.push((timeline.clone(), level));
+            } else if self.stale_levels.len() < MOST_REMOVALS {
+                self.stale_levels.push((timeline.clone(), level));
             }
         }
-        let names = self.spent_levels.iter().map(|(timeline, _)| timeline.name());
+        let names = self.stale_levels.iter().map(|(timeline, _)| timeline.name());
         self.undescribed = names.filter(|name| !names_in_use.contains(name)).map(String::from).collect();
         self.undescribed.sort();
         self.undescribed.dedup();
 
         let marking = |mark: &Mark| self.part(&mark.timeline).and_then(|part| part.marking.as_ref());
-        let spent = seen.marks.iter().filter(|mark| seen.marks.is_spent(mark, marking(mark), self.now));
-        self.spent_marks = spent.take(MOST_REMOVALS).cloned().collect();
+        let stale = seen.marks.iter().filter(|mark| seen.marks.is_stale(mark, marking(mark), self.now));
+        self.stale_marks = stale.take(MOST_REMOVALS).cloned().collect();
     }
 
     pub(crate) fn part(&self, timeline: &Timeline) -> Option<&Part> {
         self.parts.iter().find(|part| part.timeline == *timeline)
     }
 
-    /// Puts the slices that the table has granted into their purses, until `due`. Nothing else makes a slice.
+    /// Puts the slices that the table has granted into their purses, until `due`. It is called once for each reply.
     pub(crate) fn deposit(&self, ledger: &mut Ledger, Written { applied, image }: &Written, due: Nanos) {
         if !applied || self.purpose == Purpose::Debt {
             return;
@@ -134,8 +134,8 @@ impl Claim {
         for Part { timeline, debit, marking, .. } in &self.parts {
             let (Some(end), Some(index)) = (image.levels.get(timeline), ledger.position(timeline)) else { continue };
             let layout = if shard.index == 0 { &image.layout } else { ledger.shards().layout() };
-            let (lineage, is_spare) = (layout.carried(timeline).lineage, self.purpose == Purpose::Prefetch);
-            let slice = Slice { start: end - debit.length(), end, shard, lineage, due, is_spare };
+            let (lineage, is_prefetched) = (layout.carried(timeline).lineage, self.purpose == Purpose::Prefetch);
+            let slice = Slice { start: end - debit.length(), end, shard, lineage, due, is_prefetched };
             // The limit may have been raised while the claim was on its way.
             let account = &mut ledger.accounts_mut()[index];
             let claimed_under = marking.as_ref().map_or(u64::MAX, |marking| marking.burst);
@@ -148,7 +148,7 @@ impl Claim {
 impl Part {
     fn new(ledger: &Ledger, shard: Shard, purpose: Purpose, order: &Order<'_>, now: Nanos) -> Self {
         let (shards, account, timeline) = (ledger.shards(), order.account, order.account.timeline());
-        let (length, stored) = (shard.length(order.weight), shards.stored(shard.index, timeline));
+        let (length, stored) = (shard.length(order.weight.max(Weight::ZERO)), shards.stored(shard.index, timeline));
         // An absent level stands for the seed. A rate's stored one may be lower, after a refund from an earlier epoch.
         let seed = shards.layout().seeds.get(timeline).filter(|_| stored.is_none() || !timeline.is_rate());
         let mut floor = timeline.next_start(seed, order.start);

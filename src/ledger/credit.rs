@@ -1,7 +1,7 @@
 //! The write that gives unspent slices back to the table.
 //!
 //! Invariant: a slice leaves its purse before the credit is sent, and returns only if the credit surely was not applied.
-//! A level is lowered only by what it still holds of the slice.
+//! What has refilled by then is left out.
 
 use std::ops::Range;
 
@@ -48,7 +48,8 @@ impl Credit {
             let (from_now, from_soon) = (timeline.valid_from(now), timeline.valid_from(soon));
             let origin = ledger.shards().layout().carried(timeline).lineage.origin;
             ledger.accounts_mut()[index].purse().remove(|slice| {
-                let has_refilled = !slice.length_from(if slice.is_spare { from_soon } else { from_now }).is_positive();
+                let has_refilled =
+                    !slice.length_from(if slice.is_prefetched { from_soon } else { from_now }).is_positive();
                 let is_forgiven = slice.lineage.origin != origin;
                 !not_due.contains(&slice.due) && (has_refilled || is_forgiven)
             });
@@ -58,10 +59,10 @@ impl Credit {
     /// Takes the slices of one shard that are due out of their purses. `None` if they are worth nothing.
     pub(crate) fn withdraw(ledger: &mut Ledger, not_due: &Range<Nanos>, rng: &mut Rng, now: Nanos) -> Option<Self> {
         let is_due = |slice: &Slice| !not_due.contains(&slice.due);
-        let origin = ledger.accounts().iter().flat_map(Account::slices).find(|slice| is_due(slice))?.shard;
+        let claimed_on = ledger.accounts().iter().flat_map(Account::slices).find(|slice| is_due(slice))?.shard;
         // A reshard has spread the old shards' levels over all the new ones, so any of those can take a slice back.
         let layout = ledger.shards().layout().clone();
-        let shard = if origin.epoch == layout.epoch { origin } else { layout.shard(rng.u16(..layout.count())) };
+        let shard = if claimed_on.epoch == layout.epoch { claimed_on } else { layout.shard(rng.u16(..layout.count())) };
 
         let mut credit = Self { shard, refunds: Vec::new(), expiry: None, writes: 1, slices: Vec::new() };
         for account in ledger.accounts_mut() {
@@ -70,7 +71,7 @@ impl Credit {
             }
             let (timeline, burst) = (account.timeline().clone(), account.burst());
             let (carried, mut length) = (layout.carried(&timeline), Length::ZERO);
-            for slice in account.purse().remove(|slice| slice.shard == origin && is_due(slice)) {
+            for slice in account.purse().remove(|slice| slice.shard == claimed_on && is_due(slice)) {
                 // A reset has forgiven the slices of another origin, and a raise has shortened those from before it.
                 if slice.lineage.origin == carried.lineage.origin {
                     let counted_under = if slice.lineage == carried.lineage { burst } else { carried.raised_to };
@@ -78,9 +79,9 @@ impl Credit {
                     credit.slices.push((timeline.clone(), slice, burst));
                 }
             }
-            let length = shard.length_within(origin.weight(length));
+            let length = shard.length_within(claimed_on.weight(length));
             if length.is_positive() {
-                let seed = layout.seeds.get(&timeline).filter(|_| origin != shard);
+                let seed = layout.seeds.get(&timeline).filter(|_| claimed_on != shard);
                 credit.refunds.push(Refund { timeline, length, seed });
             }
         }

@@ -4,7 +4,7 @@
 
 use super::node::{Ledger, Need};
 use super::purse::Slice;
-use super::receipt::{Balances, Receipt};
+use super::receipt::{Alone, Balances, Receipt};
 use super::rule::{Plan, Rule};
 use super::time::{Nanos, SECOND, within};
 use super::timeline::Timeline;
@@ -14,15 +14,6 @@ use crate::model::Balance;
 /// The table may come and go while one bucket's item stays down. So an outage is over for a bucket only once its
 /// requests have not needed their share for this long.
 const LAPSE_TIME: Nanos = 3 * SECOND;
-
-/// The outage in which a node answers alone.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Alone {
-    /// The size of the fleet.
-    pub(crate) nodes: u32,
-    /// How many outages of the whole table have ended before this one.
-    pub(crate) outage: u32,
-}
 
 impl Alone {
     fn length(self, rule: &Rule, cost: u64) -> Length {
@@ -56,7 +47,7 @@ impl LocalShares {
         now: Nanos,
     ) -> Result<Receipt, Balances> {
         self.0.retain(|share| share.outage == alone.outage || within(share.used_at, LAPSE_TIME, now));
-        let (mut receipt, mut ends) = (Receipt::empty(now), Vec::new());
+        let (mut receipt, mut ends) = (Receipt::empty(now, Some(alone)), Vec::new());
         for (position, need) in needs.iter().enumerate() {
             let (account, share) = (&ledger.accounts()[need.account], self.renew(ledger, need, alone, now));
             let (start, length) = (self.0[share].level, alone.length(need.rule, need.cost));
@@ -104,15 +95,8 @@ impl LocalShares {
 
     /// Settles a request that [`draw`](Self::draw) admitted. A refund never exceeds what is left of its debit, and a
     /// later outage's share knows nothing of either.
-    pub(crate) fn settle(
-        &mut self,
-        plan: &Plan,
-        receipt: &mut Receipt,
-        [charged, finals]: [&[u64]; 2],
-        alone: Alone,
-        now: Nanos,
-    ) {
-        let admitted_at = receipt.admitted_at();
+    pub(crate) fn settle(&mut self, plan: &Plan, receipt: &mut Receipt, [charged, finals]: [&[u64]; 2], now: Nanos) {
+        let (Some(alone), admitted_at) = (receipt.alone(), receipt.admitted_at()) else { return };
         for (position, slice) in &mut receipt.slices {
             let rule = &plan.rules[*position];
             let is_its_share = |share: &&mut Share| rule.has_timeline(&share.timeline, admitted_at);

@@ -113,8 +113,8 @@ impl Marks {
 
     /// Whether a claim with `marking` on the same timeline may remove `mark`: it is long past, or the new mark covers it.
     /// One smaller burst stays, so that later claims know to watch it.
-    pub(super) fn is_spent(&self, mark: &Mark, marking: Option<&Marking>, now: Nanos) -> bool {
-        let is_past = !mark.is_recent(now) && mark.timeline.is_spent(mark.end, now);
+    pub(super) fn is_stale(&self, mark: &Mark, marking: Option<&Marking>, now: Nanos) -> bool {
+        let is_past = !mark.is_recent(now) && mark.timeline.is_stale(mark.end, now);
         let Some(Marking { burst, overhanging, .. }) = marking else { return is_past };
         let is_moved = mark.burst == *burst || overhanging.contains(&mark.burst);
         let is_covered = mark.burst < *burst && self.latest_below(&mark.timeline, *burst) != Some(mark);

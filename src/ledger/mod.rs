@@ -1,38 +1,56 @@
-//! All that exactness rests on, in integers, with no tuning, I/O or clock.
+//! All that exactness rests on, in integers, with no I/O and no clock. Its few constants are bounds that
+//! `docs/guarantees.md` states, and caps on size. `docs/how-it-works.md` has a glossary.
 //!
 //! # Why two nodes cannot spend one unit
 //!
-//! Each limit of a bucket is a [`Timeline`], on which a unit has a fixed length. The table stores one number for it, the
-//! *level*: everything below the level has been claimed.
+//! Each limit of a bucket is a [`Timeline`], on which a unit has a fixed length. The bucket's item in the table stores one
+//! number for it, the *level*: everything below the level has been claimed.
 //!
-//! 1. **Claims never overlap.** A [`Debit`](debit::Debit) is a conditional write that moves the level up. The table applies the writes
-//!    to an item one at a time, so the stretch that one of them covers, its [`Slice`](purse::Slice), is no other's.
-//! 2. **Claims stay under a ceiling.** For a quota that is its amount. For a rate it is one window ahead of now.
-//! 3. **Only a reply makes a slice.** [`Claim::deposit`] puts it in the node's [`Purse`](purse::Purse). A claim with no
-//!    reply makes none, so doubt loses units and never makes them.
+//! 1. **Claims never overlap.** A [`Debit`](debit::Debit) is a conditional write that moves the level up. The table
+//!    applies the writes to an item one at a time, so the stretch that one covers, its [`Slice`](purse::Slice), is no
+//!    other's.
+//! 2. **Claims stay under a ceiling.** For a quota that is its amount. For a rate it is one *window* ahead of now, which is
+//!    the time that the rate's burst takes to refill.
+//! 3. **Only a reply fills a purse.** [`Claim::deposit`] puts the slice in the node's [`Purse`](purse::Purse). A claim with
+//!    no reply adds nothing, so doubt loses units and never makes them.
 //! 4. **A request is admitted only with slices.** [`Receipt::draw`] moves them out of the purse, and uses no part of a
 //!    rate's slice that lies before the request began.
 //!
-//! So the requests of a span `T` hold separate slices between its start and one window after its end, which is room for
-//! `burst + rate × T` units.
+//! So the requests that begin and end in a span `T` hold separate slices between its start and one window after its end,
+//! which is room for `burst + rate × T` units.
 //!
 //! # What else moves a level
 //!
 //! | Cause | Why it makes no units |
 //! |---|---|
-//! | A refund | A slice leaves the receipt before it enters the purse, and the purse before a [`Credit`] is sent. What has refilled is left out. |
-//! | A debt | It only raises the level, and its [`Proof`] keeps it from doing so twice. |
-//! | A reshard | A unit is N times as long on one of N [shards](Shard). Sealed shards take no claim, and the next ones start from the [mean](Snapshot::successor) of their levels. |
+//! | A refund | A slice leaves the receipt before it enters the purse, and the purse before a [`Credit`] is sent. What has refilled by then is left out. |
+//! | A debt, which is a true cost above the estimate | It only raises the level, and brings no slice. |
+//! | A reshard | A unit is N times as long on one of N [shards](Shard). A [`Seal`] closes them to claims, and the next ones start from the [mean](Snapshot::successor) of their levels. |
 //! | A raised burst | A used unit is never made shorter than the largest burst makes it. See [`Marks`]. |
+//! | Removal, by a claim or by TTL | A level goes only long after it has stopped holding anything back. |
+//! | A reset or a top-up | It does make units: those that the operator asked for, in one reshard. |
 //!
-//! A refund or a reshard can leave the level below a slice that some node still holds. [`Account::may_prefetch`] caps
-//! what a node holds beyond its requests' needs, and with it that allowance.
+//! A refund or a reshard can leave the level below a slice that some node still holds. [`Account::with_prefetch`] caps what
+//! a node holds beyond its requests' needs, and with it that allowance. In an outage, [`LocalShares`] admits with no table,
+//! and stays apart from all of the above.
+//!
+//! # What it takes on trust
+//!
+//! - The times that it is given. Clocks that differ add `rate ×` their difference.
+//! - `dynamo/bucket_writes.rs` sends each [`Form`] as it is described here, and a write that has been answered only once.
+//! - `protocol` deposits each reply once, caps each prefetch, never sends a credit again after an unclear result, and seals
+//!   every shard before it asks for their successor.
+//!
+//! It trusts nothing that `strategy` chooses, which is the shard, the amount ahead, the start and the [`Guess`].
 //!
 //! # Reading order
 //!
-//! `units`, `timeline`, `debit`, `purse`, `account` and `receipt` have the argument above. `claim`, `credit` and `payment`
-//! are the three writes, and `shard`, `image` and `snapshot` the reshard. Only this folder can change a purse or a debt:
-//! callers choose what to ask for, and a bad choice can only waste units or writes.
+//! | For | Read |
+//! |---|---|
+//! | the argument above | `units`, `timeline`, `rule`, `debit`, `purse`, `account`, `receipt` |
+//! | what one node keeps | `node`, `shard_map`, `local_share` |
+//! | its three writes | `claim`, `credit`, `payment` with `proof` |
+//! | reshards and raises | `shard`, `image`, `snapshot`, `marks`, `carried` |
 
 mod account;
 mod carried;
@@ -63,11 +81,11 @@ pub(crate) use claim::{Claim, Order, Part, Purpose};
 pub(crate) use credit::{Credit, Refund};
 pub(crate) use debit::{Form, Guess};
 pub(crate) use image::{Checkpoint, Edit, Heat, Image, Seal, Written};
-pub(crate) use local_share::{Alone, LocalShares};
+pub(crate) use local_share::LocalShares;
 pub(crate) use marks::{Mark, Marking, Marks};
 pub(crate) use node::{Ledger, Need, Verdict};
 pub(crate) use proof::{Precondition, Proof};
-pub(crate) use receipt::{Balances, Receipt};
+pub(crate) use receipt::{Alone, Balances, Receipt};
 pub(crate) use rule::{Costs, Plan, Rule};
 pub(crate) use shard::{Layout, Past, Shard};
 pub(crate) use snapshot::Snapshot;

@@ -12,6 +12,7 @@ use super::shard_map::ShardMap;
 use super::time::{Nanos, within};
 use super::timeline::Timeline;
 use super::units::{Length, Weight};
+use crate::model::Balance;
 
 /// Invariant: a timeline has at most one account, which stays for as long as it holds or owes anything.
 #[derive(Debug, Default)]
@@ -95,9 +96,9 @@ impl Ledger {
         self.accounts[account].follow(rule, now)
     }
 
-    /// Holds the next claim to `capacity`. It may be for requests that give one limit different amounts.
-    pub(crate) fn set_capacity(&mut self, account: usize, capacity: Length) {
-        self.accounts[account].set_capacity(capacity);
+    /// Holds the next claim to the amount of `rule`. It may be for requests that give one limit different amounts.
+    pub(crate) fn hold_to(&mut self, account: usize, rule: &Rule) {
+        self.accounts[account].set_capacity(rule.capacity());
     }
 
     /// Counts the purse and the debts under the burst of a request that has just come, and says whether that is new. A
@@ -138,6 +139,11 @@ impl Ledger {
         // Debts may come faster than they are written, so one that the table has room for does not block the purse.
         let is_only_debt = account.in_purse(began) >= wanted && self.shards.total_room(account, now) >= short;
         if is_fresh && is_only_debt { Verdict::Covered } else { Verdict::NeedsTable }
+    }
+
+    /// Where a limit stands by what the node knows, with the wait that `need` would have.
+    pub(crate) fn balance(&self, need: &Need<'_>, now: Nanos) -> Balance {
+        need.rule.balance_for(need.cost, self.accounts[need.account].available(now), self.shards.layout().shift, now)
     }
 
     /// Whether `shard` may have room for `wants`, which has a weight for each account.

@@ -2,6 +2,9 @@
 //!
 //! Invariant: a debt is owed by an account or is in one payment, until a reply shows it paid. A payment whose write got no
 //! clear answer keeps its shard and its [`Proof`] until that shard has told, so it is applied once.
+//!
+//! There are two exceptions. Debt beyond [`Length::DEEPEST_DEBT`] is dropped. And if more nodes pay one shard than it has
+//! slots, a proof can be overwritten before its payer has seen it, and that debt is charged again.
 
 use fastrand::Rng;
 
@@ -80,7 +83,7 @@ impl Payments {
             let mut payment = self.blank(*shard, map, rng, now);
             for (timeline, left) in debts.iter_mut().filter(|(_, left)| left.is_positive()) {
                 let even_part = (*left + Weight::new(shards_left - 1)) / shards_left;
-                let part = shard.weight(shard.length(even_part));
+                let part = shard.weight(shard.length(even_part).min(Length::DEEPEST_DEBT));
                 *left -= part;
                 payment.debts.push((timeline.clone(), part));
             }

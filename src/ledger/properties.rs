@@ -93,7 +93,7 @@ proptest::proptest! {
             let drawn = shares.draw(&ledger, &[need(&plan.rules[0], cost)], alone, 0);
             assert_eq!(drawn.is_ok(), (kept + cost) * u64::from(nodes) <= 3_000);
             if let Ok(mut receipt) = drawn {
-                shares.settle(&plan, &mut receipt, [&[cost], &[last]], alone, 0);
+                shares.settle(&plan, &mut receipt, [&[cost], &[last]], 0);
                 kept += last;
             }
         }

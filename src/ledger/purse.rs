@@ -8,7 +8,7 @@ use super::units::{Length, Level, Weight};
 /// Past this many slices, a refund joins one that is already there.
 const MOST_SLICES: usize = 32;
 
-/// A stretch of one shard's timeline that belongs to this node alone.
+/// A stretch of one shard's timeline that the table has charged to this node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Slice {
     pub(super) start: Level,
@@ -19,7 +19,7 @@ pub(super) struct Slice {
     /// When it should leave the purse, if no request has taken it.
     pub(super) due: Nanos,
     /// Whether it was prefetched, and no request has been refunded for it.
-    pub(super) is_spare: bool,
+    pub(super) is_prefetched: bool,
 }
 
 impl Slice {
@@ -93,7 +93,7 @@ impl Purse {
         // Slices that do not touch end at the earlier end, which makes nothing good for longer than it was.
         let end = if own.start == slice.end { own.end } else { own.end.min(slice.end) };
         let length = (own.end - own.start) + (slice.end - slice.start);
-        *own = Slice { start: end - length, end, due: own.due.min(slice.due), is_spare: false, ..*own };
+        *own = Slice { start: end - length, end, due: own.due.min(slice.due), is_prefetched: false, ..*own };
     }
 
     pub(super) fn shrink(&mut self, old: u64, new: u64, from: Level) {

@@ -1,6 +1,6 @@
 //! What a node has seen of a bucket's shards.
 //!
-//! Levels only rise, but for refunds and resets. So an image gives an upper bound on the room: a node may refuse on it
+//! Levels only rise, but for refunds, raises, resets and top-ups. So an image gives an upper bound on the room: a node may refuse on it
 //! for a moment, and never gets a unit from it.
 
 use super::account::Account;
@@ -150,7 +150,7 @@ impl ShardMap {
         self.layout.marks(self.sighting(index).map_or(&Marks::default(), |seen| &seen.marks))
     }
 
-    /// The most that a shard can have left.
+    /// What a shard had left when it was last seen, or else by its seed.
     pub(crate) fn room(&self, shard: Shard, account: &Account, now: Nanos) -> Length {
         account.room(self.level(shard.index, account.timeline()), now)
     }
@@ -190,5 +190,20 @@ impl ShardMap {
             sum += if self.is_recent(index) { level } else { level.max(typical) }.get();
         }
         Some(Level::new(sum >> self.layout.shift))
+    }
+}
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(crate::model::arbitrary::seeded())]
+
+    #[test]
+    fn only_images_of_the_epoch_that_shard_0_last_showed_are_kept(replies in proptest::collection::vec((1..4_u64, 0..4_u16), 0..20)) {
+        let (mut map, timeline) = (ShardMap::default(), Timeline::parse("d:a:1").unwrap());
+        for (epoch, index) in replies {
+            let (layout, levels) = (Layout { epoch, shift: 2, ..Layout::default() }, [(timeline.clone(), Level::new(epoch.into()))]);
+            map.handle_image(layout.shard(index), &Image { layout, levels: levels.into_iter().collect(), ..Image::default() }, 0);
+            assert!((0..4).filter_map(|index| map.stored(index, &timeline)).all(|level| level.get() == map.layout.epoch.into()));
+        }
     }
 }

@@ -13,10 +13,10 @@ use super::timeline::{ByTimeline, Levels, Timeline};
 use super::units::{Length, Level, Weight};
 use crate::model::{Balance, Limit, LimitSource};
 
+/// It has an image for every shard of its layout, or the mean would be too low.
 #[derive(Clone, Debug)]
 pub(crate) struct Snapshot {
     pub(crate) layout: Layout,
-    /// One for each shard.
     pub(crate) images: Vec<Image>,
 }
 
@@ -96,7 +96,7 @@ impl Snapshot {
     /// Those that still hold anything back, or that `seal` tops up.
     fn live_timelines<'a>(&'a self, seal: &'a Seal, now: Nanos) -> BTreeSet<&'a Timeline> {
         let stored = self.images.iter().map(|image| &image.levels).chain([&self.layout.seeds]).flat_map(Levels::iter);
-        let live = stored.filter(|(timeline, level)| !timeline.is_spent(*level, now)).map(|(timeline, _)| timeline);
+        let live = stored.filter(|(timeline, level)| !timeline.is_stale(*level, now)).map(|(timeline, _)| timeline);
         let topped_up = if let Some(Edit::TopUp(timeline, _)) = &seal.edit { Some(timeline) } else { None };
         live.chain(topped_up).collect()
     }

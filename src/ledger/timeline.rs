@@ -28,15 +28,33 @@ pub(crate) struct Timeline {
     span: u64,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Rate,
+    Day,
+    Month,
+}
+
+impl Kind {
+    /// Its letter starts the name of the attribute.
+    const LETTERS: [(Self, u8); 3] = [(Self::Rate, b'r'), (Self::Day, b'd'), (Self::Month, b'm')];
+
+    fn named(kind_and_name: &str) -> Option<Self> {
+        let first = kind_and_name.bytes().next()?;
+        Self::LETTERS.into_iter().find(|(_, letter)| *letter == first).map(|(kind, _)| kind)
+    }
+}
+
 impl Timeline {
     /// The first timeline of `limit`, or `None` if it is unlimited.
     pub(super) fn of(limit: &Limit) -> Option<Self> {
         let kind = match limit.period() {
-            Period::Every(_) => 'r',
-            Period::CalendarDay => 'd',
-            Period::CalendarMonth => 'm',
+            Period::Every(_) => Kind::Rate,
+            Period::CalendarDay => Kind::Day,
+            Period::CalendarMonth => Kind::Month,
             Period::Unlimited => return None,
         };
+        let kind = char::from(Kind::LETTERS[kind as usize].1);
         let window = limit.window_nanos().and_then(|window| Nanos::try_from(window).ok()).unwrap_or(0);
         let timeline = Self { kind_and_name: format_compact!("{kind}:{}", limit.name()), span: window.unsigned_abs() };
         Some(timeline.at(0))
@@ -45,7 +63,8 @@ impl Timeline {
     pub(crate) fn parse(attribute: &str) -> Option<Self> {
         let (kind_and_name, digits) = attribute.rsplit_once(':')?;
         let span: u64 = digits.parse().ok()?;
-        let is_known_kind = matches!(kind_and_name.as_bytes(), [b'r' | b'd' | b'm', b':', _, ..]);
+        let is_known_kind =
+            Kind::named(kind_and_name).is_some() && matches!(kind_and_name.as_bytes(), [_, b':', _, ..]);
         // Another spelling of the number would name a different attribute.
         let is_plain = itoa::Buffer::new().format(span) == digits;
         (is_known_kind && is_plain).then(|| Self { kind_and_name: kind_and_name.into(), span })
@@ -62,10 +81,10 @@ impl Timeline {
     }
 
     fn span_at(&self, time: Nanos) -> u64 {
-        match self.kind_and_name.as_bytes().first() {
-            Some(b'd') => end_of_day(time),
-            Some(b'm') => end_of_month(time),
-            _ => self.span,
+        match Kind::named(&self.kind_and_name) {
+            Some(Kind::Day) => end_of_day(time),
+            Some(Kind::Month) => end_of_month(time),
+            Some(Kind::Rate) | None => self.span,
         }
     }
 
@@ -118,7 +137,7 @@ impl Timeline {
     }
 
     /// Whether `level` stopped holding anything back an hour ago, so that no node's clock can still count on it.
-    pub(super) fn is_spent(&self, level: Level, now: Nanos) -> bool {
+    pub(super) fn is_stale(&self, level: Level, now: Nanos) -> bool {
         self.matters_until(level) < Level::at(now - HOUR)
     }
 
@@ -138,7 +157,7 @@ impl Timeline {
 pub(super) fn unit_length(limit: &Limit) -> Length {
     let Period::Every(period) = limit.period() else { return Length::new(1) };
     let amount = i128::from(limit.amount().max(1));
-    (Length::of_time(nanos(period)) + Length::new(amount - 1)) / amount
+    (Length::of_time(nanos(period).max(1)) + Length::new(amount - 1)) / amount
 }
 
 /// How long after `balance` was true its limit will have given `units` in all, if nobody else spends from it.

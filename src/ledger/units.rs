@@ -1,6 +1,6 @@
 //! Points and distances on a timeline: attoseconds for a rate, and units for a quota.
 //!
-//! Attoseconds make both 3 GB a second and one a year exact. No sum overflows, since a cost is capped at
+//! In attoseconds, rounding a unit up costs 3 GB a second only a few bytes of it. No sum overflows, since a cost is capped at
 //! [`Length::LONGEST_COST`], a debt at [`Length::DEEPEST_DEBT`] and what is read from an item at [`LARGEST`].
 
 use std::fmt;

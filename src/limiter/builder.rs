@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::RateLimiter;
 use crate::dynamo::{self, Client, Keys, Store};
-use crate::model::{Error, Event, Id, Limit, Observer, validate_limits};
-use crate::runtime::{FailureMode, Settings, Table};
+use crate::model::{Error, Event, FailureMode, Id, Limit, Observer, validate_limits};
+use crate::runtime::{Settings, Table};
 
 const LONGEST_DEADLINE: Duration = Duration::from_secs(60);
 const LONGEST_CACHE_TIME: Duration = Duration::from_secs(86_400);

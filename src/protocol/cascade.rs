@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::mem;
 
 use crate::ledger::time::Nanos;
-use crate::model::{Rejection, RejectionKind};
+use crate::model::{LimitStatus, Rejection, RejectionKind};
 use crate::strategy::tuning;
 
 /// Buckets are known by their index, and a child's is below its ancestors'. Dropping a `T` gives back what one gave.
@@ -41,8 +41,8 @@ impl<T> Cascade<T> {
     }
 
     /// Replies to one round come in order of index.
-    pub(crate) fn handle_verdict(&mut self, index: usize, verdict: Result<T, Rejection>) {
-        match verdict {
+    pub(crate) fn handle_decision(&mut self, index: usize, decision: Result<T, Rejection>) {
+        match decision {
             Ok(taken) => self.taken.push((index, taken)),
             Err(rejection) => self.refusals.push((index, rejection)),
         }
@@ -84,6 +84,28 @@ impl<T> Cascade<T> {
     }
 }
 
+/// One rejection for a charge on `count` buckets, from the `refusals` of some. A limit's refusal is certain, so it wins
+/// over a failure, and it gives the `statuses` of the other buckets too.
+pub(crate) fn combine(
+    mut refusals: Vec<(usize, Rejection)>,
+    count: usize,
+    statuses: impl Fn(usize) -> Vec<LimitStatus>,
+) -> Rejection {
+    let is_by_limits =
+        |rejection: &Rejection| matches!(rejection.kind(), RejectionKind::Limited | RejectionKind::NeverFits);
+    if count == 1 || !refusals.iter().any(|(_, rejection)| is_by_limits(rejection)) {
+        return refusals.swap_remove(0).1;
+    }
+    let mut combined = Rejection::by_limits([]);
+    for index in 0..count {
+        match refusals.iter().find(|(refuser, rejection)| *refuser == index && is_by_limits(rejection)) {
+            Some((_, rejection)) => combined.extend(rejection.statuses().iter().cloned()),
+            None => combined.extend(statuses(index)),
+        }
+    }
+    combined
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -97,7 +119,7 @@ mod tests {
                     for &index in &round {
                         let refuses = index == 1 && refusals > 0;
                         refusals -= u32::from(refuses);
-                        cascade.handle_verdict(index, if refuses { Err(Rejection::by_limits([])) } else { Ok(index) });
+                        cascade.handle_decision(index, if refuses { Err(Rejection::by_limits([])) } else { Ok(index) });
                     }
                     rounds.push(round);
                 }

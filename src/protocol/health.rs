@@ -1,9 +1,9 @@
 //! How the table has been answering, and so how long to wait for a call and what to make of silence.
 
 use super::breaker::{Breaker, Transition};
-use super::retry_budget::RetryBudget;
+use super::retry_budget::{Rank, RetryBudget};
 use crate::ledger::time::{Nanos, within};
-use crate::model::Class;
+use crate::model::{Class, Rejection};
 use crate::strategy::tuning;
 
 /// What a call costs, and how soon it may be given up.
@@ -58,6 +58,15 @@ pub(crate) struct Health {
     in_doubt_until: Option<Nanos>,
 }
 
+/// How busy the node is when a request comes that needs the table.
+pub(crate) struct Backlog {
+    /// The round trips that a new call would queue for.
+    pub(crate) turns_queued: u32,
+    /// The calls that its entity is waiting for already, if it would add one.
+    pub(crate) entity_calls: Option<usize>,
+    pub(crate) max_calls: usize,
+}
+
 impl Health {
     pub(crate) fn new(deadline: Nanos) -> Self {
         Self {
@@ -76,6 +85,20 @@ impl Health {
 
     pub(crate) fn round_trip(&self) -> Nanos {
         self.round_trip
+    }
+
+    /// Turns a request away if the node or the table is overloaded. The buckets that the node knows come before new ones,
+    /// whose keys may be invented.
+    pub(crate) fn handle_request(&mut self, rank: &mut Rank, backlog: Backlog, now: Nanos) -> Result<(), Rejection> {
+        let most_calls = (backlog.max_calls / tuning::ENTITY_CALLS_DIVISOR).max(tuning::FEWEST_ENTITY_CALLS);
+        let hogs_calls = backlog.entity_calls >= Some(most_calls) && self.has_stray_timeouts(now);
+        if hogs_calls || self.is_swamped(backlog.turns_queued, *rank == Rank::Known, now) {
+            return Err(Rejection::unavailable("too many calls are waiting for the table: see `max_calls`"));
+        }
+        if !self.retries.handle_request(rank, now) {
+            return Err(Rejection::unavailable("DynamoDB is throttling, so the buckets in use come before new ones"));
+        }
+        Ok(())
     }
 
     /// How many outages have ended, which tells one from the next.
@@ -146,13 +169,13 @@ impl Health {
     }
 
     /// Whether some calls are hanging, while a probe or another call shows that the table as a whole is not.
-    pub(crate) fn has_stray_timeouts(&self, now: Nanos) -> bool {
+    fn has_stray_timeouts(&self, now: Nanos) -> bool {
         !self.breaker.is_open() && self.stray_timeout_at.is_some_and(|at| within(at, tuning::LONGEST_PATIENCE, now))
     }
 
     /// Whether a request would miss its deadline if each of its calls queued for `turns` round trips. Taking it on would
     /// only make all late. In an outage it is taken on, so that the failure mode decides.
-    pub(crate) fn is_swamped(&self, turns: u32, is_known: bool, now: Nanos) -> bool {
+    fn is_swamped(&self, turns: u32, is_known: bool, now: Nanos) -> bool {
         let calls = if is_known { tuning::KNOWN_BUCKET_CALLS } else { tuning::NEW_BUCKET_CALLS };
         self.round_trip.saturating_mul(calls * Nanos::from(turns)) > self.deadline && !self.is_failing(now)
     }

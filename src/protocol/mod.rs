@@ -4,6 +4,7 @@ mod breaker;
 pub(crate) mod bucket;
 pub(crate) mod cascade;
 mod health;
+pub(crate) mod line;
 mod refresh;
 pub(crate) mod reshard;
 mod retry;
@@ -11,7 +12,7 @@ mod retry_budget;
 mod trouble;
 
 pub(crate) use breaker::{Gate, Transition};
-pub(crate) use health::{CallKind, Health};
+pub(crate) use health::{Backlog, CallKind, Health};
 pub(crate) use refresh::{Freshness, Refresh};
 pub(crate) use retry::Retry;
 pub(crate) use retry_budget::Rank;

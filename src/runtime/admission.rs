@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use super::slot::Slot;
 use crate::model::Rejection;
-use crate::protocol::Rank;
-use crate::strategy::tuning;
+use crate::protocol::{Backlog, Rank};
 
 /// One acquire's place under `max_waiters`. It holds the slot, so that the cache keeps it.
 #[derive(Debug)]
@@ -15,23 +14,18 @@ pub(crate) struct Waiting {
 }
 
 impl Waiting {
-    /// The buckets that the node knows come before new ones, whose keys may be invented.
     pub(crate) fn start(slot: Arc<Slot>) -> Result<Self, Rejection> {
         let (node, now) = (&slot.node, slot.node.host.steady());
         let mut state = slot.lock();
         let (is_known, is_call) = (state.rank == Rank::Known, state.is_idle());
         let calls = node.waiters.enter(&slot.id.entity, is_known, is_call)?;
         let waiting = Self { slot: slot.clone(), is_call };
-
-        let mut health = node.table.monitor.health();
-        let most_calls = (node.host.settings.max_calls / tuning::ENTITY_CALLS_DIVISOR).max(tuning::FEWEST_ENTITY_CALLS);
-        let hogs_calls = is_call && calls >= most_calls && health.has_stray_timeouts(now);
-        if hogs_calls || health.is_swamped(node.table.queue.turns_queued(), is_known, now) {
-            return Err(Rejection::unavailable("too many calls are waiting for the table: see `max_calls`"));
-        }
-        if !health.retries.handle_request(&mut state.rank, now) {
-            return Err(Rejection::unavailable("DynamoDB is throttling, so the buckets in use come before new ones"));
-        }
+        let backlog = Backlog {
+            turns_queued: node.table.queue.turns_queued(),
+            entity_calls: is_call.then_some(calls),
+            max_calls: node.host.settings.max_calls,
+        };
+        node.table.monitor.health().handle_request(&mut state.rank, backlog, now)?;
         Ok(waiting)
     }
 

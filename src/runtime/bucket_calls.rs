@@ -11,7 +11,7 @@ use super::reshard::{rescue_reshard, run_reshard};
 use super::slot::{Slot, State};
 use crate::ledger::time::Nanos;
 use crate::ledger::{Image, Seal, Shard};
-use crate::model::{Class, Failure, Throttle};
+use crate::model::{Failure, Throttle};
 use crate::protocol::bucket::{Claim, Context, Credit, Step};
 use crate::protocol::reshard::Reshard;
 use crate::protocol::{CallKind, Rank, Reaction};
@@ -93,12 +93,10 @@ impl Attempt<'_> {
             }
             Err(failure) => failure,
         };
+        state.bucket.handle_lost_credit(credit, &failure);
         if failure.is_unclear {
-            // Sending it again could refund twice, so it is lost, and those who wait for it are told.
             node.lost_refunds.fetch_add(1, Relaxed);
             state.end_flushes(Err(&failure));
-        } else if failure.class != Class::Misconfigured {
-            state.bucket.handle_unsent_credit(credit);
         }
         self.fail(&mut state, &failure, &cx);
         false

@@ -11,7 +11,7 @@ use super::slot::Slot;
 use crate::ledger::Costs;
 use crate::model::{LimitStatus, Paid, Reading};
 use crate::policy::{CostSplit, Holder};
-use crate::protocol::bucket::{Alone, Ask, Receipt};
+use crate::protocol::bucket::{Ask, Receipt};
 
 pub(crate) type BucketLeases = SmallVec<[BucketLease; 1]>;
 
@@ -28,19 +28,17 @@ pub(crate) struct BucketLease {
     charged: Option<Costs>,
     /// Only if several layers have charged the bucket for one request.
     split: Option<Box<CostSplit<Joint>>>,
-    /// The outage, if the node admitted it alone.
-    alone: Option<Alone>,
     is_settled: bool,
 }
 
 impl BucketLease {
-    pub(super) fn new(slot: Arc<Slot>, ask: Ask, receipt: Receipt, alone: Option<Alone>) -> Self {
-        Self { slot, ask, receipt, charged: None, split: None, alone, is_settled: false }
+    pub(super) fn new(slot: Arc<Slot>, ask: Ask, receipt: Receipt) -> Self {
+        Self { slot, ask, receipt, charged: None, split: None, is_settled: false }
     }
 
     /// Moves what it took, and the duty to settle that, into another bucket lease. This one keeps the figures.
     pub(crate) fn hand_over(&mut self) -> Self {
-        let mut heir = Self::new(self.slot.clone(), self.ask.clone(), self.receipt.hand_over(), self.alone);
+        let mut heir = Self::new(self.slot.clone(), self.ask.clone(), self.receipt.hand_over());
         (heir.charged, heir.split, self.is_settled) = (self.charged.take(), self.split.take(), true);
         heir
     }
@@ -66,7 +64,7 @@ impl BucketLease {
 
     /// Replaces its figures with the node's present estimate.
     pub(crate) fn read_again(&mut self) {
-        if self.alone.is_none() {
+        if self.receipt.alone().is_none() {
             self.receipt.balances = self.slot.lock().bucket.balances(&self.ask, &self.slot.node.context());
         }
     }
@@ -131,7 +129,7 @@ impl BucketLease {
     /// Moves what it took into a joint bucket lease, unless it has done so, and gives the place of `rule` in that.
     fn joint_holder(&mut self, rule: usize) -> Holder<Joint> {
         if matches!(self.split().stretch(rule).holder, Holder::Own) {
-            let mut joint = Self::new(self.slot.clone(), self.ask.clone(), self.receipt.hand_over(), self.alone);
+            let mut joint = Self::new(self.slot.clone(), self.ask.clone(), self.receipt.hand_over());
             joint.keep_estimate();
             let joint = Arc::new(Mutex::new(joint));
             for index in 0..self.ask.costs.len() {
@@ -170,11 +168,10 @@ impl BucketLease {
     fn move_own(&mut self, charged: &Costs, finals: Costs) -> bool {
         let (mut state, cx) = (self.slot.lock(), self.slot.node.context());
         let finals = self.charged.insert(finals);
-        if let Some(alone) = self.alone {
-            state.bucket.settle_alone(&self.ask.plan, &mut self.receipt, charged, finals, alone, &cx);
+        state.bucket.settle(&self.ask.plan, &mut self.receipt, charged, finals, &cx);
+        if self.receipt.alone().is_some() {
             return false;
         }
-        state.bucket.settle(&self.ask.plan, &mut self.receipt, charged, finals, &cx);
         let is_due = state.bucket.has_settlement_due(&cx);
         if is_due || state.job.is_none() || state.bucket.wants_step() {
             wake(&self.slot, state);

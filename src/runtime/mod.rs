@@ -41,7 +41,6 @@ pub(crate) use node::Node;
 pub(crate) use open_leases::OpenLease;
 pub(crate) use reshard::rescue_reshard;
 pub(crate) use resolve::{Trust, resolve};
-pub use settings::FailureMode;
 pub(crate) use settings::Settings;
 pub(crate) use settlement::Settlement;
 pub(crate) use slot::Slot;

@@ -7,7 +7,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, RwLock, oneshot};
 use tokio::time::Instant;
 
-use super::line::Line;
+use super::line::SharedLine;
 use super::node::Node;
 use crate::ledger::time::nanos;
 use crate::model::{BucketId, Failure, LimitStatus};
@@ -37,7 +37,7 @@ pub(super) struct State {
     /// Whether a request has found the config at hand since an eviction last looked, so that one-off keys go first.
     pub(super) is_reused: bool,
     /// The charges that are waiting for room.
-    pub(super) line: Weak<Line>,
+    pub(super) line: Weak<SharedLine>,
 }
 
 /// A request that waits in the bucket's queue.

@@ -8,13 +8,12 @@ use super::cache::Cache;
 use super::host::{step_deadline, time_left};
 use super::node::Node;
 use super::resolve::{Targets, Trust, resolve, resolve_by};
-use super::settings::FailureMode;
 use super::settlement::Settlement;
-use super::target::{Target, Verdict};
+use super::target::{Decision, Target};
 use crate::ledger::time::duration;
-use crate::model::{Charge, Class, Event, Failure, Rejection, RejectionKind};
+use crate::model::{Charge, Event, Failure, Rejection};
 use crate::protocol::bucket::{Context, Outlook};
-use crate::protocol::cascade::{Cascade, Step};
+use crate::protocol::cascade::{self, Cascade, Step};
 
 /// What an admitted charge took.
 pub(crate) struct Taken {
@@ -53,9 +52,9 @@ pub(crate) fn take_from_memory(
         // Another thread may have emptied a purse since the look.
         buckets.push(target.answer(cx)?.ok()?);
     }
-    let verdicts: Vec<_> = targets.shadows.iter().map(|target| target.clone().answer(cx)).collect::<Option<_>>()?;
-    for (target, verdict) in targets.shadows.iter().zip(verdicts) {
-        buckets.extend(shadow_lease(&target.slot.node, charge, verdict));
+    let decisions: Vec<_> = targets.shadows.iter().map(|target| target.clone().answer(cx)).collect::<Option<_>>()?;
+    for (target, decision) in targets.shadows.iter().zip(decisions) {
+        buckets.extend(shadow_lease(&target.slot.node, charge, decision));
     }
     Some(Ok(()))
 }
@@ -65,7 +64,7 @@ pub(crate) async fn take_from_table(cache: &Cache, charge: &Charge) -> Result<Ta
     let (node, until) = (&cache.node, cache.node.host.deadline());
     let (targets, outage) = match resolve_by(cache, charge, until).await {
         Ok(targets) => (targets, None),
-        Err(failure) if failure.class == Class::Outage && node.host.settings.failure_mode != FailureMode::Closed => {
+        Err(failure) if node.host.settings.failure_mode.may_admit(&failure) => {
             (resolve(cache, charge, Trust::Anything, &node.context())?, Some(failure))
         }
         Err(failure) => return Err(failure.into()),
@@ -78,10 +77,10 @@ pub(crate) async fn take_from_table(cache: &Cache, charge: &Charge) -> Result<Ta
         Ok(Taken { buckets, is_degraded: false }) => {
             // A shadow limit's failures are ignored.
             let until = step_deadline(until);
-            for verdict in
+            for decision in
                 join_all(targets.shadows.iter().map(|target| target.request(until))).await.into_iter().flatten()
             {
-                buckets.extend(shadow_lease(node, charge, verdict));
+                buckets.extend(shadow_lease(node, charge, decision));
             }
         }
         Err(_) if !node.host.is_lasting() => {
@@ -118,13 +117,13 @@ async fn run_cascade(
             Step::Ask(round) => {
                 let results = join_all(round.iter().map(|index| ask(&targets[*index]))).await;
                 for (index, result) in round.into_iter().zip(results) {
-                    let verdict = result.map(Some).unwrap_or_else(|failure| {
+                    let decision = result.map(Some).unwrap_or_else(|failure| {
                         is_degraded = true;
                         cascade.handle_failure();
                         targets[index].degrade(failure)
                     });
-                    if let Some(verdict) = verdict {
-                        cascade.handle_verdict(index, verdict);
+                    if let Some(decision) = decision {
+                        cascade.handle_decision(index, decision);
                     }
                 }
             }
@@ -138,12 +137,12 @@ async fn run_cascade(
     }
 }
 
-fn shadow_lease(node: &Node, charge: &Charge, verdict: Verdict) -> Option<BucketLease> {
-    for status in verdict.as_ref().err().into_iter().flat_map(Rejection::violated) {
+fn shadow_lease(node: &Node, charge: &Charge, decision: Decision) -> Option<BucketLease> {
+    for status in decision.as_ref().err().into_iter().flat_map(Rejection::violated) {
         tracing::debug!(limit = status.limit().name(), entity = ?status.entity(), "a shadow limit would refuse");
         node.host.observer.emit(Event::WouldRefuse { charge, status });
     }
-    verdict.ok()
+    decision.ok()
 }
 
 /// The refusal of a charge that some bucket is known to have no room for.
@@ -159,20 +158,9 @@ fn refuse_from_memory(targets: &[Target], cx: &Context) -> Option<Rejection> {
     (!refusals.is_empty()).then(|| combine(refusals, targets, cx))
 }
 
-/// One rejection for a charge, from those of some of its buckets. A limit's refusal is certain, so it wins over a
-/// failure, and it gives the status of every bucket.
-fn combine(mut refusals: Vec<(usize, Rejection)>, targets: &[Target], cx: &Context) -> Rejection {
-    let is_by_limits =
-        |rejection: &Rejection| matches!(rejection.kind(), RejectionKind::Limited | RejectionKind::NeverFits);
-    if targets.len() == 1 || !refusals.iter().any(|(_, rejection)| is_by_limits(rejection)) {
-        return refusals.swap_remove(0).1;
-    }
-    let mut combined = Rejection::by_limits([]);
-    for (index, Target { slot, ask }) in targets.iter().enumerate() {
-        match refusals.iter().find(|(refuser, rejection)| *refuser == index && is_by_limits(rejection)) {
-            Some((_, rejection)) => combined.extend(rejection.statuses().iter().cloned()),
-            None => combined.extend(slot.statuses(ask, &slot.lock().bucket.balances(ask, cx))),
-        }
-    }
-    combined
+fn combine(refusals: Vec<(usize, Rejection)>, targets: &[Target], cx: &Context) -> Rejection {
+    cascade::combine(refusals, targets.len(), |index| {
+        let Target { slot, ask } = &targets[index];
+        slot.statuses(ask, &slot.lock().bucket.balances(ask, cx)).collect()
+    })
 }

@@ -8,11 +8,10 @@ use tokio::time::{Instant, timeout_at};
 
 use super::bucket_lease::BucketLease;
 use super::driver::{assign, wake};
-use super::settings::FailureMode;
 use super::slot::{Job, Request, Slot, State};
 use crate::ledger::time::duration;
-use crate::model::{Class, Failure, Rejection};
-use crate::protocol::bucket::{Alone, Answer, Ask, Context, Outlook};
+use crate::model::{Failure, Rejection};
+use crate::protocol::bucket::{Answer, Ask, Context, Outlook};
 
 /// A bucket that a charge falls on, and what is asked of it.
 #[derive(Clone, Debug)]
@@ -21,7 +20,7 @@ pub(crate) struct Target {
     pub(crate) ask: Ask,
 }
 
-pub(super) type Verdict = Result<BucketLease, Rejection>;
+pub(super) type Decision = Result<BucketLease, Rejection>;
 
 impl Target {
     pub(crate) fn outlook(&self, cx: &Context) -> Outlook {
@@ -30,9 +29,9 @@ impl Target {
 
     /// Answers if that needs no call.
     #[inline]
-    pub(super) fn answer(self, cx: &Context) -> Option<Verdict> {
+    pub(super) fn answer(self, cx: &Context) -> Option<Decision> {
         let answer = self.answer_under(self.slot.lock(), cx).ok()?;
-        Some(self.verdict(answer, None))
+        Some(self.decision(answer))
     }
 
     /// Gives the lock back if the answer needs a call.
@@ -50,12 +49,12 @@ impl Target {
     }
 
     /// Answers by `until`. Dropping the future takes nothing.
-    pub(super) async fn request(&self, until: Instant) -> Result<Verdict, Failure> {
+    pub(super) async fn request(&self, until: Instant) -> Result<Decision, Failure> {
         let (began, (reply, replied)) = (Instant::now(), oneshot::channel());
         {
             let (state, cx) = (self.slot.lock(), self.slot.node.context());
             let mut state = match self.answer_under(state, &cx) {
-                Ok(answer) => return Ok(self.clone().verdict(answer, None)),
+                Ok(answer) => return Ok(self.clone().decision(answer)),
                 Err(state) => state,
             };
             self.slot.check_reachable(&state)?;
@@ -66,29 +65,25 @@ impl Target {
         let Ok(Ok(answer)) = timeout_at(until, &mut pending.replied).await else {
             return Err(self.slot.overdue(began));
         };
-        Ok(self.clone().verdict(answer?, None))
+        Ok(self.clone().decision(answer?))
     }
 
     /// What the failure mode makes of a request that got no answer. `None` admits it and charges nothing.
-    pub(super) fn degrade(&self, failure: Failure) -> Option<Verdict> {
+    pub(super) fn degrade(&self, failure: Failure) -> Option<Decision> {
         let node = &self.slot.node;
-        let (mode, cx) = (node.host.settings.failure_mode, node.context());
-        if failure.class != Class::Outage || mode == FailureMode::Closed {
+        let mode = node.host.settings.failure_mode;
+        if !mode.may_admit(&failure) {
             return Some(Err(failure.into()));
         }
-        let mut state = self.slot.lock();
-        if let Some(refusal) = state.bucket.refuse_oversized(&self.ask, &cx) {
-            return Some(self.clone().verdict(refusal, None));
-        }
-        let FailureMode::Local { nodes } = mode else { return None };
-        let alone = Alone { nodes, outage: node.table.monitor.health().past_outages() };
-        Some(self.clone().verdict(state.bucket.answer_alone(&self.ask, alone, &cx), Some(alone)))
+        let past_outages = node.table.monitor.health().past_outages();
+        let answer = self.slot.lock().bucket.answer_in_outage(&self.ask, mode, past_outages, &node.context())?;
+        Some(self.clone().decision(answer))
     }
 
     #[inline]
-    fn verdict(self, answer: Answer, alone: Option<Alone>) -> Verdict {
+    fn decision(self, answer: Answer) -> Decision {
         match answer {
-            Answer::Admitted(receipt) => Ok(BucketLease::new(self.slot, self.ask, receipt, alone)),
+            Answer::Admitted(receipt) => Ok(BucketLease::new(self.slot, self.ask, receipt)),
             Answer::Refused(balances) => Err(Rejection::by_limits(self.slot.statuses(&self.ask, &balances))),
             Answer::Shed(wait) => {
                 Err(Rejection::unavailable("DynamoDB is throttling this bucket").delayed(duration(wait)))
@@ -107,7 +102,7 @@ impl Drop for Pending<'_> {
     fn drop(&mut self) {
         self.replied.close();
         if let Ok(Ok(answer)) = self.replied.try_recv() {
-            drop(self.target.clone().verdict(answer, None));
+            drop(self.target.clone().decision(answer));
         }
     }
 }

@@ -8,13 +8,13 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::bucket_lease::BucketLease;
 use super::cache::Cache;
-use super::line::{Line, Place};
+use super::line::{Member, SharedLine};
 use super::resolve::{Targets, Trust, resolve};
 use super::slot::Slot;
 use super::take::{Taken, take_from_table};
 use super::target::Target;
-use crate::model::{Charge, Rejection, RejectionKind};
-use crate::strategy::tuning;
+use crate::model::{Charge, Rejection};
+use crate::protocol::line;
 
 /// Any longer wait is as good as endless, and this one cannot overflow an `Instant`.
 const LONGEST_WAIT: Duration = Duration::from_secs(365 * 86_400);
@@ -31,7 +31,7 @@ struct Patience {
 }
 
 struct InLine {
-    place: Place,
+    member: Member,
     /// Held so that the cache keeps the slot, which is how newcomers find the line.
     slot: Arc<Slot>,
     _counted: Arc<()>,
@@ -50,27 +50,27 @@ pub(crate) async fn wait_and_take(cache: &Cache, charge: &Charge) -> Result<Take
         Err(_) => None,
     };
     loop {
-        if let Some(InLine { place, .. }) = &in_line
-            && timeout_at(until, place.turn()).await.is_err()
-            && let Some(refusal) = place.forecast()
+        if let Some(InLine { member, .. }) = &in_line
+            && timeout_at(until, member.turn()).await.is_err()
+            && let Some(refusal) = member.forecast()
         {
             return Err(refusal);
         }
         let answer = take_from_table(cache, charge).await;
-        if let Some(InLine { place, .. }) = &in_line {
+        if let Some(InLine { member, .. }) = &in_line {
             match &answer {
-                Ok(taken) => place.line().hear(&Vec::from_iter(taken.buckets.iter().flat_map(BucketLease::statuses))),
-                Err(refusal) => place.line().hear(refusal.statuses()),
+                Ok(taken) => member.shared.hear(&Vec::from_iter(taken.buckets.iter().flat_map(BucketLease::statuses))),
+                Err(refusal) => member.shared.hear(refusal.statuses()),
             }
         }
         let Err(refusal) = answer else { return answer };
-        let Some(wait) = patience.wait_for(&refusal) else { return Err(refusal) };
+        let Some(wait) = patience.sleep_after(&refusal) else { return Err(refusal) };
         let Some(refuser) = slowest_refuser(cache, charge, &refusal) else { return Err(refusal) };
         // Staying first in the line of a bucket that has room would hold up charges that need only that one.
         if in_line.as_ref().is_none_or(|in_line| in_line.slot.id != refuser.slot.id) {
             in_line = Some(patience.join(refuser, Some(&refusal))?);
         }
-        sleep(wait.min((wait / tuning::WAIT_PARTS).max(tuning::SHORTEST_WAIT_PART))).await;
+        sleep(wait).await;
     }
 }
 
@@ -93,22 +93,20 @@ fn slowest_refuser(cache: &Cache, charge: &Charge, refusal: &Rejection) -> Optio
 }
 
 impl Patience {
-    /// The wait that `refusal` asks for, if there is time for it.
-    fn wait_for(self, refusal: &Rejection) -> Option<Duration> {
-        let wait = refusal.retry_after().filter(|_| refusal.kind() == RejectionKind::Limited)?;
-        (Instant::now().checked_add(wait)? <= self.until).then_some(wait)
+    fn sleep_after(self, refusal: &Rejection) -> Option<Duration> {
+        line::sleep_after(refusal, self.until.checked_duration_since(Instant::now()))
     }
 
     /// Fails if those ahead will use up the refill for too long.
     fn join(self, Target { slot, ask }: Target, refusal: Option<&Rejection>) -> Result<InLine, Rejection> {
         let mut state = slot.lock();
-        let line = state.line.upgrade().unwrap_or_else(|| Line::new(slot.id.clone()));
+        let line = state.line.upgrade().unwrap_or_else(|| SharedLine::new(slot.id.clone()));
         state.line = Arc::downgrade(&line);
         drop(state);
         line.hear(refusal.map_or(&[], Rejection::statuses));
         match line.forecast(self.arrival, &ask) {
-            Some(forecast) if self.wait_for(&forecast).is_none() => Err(forecast),
-            _ => Ok(InLine { _counted: slot.node.waiters.enter_line()?, place: line.join(self.arrival, ask), slot }),
+            Some(forecast) if self.sleep_after(&forecast).is_none() => Err(forecast),
+            _ => Ok(InLine { _counted: slot.node.waiters.enter_line()?, member: line.join(self.arrival, ask), slot }),
         }
     }
 }

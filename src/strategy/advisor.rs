@@ -7,7 +7,6 @@ use super::hostile::Hostile;
 use super::tuned::Tuned;
 
 #[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "only a simulation has the small one")]
 pub(crate) enum Advisor {
     Tuned(Tuned),
     Hostile(Hostile),

@@ -100,12 +100,12 @@ impl Flood {
 
     /// Shortens the next pause after a claim that found enough.
     fn relax(&mut self, findings: &[Found], view: &View<'_>) {
-        let plenty = plenty(view);
+        let worth_a_write = worth_a_write(view);
         for found in findings {
             let Some(Pausing { doublings, .. }) = self.pauses.get_mut(found.account) else { continue };
-            if !found.is_rate || found.room >= Length::of_time(plenty) {
+            if !found.is_rate || found.room >= Length::of_time(worth_a_write) {
                 *doublings = 0;
-            } else if found.room >= Length::of_time(plenty / 3) {
+            } else if found.room >= Length::of_time(worth_a_write / 3) {
                 *doublings = doublings.saturating_sub(2);
             }
         }
@@ -114,10 +114,10 @@ impl Flood {
     /// Takes a shard that had little as a sample of all. What the node last saw of the others is too hopeful, and chasing
     /// it would cost a write for each request that is admitted.
     fn sample_shard(&mut self, shard: Shard, mut scarce: Vec<Found>, view: &mut View<'_>) {
-        let (plenty, now) = (plenty(view), view.cx.now);
-        scarce.retain(|found| found.is_rate && found.room < Length::of_time(plenty));
+        let (worth_a_write, now) = (worth_a_write(view), view.cx.now);
+        scarce.retain(|found| found.is_rate && found.room < Length::of_time(worth_a_write));
         // Some shard has always refilled a unit, so a tenant over its limit may never meet a refusal that starts a flood.
-        let is_near_empty = scarce.iter().any(|found| found.room < Length::of_time(plenty / 2));
+        let is_near_empty = scarce.iter().any(|found| found.room < Length::of_time(worth_a_write / 2));
         self.near_empty = if is_near_empty { self.near_empty.saturating_add(1) } else { 0 };
         let has_just_refused = within(self.refused_at, tuning::FLOOD_GAP, now);
         let enough = if has_just_refused {
@@ -134,12 +134,12 @@ impl Flood {
 }
 
 /// The time whose refill makes a flooded node's claim worth its write. A shard refills only its share in that time.
-fn plenty(view: &View<'_>) -> Nanos {
+fn worth_a_write(view: &View<'_>) -> Nanos {
     let hold = view.horizon().hold;
     if view.ledger.shards().layout().shift == 0 {
         return hold;
     }
-    (2 * hold).min(view.ledger.window() / tuning::SHARDED_PLENTIES_IN_A_WINDOW).min(tuning::LONGEST_HOLD).max(hold)
+    (2 * hold).min(view.ledger.window() / tuning::SHARDED_PAUSES_IN_A_WINDOW).min(tuning::LONGEST_HOLD).max(hold)
 }
 
 fn findings(claim: &Claim, image: &Image, view: &View<'_>) -> Vec<Found> {

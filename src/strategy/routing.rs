@@ -22,32 +22,40 @@ pub(super) fn route(search: &Search, wants: &[Weight], flood: &Flood, view: &mut
         return Route::Refuse;
     }
 
-    // All who waited out a split have just seen shard 0. If they all claimed there, it would split again.
-    let news = search.joined.max(search.claimed).max(shards.split_round());
     view.rng.shuffle(&mut fitting);
     if fitting.len() > 1 {
         fitting.retain(|index| Some(*index) != search.unanswered);
     }
+    // All who waited out a split have just seen shard 0. If they all claimed there, it would split again.
+    let news = search.joined.max(search.claimed).max(shards.split_round());
     if let Some(&shard) = fitting.iter().find(|index| shards.is_seen_since(**index, news)) {
         return Route::Claim { shard, is_just_seen: true };
     }
     let is_surveyed = (0..layout.count()).all(|index| shards.is_seen_since(index, search.joined));
     if !fitting.is_empty() && (search.misses < tuning::SHARDS_TRIED || is_surveyed) {
-        if flood.has_refused(tuning::READS_FIRST_FOR, now) && !search.is_retry {
-            fitting.truncate(tuning::SHARDS_TRIED.into());
-            return Route::Read { shards: fitting, consistent: false };
-        }
-        return Route::Claim { shard: fitting[0], is_just_seen: false };
+        try_unseen(fitting, flood.has_refused(tuning::READS_FIRST_FOR, now) && !search.is_retry)
+    } else if layout.shift == 0 || (trusts_a_sample && one_shard_will_do(search, wants, view)) {
+        Route::Refuse
+    } else if is_surveyed {
+        gather(search, view)
+    } else {
+        Route::Read { shards: (0..layout.count()).collect(), consistent: true }
     }
+}
 
-    if layout.shift == 0 || (trusts_a_sample && one_shard_will_do(search, wants, view)) {
-        return Route::Refuse;
+/// Tries shards that had room when they were last seen. If that is `in_doubt`, a read is cheaper than a failed write.
+fn try_unseen(mut fitting: Vec<u16>, in_doubt: bool) -> Route {
+    fitting.truncate(tuning::SHARDS_TRIED.into());
+    if in_doubt {
+        Route::Read { shards: fitting, consistent: false }
+    } else {
+        Route::Claim { shard: fitting[0], is_just_seen: false }
     }
-    if !is_surveyed {
-        return Route::Read { shards: (0..layout.count()).collect(), consistent: true };
-    }
-    // The lowest shard goes alone, so that of two nodes that gather at once one loses there. It stands back and looks
-    // again, and does not take half of the rest.
+}
+
+/// The lowest shard goes alone, so that of two nodes that gather at once one loses there. It stands back and looks again,
+/// and does not take half of the rest.
+fn gather(search: &Search, view: &View<'_>) -> Route {
     let has_first_part = search.claimed > search.joined;
     if search.gathers == 1 && !has_first_part {
         return Route::StandBack(tuning::STAND_BACK_ROUND_TRIPS * view.cx.round_trip);

@@ -231,7 +231,7 @@ pub(crate) const FLOOD_NEAR_EMPTY_SHARDS_AFTER_REFUSAL: u8 = 2;
 /// The guarantees let a refund or a reset go unseen for this long.
 pub(crate) const LONGEST_FLOOD_PAUSE: Nanos = SECOND;
 /// What builds up on the shards during a pause is kept from the tenant, so it stays a small part of the window.
-pub(crate) const SHARDED_PLENTIES_IN_A_WINDOW: i64 = 5;
+pub(crate) const SHARDED_PAUSES_IN_A_WINDOW: i64 = 5;
 /// How long after a refusal a node reads before it writes, since a failed write is billed and heats the partition.
 pub(crate) const READS_FIRST_FOR: Nanos = 60 * SECOND;
 

@@ -14,7 +14,7 @@ use crate::ledger::{
     Alone, Balances, Claim, Credit, Image, LocalShares, MOST_SHIFT, Need, Plan, Purpose, Receipt, Rule, Shard, Verdict,
     Weight, Written,
 };
-use crate::model::{Balance, Throttle};
+use crate::model::{Balance, Class, Failure, FailureMode, Throttle};
 use crate::strategy::tuning;
 use crate::strategy::{Advisor, Context, Event, Search};
 
@@ -123,13 +123,17 @@ impl<T> Bucket<T> {
 
     /// Moves a request from the costs that it was charged to `finals`. What is given back leaves the receipt.
     pub(crate) fn settle(&mut self, plan: &Plan, receipt: &mut Receipt, charged: &[u64], finals: &[u64], cx: &Context) {
-        self.settlements.settle(&mut self.state, plan, receipt, [charged, finals], cx);
+        match (receipt.alone(), &mut self.local_shares) {
+            (None, _) => self.settlements.settle(&mut self.state, plan, receipt, [charged, finals], cx),
+            (Some(_), Some(shares)) => shares.settle(plan, receipt, [charged, finals], cx.now),
+            (Some(_), None) => {}
+        }
     }
 
     /// The figures of each rule, for a request that another bucket has refused.
     pub(crate) fn balances(&mut self, ask: &Ask, cx: &Context) -> Balances {
-        let (needs, shift) = (self.state.needs(ask, cx), self.state.ledger.shards().layout().shift);
-        needs.iter().map(|need| need.rule.balance(self.state.account(need).available(cx.now), shift, cx.now)).collect()
+        let needs = self.state.needs(ask, cx);
+        needs.iter().map(|need| Balance { wait_nanos: 0, ..self.state.ledger.balance(need, cx.now) }).collect()
     }
 
     /// What the node has in hand of `rule`, less its debt. The table knows of neither.
@@ -141,34 +145,28 @@ impl<T> Bucket<T> {
 
 /// Requests while the table is out of reach.
 impl<T> Bucket<T> {
-    /// Refuses a cost above a limit's amount, unless top-ups were last known to cover it.
-    pub(crate) fn refuse_oversized(&mut self, ask: &Ask, cx: &Context) -> Option<Answer> {
-        let (mut balances, shift) = (Balances::new(), self.state.ledger.shards().layout().shift);
-        for need in self.state.needs(ask, cx) {
-            balances.push(need.rule.balance_for(need.cost, self.state.account(&need).available(cx.now), shift, cx.now));
-        }
-        balances.iter().any(|balance| balance.wait_nanos == Balance::NEVER).then_some(Answer::Refused(balances))
-    }
-
-    /// Enforces one node's share of each limit.
-    pub(crate) fn answer_alone(&mut self, ask: &Ask, alone: Alone, cx: &Context) -> Answer {
-        let needs = self.state.needs(ask, cx);
-        let drawn = self.local_shares.get_or_insert_default().draw(&self.state.ledger, &needs, alone, cx.now);
-        drawn.map_or_else(Answer::Refused, Answer::Admitted)
-    }
-
-    pub(crate) fn settle_alone(
+    /// What the failure `mode` makes of a request. `None` admits it and charges nothing.
+    pub(crate) fn answer_in_outage(
         &mut self,
-        plan: &Plan,
-        receipt: &mut Receipt,
-        charged: &[u64],
-        finals: &[u64],
-        alone: Alone,
+        ask: &Ask,
+        mode: FailureMode,
+        past_outages: u32,
         cx: &Context,
-    ) {
-        if let Some(shares) = &mut self.local_shares {
-            shares.settle(plan, receipt, [charged, finals], alone, cx.now);
+    ) -> Option<Answer> {
+        // In any mode, a cost above a limit's amount is refused, unless top-ups were last known to cover it.
+        let (needs, ledger) = (self.state.needs(ask, cx), &self.state.ledger);
+        let balances: Balances = needs.iter().map(|need| ledger.balance(need, cx.now)).collect();
+        if balances.iter().any(|balance| balance.wait_nanos == Balance::NEVER) {
+            return Some(Answer::Refused(balances));
         }
+        let FailureMode::Local { nodes } = mode else { return None };
+        let drawn = self.local_shares.get_or_insert_default().draw(
+            ledger,
+            &needs,
+            Alone { nodes, outage: past_outages },
+            cx.now,
+        );
+        Some(drawn.map_or_else(Answer::Refused, Answer::Admitted))
     }
 
     /// Whether forgetting the bucket would give a tenant a second share in one outage.
@@ -378,9 +376,12 @@ impl<T> Bucket<T> {
         }
     }
 
-    /// Takes back the slices of a credit that certainly was not applied.
-    pub(crate) fn handle_unsent_credit(&mut self, credit: Credit) {
-        credit.cancel(&mut self.state.ledger);
+    /// Notes a credit that got no answer. Unless it certainly was not applied and may yet be, it is lost: sending it
+    /// again could refund twice.
+    pub(crate) fn handle_lost_credit(&mut self, credit: Credit, failure: &Failure) {
+        if !failure.is_unclear && failure.class != Class::Misconfigured {
+            credit.cancel(&mut self.state.ledger);
+        }
     }
 
     /// See [`Throttling::handle_throttle`].

@@ -22,5 +22,5 @@ pub(crate) use ask::{Answer, Ask, Outlook};
 pub(crate) use machine::Bucket;
 pub(crate) use step::Step;
 
-pub(crate) use crate::ledger::{Alone, Balances, Claim, Credit, Receipt};
+pub(crate) use crate::ledger::{Balances, Claim, Credit, Receipt};
 pub(crate) use crate::strategy::Context;

@@ -6,7 +6,7 @@ use super::admission::{self, Place};
 use super::ask::{Answer, Ask};
 use super::state::State;
 use crate::ledger::time::Nanos;
-use crate::ledger::{Ledger, Length, Shard, Verdict, Weight};
+use crate::ledger::{Ledger, Rule, Shard, Verdict, Weight};
 use crate::model::MOST_LIMITS;
 use crate::strategy::{Context, Search};
 
@@ -119,25 +119,28 @@ impl<T> Queue<T> {
     ) -> (Vec<Weight>, Nanos) {
         let (mut asked, mut wants, mut start) = (Vec::new(), Vec::new(), Nanos::MIN);
         // Requests may give one limit different amounts, and each must stay within its own.
-        let mut capacities: Vec<(usize, Length)> = Vec::new();
+        let mut tightest: Vec<(usize, &Rule)> = Vec::new();
         for waiter in self.0.iter().take_while(|waiter| waiter.began <= first_try) {
-            let (needs, taken_so_far) = (state.needs(&waiter.ask, cx), capacities.len());
+            let (needs, taken_so_far) = (state.needs(&waiter.ask, cx), tightest.len());
             asked.resize(state.ledger.accounts().len(), Weight::ZERO);
             for need in &needs {
                 asked[need.account] += need.weight;
-                if !capacities.iter().any(|&(account, least)| account == need.account && least <= need.rule.capacity())
+                if !tightest
+                    .iter()
+                    .any(|&(account, least)| account == need.account && least.capacity() <= need.rule.capacity())
                 {
-                    capacities.push((need.account, need.rule.capacity()));
+                    tightest.push((need.account, need.rule));
                 }
             }
-            hold_to(&mut state.ledger, &capacities);
+            hold_to(&mut state.ledger, &tightest);
 
             let began = start.max(waiter.began);
             let lacking =
                 asked.iter().zip(state.ledger.accounts()).map(|(asked, account)| *asked - account.in_purse(began));
             let lacking: Vec<_> = lacking.map(|weight| weight.max(Weight::ZERO)).collect();
-            if !wants.is_empty() && !(fits_one_write(&lacking) && state.ledger.has_room(shard, &lacking, cx.now)) {
-                hold_to(&mut state.ledger, &capacities[..taken_so_far]);
+            let fits = fits_one_write(&lacking) && state.ledger.has_room(shard, &lacking, cx.now);
+            if !fits && !wants.is_empty() {
+                hold_to(&mut state.ledger, &tightest[..taken_so_far]);
                 break;
             }
             (wants, start) = (lacking, began);
@@ -148,9 +151,9 @@ impl<T> Queue<T> {
 }
 
 /// An account's last entry is its least.
-fn hold_to(ledger: &mut Ledger, capacities: &[(usize, Length)]) {
-    for &(account, capacity) in capacities {
-        ledger.set_capacity(account, capacity);
+fn hold_to(ledger: &mut Ledger, rules: &[(usize, &Rule)]) {
+    for &(account, rule) in rules {
+        ledger.hold_to(account, rule);
     }
 }
 

@@ -238,9 +238,7 @@ fn prefetch(
         strategy.prefetch(shard, wants, first_try, &mut view).filter(|_| cx.is_lasting)?;
     let (hold, mut totals) = (state.horizon(cx).hold, Vec::new());
     for ((account, want), extra) in state.ledger.accounts().iter().zip(wants).zip(extra) {
-        // The guarantees allow a node a hold and a half in hand. A purse that lacks something has none to spare.
-        let spare = if want.is_positive() { Weight::ZERO } else { account.held(cx.now) };
-        totals.push(*want + extra.clamp(Weight::ZERO, account.may_prefetch(spare, hold + hold / 2, cx.now)));
+        totals.push(account.with_prefetch(*want, extra, hold, cx.now));
     }
     let is_worth_a_write = totals.iter().any(|total| total.is_positive()) && fits_one_write(&totals);
     is_worth_a_write.then(|| (state.ledger.shards().layout().shard(shard), totals, start))
