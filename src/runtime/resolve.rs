@@ -163,7 +163,7 @@ fn ask_among(all: &[Reached<'_>], plan: &Arc<Plan>, bucket: &BucketId, charge: &
 
 #[inline]
 fn ask(plan: Arc<Plan>, charge: &Charge, item: &Item) -> Ask {
-    let mut ask = Ask { plan, costs: Costs::new() };
+    let mut ask = Ask { plan, costs: Costs::new(), is_patient: !charge.patience().is_zero() };
     for rule in &ask.plan.rules {
         ask.costs.push(charge.cost_for(item, rule.limit.unit_name()));
     }

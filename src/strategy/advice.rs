@@ -32,6 +32,9 @@ pub(crate) trait Strategy {
     /// Whether new requests should be refused with no call, though the table may have refilled.
     fn pause(&self, account: usize, now: Nanos) -> Option<Pause>;
 
+    /// Whether the bucket has run out lately, so that a cascade should ask it before the others.
+    fn is_contended(&self) -> bool;
+
     /// Whether refunds and debts should wait for a hold, to be spent or written together.
     fn defers_settlement(&self, view: &mut View<'_>) -> bool;
 
@@ -69,7 +72,10 @@ pub(crate) enum Event<'a> {
     Queued(usize, Weight),
     /// A request has turned out to cost this much more.
     Overran(usize, Weight),
-    Refused,
+    /// A request has been refused. If it is patient, it will wait as long as it is told to.
+    Refused {
+        is_patient: bool,
+    },
     /// It was refused because the account has only this much left.
     RanOut(usize, Weight),
     /// The ledger is about to take in this image, which may answer a claim.
@@ -81,11 +87,12 @@ pub(crate) enum Event<'a> {
     },
     /// It has done so.
     Updated,
-    /// A claim has been applied, perhaps for one part of a cost that is being gathered.
+    /// A claim has been applied, perhaps for one part of a cost that is being gathered, or for a patient request.
     Claimed {
         claim: &'a Claim,
         image: &'a Image,
         is_gathering: bool,
+        is_patient: bool,
     },
 }
 
@@ -119,8 +126,9 @@ pub(crate) enum Route {
         shards: Vec<u16>,
         consistent: bool,
     },
-    /// Claim what no one shard holds in parts: only the lowest shard's, or all at once.
+    /// Claim what no one shard holds in parts, from these in order: only the first part, or all at once.
     Gather {
+        shards: Vec<u16>,
         at_once: bool,
     },
     /// Let another node finish gathering, and then start again.

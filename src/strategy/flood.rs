@@ -45,16 +45,17 @@ impl Flood {
             // What was refused under the old amount says nothing about the new one.
             Event::LimitChanged(index) if index < self.pauses.len() => self.pauses[index].last.until = 0,
             Event::Queued(index, weight) if index < self.pauses.len() => self.pauses[index].last.room -= weight,
-            Event::Refused => {
-                let is_in_a_row = within(self.refused_at, tuning::FLOOD_GAP, now);
+            // A pause could outlast the time that a patient request has left.
+            Event::Refused { is_patient } => {
+                let is_in_a_row = !is_patient && within(self.refused_at, tuning::FLOOD_GAP, now);
                 self.refusals = if is_in_a_row { self.refusals.saturating_add(1) } else { 1 };
                 self.refused_at = now;
             }
             Event::RanOut(index, room) if self.is_flooded(now) => self.start_pause(index, room, view),
-            Event::Claimed { claim, image, is_gathering } if claim.purpose != Purpose::Debt => {
+            Event::Claimed { claim, image, is_gathering, is_patient } if claim.purpose != Purpose::Debt => {
                 let findings = findings(claim, image, view);
                 self.relax(&findings, view);
-                if claim.shard.shift > 0 && view.cx.is_lasting && !is_gathering {
+                if claim.shard.shift > 0 && view.cx.is_lasting && !is_gathering && !is_patient {
                     self.sample_shard(claim.shard, findings, view);
                 }
             }
@@ -72,8 +73,12 @@ impl Flood {
         self.refusals >= tuning::FLOOD_REFUSALS && within(self.refused_at, tuning::FLOOD_GAP, now)
     }
 
+    pub(super) fn is_contended(&self) -> bool {
+        self.refusals > 0
+    }
+
     pub(super) fn has_refused(&self, span: Nanos, now: Nanos) -> bool {
-        self.refusals > 0 && within(self.refused_at, span, now)
+        self.is_contended() && within(self.refused_at, span, now)
     }
 
     pub(super) fn pause(&self, index: usize, now: Nanos) -> Option<Pause> {

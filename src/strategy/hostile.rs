@@ -49,7 +49,7 @@ impl Strategy for Hostile {
         view.rng.shuffle(&mut shards);
         match if happens(self.mischief, view) { view.rng.u8(..4) } else { 4 } {
             0 => Route::Read { shards: shards.split_off(view.rng.usize(..shards.len())), consistent: view.rng.bool() },
-            1 => Route::Gather { at_once: view.rng.bool() },
+            1 => Route::Gather { shards, at_once: view.rng.bool() },
             2 => Route::StandBack(view.rng.i64(1..50) * MILLI),
             3 if search.misses > 0 => Route::Refuse,
             _ => Route::Claim { shard: view.rng.u16(..), is_just_seen: view.rng.bool() },
@@ -77,6 +77,10 @@ impl Strategy for Hostile {
 
     fn pause(&self, _: usize, now: Nanos) -> Option<Pause> {
         self.pause.filter(|pause| now < pause.until && pause.until - now < 200 * MILLI)
+    }
+
+    fn is_contended(&self) -> bool {
+        self.pause.is_some()
     }
 
     fn defers_settlement(&self, view: &mut View<'_>) -> bool {

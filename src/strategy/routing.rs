@@ -1,5 +1,7 @@
 //! Choosing the shard for a waiting request, and when to stop looking.
 
+use std::cmp::Reverse;
+
 use super::advice::{Route, Search, View};
 use super::flood::Flood;
 use super::tuning;
@@ -15,10 +17,8 @@ pub(super) fn route(search: &Search, wants: &[Weight], flood: &Flood, view: &mut
         return read_again(flood.is_flooded(now), view);
     }
 
-    // Serverless nodes that all raced on for each unit as it refills would throttle the shards. Others pause.
     let trusts_a_sample = flood.has_refused(tuning::SAMPLES_FOR, now);
-    let is_outraced = search.losses >= if trusts_a_sample { 1 } else { 2 * tuning::SHARDS_TRIED };
-    if !view.cx.is_lasting && search.gathers == 0 && is_outraced && one_shard_will_do(search, wants, view) {
+    if has_tried_enough(search, wants, trusts_a_sample, view) {
         return Route::Refuse;
     }
 
@@ -37,10 +37,23 @@ pub(super) fn route(search: &Search, wants: &[Weight], flood: &Flood, view: &mut
     } else if layout.shift == 0 || (trusts_a_sample && one_shard_will_do(search, wants, view)) {
         Route::Refuse
     } else if is_surveyed {
-        gather(search, view)
+        gather(search, wants, view)
     } else {
         Route::Read { shards: (0..layout.count()).collect(), consistent: true }
     }
+}
+
+/// A rate always has a sliver of refill somewhere, so a race for its last units would go on until the deadline.
+fn has_tried_enough(search: &Search, wants: &[Weight], trusts_a_sample: bool, view: &View<'_>) -> bool {
+    let (layout, accounts) = (view.ledger.shards().layout(), view.ledger.accounts());
+    let has_quota = accounts.iter().any(|account| !account.timeline().is_rate());
+    let rounds = if has_quota { tuning::QUOTA_RACE_ROUNDS } else { 1 };
+    if layout.shift > 0 && search.misses >= (layout.count() + 2 * tuning::SHARDS_TRIED) * rounds {
+        return true;
+    }
+    // Serverless nodes that all raced on for each unit as it refills would throttle the shards. Others pause.
+    let most_losses = if trusts_a_sample { 1 } else { 2 * tuning::SHARDS_TRIED };
+    !view.cx.is_lasting && search.gathers == 0 && search.losses >= most_losses && one_shard_will_do(search, wants, view)
 }
 
 /// Tries shards that had room when they were last seen. If that is `in_doubt`, a read is cheaper than a failed write.
@@ -54,13 +67,19 @@ fn try_unseen(mut fitting: Vec<u16>, in_doubt: bool) -> Route {
 }
 
 /// The lowest shard goes alone, so that of two nodes that gather at once one loses there. It stands back and looks again,
-/// and does not take half of the rest.
-fn gather(search: &Search, view: &View<'_>) -> Route {
+/// and does not take half of the rest. The winner takes the rest from the roomiest, which makes the fewest writes.
+fn gather(search: &Search, wants: &[Weight], view: &mut View<'_>) -> Route {
     let has_first_part = search.claimed > search.joined;
     if search.gathers == 1 && !has_first_part {
         return Route::StandBack(tuning::STAND_BACK_ROUND_TRIPS * view.cx.round_trip);
     }
-    Route::Gather { at_once: has_first_part }
+    let (map, now) = (view.ledger.shards(), view.cx.now);
+    let mut shards: Vec<_> = (0..map.layout().count()).collect();
+    if let Some(lacking) = wants.iter().position(|want| want.is_positive()).filter(|_| has_first_part) {
+        view.rng.shuffle(&mut shards);
+        shards.sort_by_key(|index| Reverse(map.room(map.layout().shard(*index), view.account(lacking), now)));
+    }
+    Route::Gather { shards, at_once: has_first_part }
 }
 
 /// Reads what has grown too old to refuse on. A flooded node reads only the oldest few shards.

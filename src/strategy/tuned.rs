@@ -56,6 +56,10 @@ impl Strategy for Tuned {
         self.flood.pause(account, now)
     }
 
+    fn is_contended(&self) -> bool {
+        self.flood.is_contended()
+    }
+
     fn defers_settlement(&self, view: &mut View<'_>) -> bool {
         self.prefetcher.has_lasting_demand(view)
     }

@@ -239,6 +239,8 @@ pub(crate) const READS_FIRST_FOR: Nanos = 60 * SECOND;
 
 /// The shards that a request tries one by one before the node refuses it or reads them all.
 pub(crate) const SHARDS_TRIED: u16 = 3;
+/// A quota's last units have been paid for, and do not refill, so a request goes round the shards this often for them.
+pub(crate) const QUOTA_RACE_ROUNDS: u16 = 6;
 /// How long after a refusal a node trusts a few shards to speak for all.
 pub(crate) const SAMPLES_FOR: Nanos = 10 * SECOND;
 /// `Retry-After` cannot say less, so a cost that one shard will hold by then is not gathered from several.
@@ -287,6 +289,8 @@ pub(crate) const SHORTEST_RESHARD_WAIT: Nanos = 250 * MILLI;
 pub(crate) const RESHARD_WAITS_IN_A_DEADLINE: i64 = 3;
 /// A sealed shard is read again after a round trip, but an emulator's may be zero.
 pub(crate) const SHORTEST_SEAL_POLL: Nanos = 2 * MILLI;
+/// That wait doubles this often, so that a large fleet does not use up the reads of shard 0.
+pub(crate) const SEAL_POLL_DOUBLINGS: u8 = 4;
 
 // What a bucket remembers.
 

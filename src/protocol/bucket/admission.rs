@@ -65,7 +65,7 @@ pub(super) fn refuse(state: &mut State, ask: &Ask, needs: &[Need<'_>], place: Pl
     let (now, shift, can_fit) = (cx.now, state.ledger.shards().layout().shift, ask.can_fit());
     state.descriptions.check(ask);
     if can_fit {
-        state.tell(Event::Refused, cx);
+        state.tell(Event::Refused { is_patient: ask.is_patient }, cx);
     }
     let mut balances = Balances::new();
     for need in needs {
@@ -111,7 +111,7 @@ fn wait_for_one_shard(balance: &mut Balance, state: &State, need: &Need<'_>, sho
 pub(super) fn give_up(state: &mut State, ask: &Ask, cx: &Context) -> Answer {
     let (needs, shard) = (state.needs(ask, cx), state.ledger.shards().latest());
     state.descriptions.check(ask);
-    state.tell(Event::Refused, cx);
+    state.tell(Event::Refused { is_patient: ask.is_patient }, cx);
     let mut balances = Balances::new();
     for need in &needs {
         let account = state.account(need);

@@ -9,6 +9,8 @@ use crate::ledger::{Balances, Costs, Plan, Receipt, Rule};
 pub(crate) struct Ask {
     pub(crate) plan: Arc<Plan>,
     pub(crate) costs: Costs,
+    /// Whether it will wait for room, for as long as a refusal tells it to.
+    pub(crate) is_patient: bool,
 }
 
 impl Ask {

@@ -66,12 +66,15 @@ impl<T> Bucket<T> {
     pub(crate) fn outlook(&mut self, ask: &Ask, cx: &Context) -> Outlook {
         let needs = self.state.needs_on_arrival(ask, !self.queue.is_empty(), cx);
         // With others in the queue the room may be gone by its turn.
-        let turn = self.queue.len() as i128 + 1;
-        let is_roomy = |need: &Need<'_>| self.state.account(need).available(cx.now) >= need.weight * turn;
+        let is_roomy = |need: &Need<'_>| {
+            let (account, queued) = (self.state.account(need), self.queue.len() as i128);
+            let margin = if queued > 0 { account.capacity().whole() / 2 } else { Weight::ZERO };
+            account.available(cx.now) - margin >= need.weight * (queued + 1)
+        };
         match self.verdict(&needs, cx.now) {
             Verdict::Covered => Outlook::Covered,
             Verdict::NoRoom => Outlook::Refused,
-            Verdict::NeedsTable if needs.iter().all(is_roomy) => Outlook::Likely,
+            Verdict::NeedsTable if !self.state.strategy().is_contended() && needs.iter().all(is_roomy) => Outlook::Likely,
             Verdict::NeedsTable => Outlook::Doubtful,
         }
     }
@@ -333,7 +336,8 @@ impl<T> Bucket<T> {
         }
         let lacks_parts = self.queue.is_gathering()
             && self.queue.shortfall(&self.state.ledger, cx.now).iter().any(|want| want.is_positive());
-        self.state.tell(Event::Claimed { claim, image, is_gathering: lacks_parts }, cx);
+        let is_patient = self.queue.first().is_some_and(|first| first.ask.is_patient);
+        self.state.tell(Event::Claimed { claim, image, is_gathering: lacks_parts, is_patient }, cx);
         if is_open {
             let (strategy, mut view) = self.state.consult(cx);
             // A reshard in the middle of gathering would round the parts, and leave no shard to give them back to.

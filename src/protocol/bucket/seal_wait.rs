@@ -15,6 +15,7 @@ pub(super) struct SealWait(Option<Box<Sealed>>);
 struct Sealed {
     image: Image,
     seen_at: Nanos,
+    polls: u8,
     take_over_at: Nanos,
 }
 
@@ -23,12 +24,14 @@ impl SealWait {
     pub(super) fn handle_image(&mut self, image: &Image, rng: &mut Rng, cx: &Context) {
         match (&image.seal, &mut self.0) {
             (None, _) => self.0 = None,
-            (Some(_), Some(sealed)) if sealed.image.seal == image.seal => sealed.seen_at = cx.now,
+            (Some(_), Some(sealed)) if sealed.image.seal == image.seal => {
+                (sealed.seen_at, sealed.polls) = (cx.now, tuning::SEAL_POLL_DOUBLINGS.min(sealed.polls + 1));
+            }
             (Some(seal), _) => {
                 let usual = (tuning::RESHARD_ROUND_TRIPS * cx.round_trip).max(tuning::SHORTEST_RESHARD_WAIT);
                 let patience = usual.min(cx.deadline / tuning::RESHARD_WAITS_IN_A_DEADLINE).max(1);
                 let take_over_at = seal.at.clamp(cx.now - patience, cx.now) + patience + rng.i64(0..=patience / 2);
-                self.0 = Some(Box::new(Sealed { image: image.clone(), seen_at: cx.now, take_over_at }));
+                self.0 = Some(Box::new(Sealed { image: image.clone(), seen_at: cx.now, polls: 0, take_over_at }));
             }
         }
     }
@@ -45,7 +48,7 @@ impl SealWait {
         if !(sealed.seen_at..sealed.take_over_at).contains(&cx.now) {
             return self.0.take().map(|sealed| Step::Finish(Box::new(sealed.image)));
         }
-        let poll_at = sealed.seen_at + cx.round_trip.max(tuning::SHORTEST_SEAL_POLL);
+        let poll_at = sealed.seen_at + (cx.round_trip.max(tuning::SHORTEST_SEAL_POLL) << sealed.polls);
         (cx.now < poll_at).then(|| Step::Sleep(poll_at.min(sealed.take_over_at) - cx.now))
     }
 }

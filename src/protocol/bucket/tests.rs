@@ -19,7 +19,7 @@ const CX: Context = Context {
 
 fn ask(limit: Limit, cost: u64) -> Ask {
     let rules = Rule::new(limit, LimitSource::Charge).into_iter().collect();
-    Ask { plan: Arc::new(Plan { rules }), costs: [cost][..].into() }
+    Ask { plan: Arc::new(Plan { rules }), costs: [cost][..].into(), is_patient: false }
 }
 
 #[test]

@@ -65,9 +65,9 @@ impl Writer {
                 let layout = state.ledger.shards().layout();
                 Some(Step::Read { shards: shards.into_iter().map(|index| layout.shard(index)).collect(), consistent })
             }
-            Route::Gather { at_once } => {
+            Route::Gather { shards, at_once } => {
                 queue.first()?.search.gathers = search.gathers.saturating_add(1);
-                self.gather(state, wants, began, at_once, cx)
+                self.gather(state, wants, began, &shards, at_once, cx)
             }
             Route::StandBack(time) => {
                 let (joined, gathers) = (state.ledger.shards().round(), search.gathers.saturating_add(1));
@@ -111,11 +111,12 @@ impl Writer {
         state: &mut State,
         mut left: Vec<Weight>,
         start: Nanos,
+        order: &[u16],
         at_once: bool,
         cx: &Context,
     ) -> Option<Step> {
         let mut claims = Vec::new();
-        for index in 0..state.ledger.shards().layout().count() {
+        for &index in order {
             let shard = state.ledger.shards().layout().shard(index);
             let mut part = Vec::new();
             for (account, left) in state.ledger.accounts().iter().zip(&mut left) {

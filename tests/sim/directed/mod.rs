@@ -15,6 +15,7 @@ mod local_share;
 mod outage;
 mod prefetch;
 mod quotas;
+mod races;
 mod recovery;
 mod service_errors;
 mod set_up;

@@ -97,7 +97,10 @@ impl<'a> Case<'a> {
         let (units, life) =
             (record.request.estimates[self.rule.unit], record.life().extended(self.conditions.linger()));
         let mut spells = model.history.spells.touching(record.link, std::slice::from_ref(&self.tenant), life);
-        let is_disturbed = !record.has_survived || spells.any(|spell| spell.trouble != Trouble::ClockJump);
+        // Bad advice may use up a deadline, which leaves a serverless node no time to give anything back.
+        let is_out_of_time = model.scenario.is_ill_advised && record.acquire.ended - record.acquire.began >= DEADLINE;
+        let is_disturbed =
+            !record.has_survived || is_out_of_time || spells.any(|spell| spell.trouble != Trouble::ClockJump);
         let fate = self.fate(record, name, units);
         self.account.uses.push(Use {
             acquire: record.acquire,

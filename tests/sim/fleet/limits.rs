@@ -189,12 +189,15 @@ fn admitted_alone(model: &Model<'_>, case: &Case<'_>, link: usize, silence: Span
             let mut known = plans.iter().filter(|known| known.continues(&case.rule));
             known.any(|known| admission.limits.contains(&(name.clone(), known.limit())))
         });
-        let is_in_silence = silence.began < used.acquire.ended && used.acquire.ended < silence.ended;
+        // The table may have served this bucket before the silence, and the failure mode only the request's others.
+        let has_others = model.charged(&record.request).len() > 1;
+        let asked_at = if has_others { used.acquire.began } else { used.acquire.ended };
+        let is_in_silence = silence.began < asked_at && used.acquire.ended < silence.ended;
         match used.fate {
             Fate::Degraded { .. } if has_limit && is_in_silence => {
                 uses.push(*used);
                 // The failure mode may have been for another bucket, while this one was served from its purse.
-                may_use_purse |= case.conditions.purses > 0 && model.charged(&record.request).len() > 1;
+                may_use_purse |= case.conditions.purses > 0 && has_others;
             }
             _ if !used.life().extended(case.conditions.linger()).overlaps(silence) => {}
             Fate::Degraded { true_cost, .. } => given_back += used.units.saturating_sub(true_cost),

@@ -52,7 +52,7 @@ pub(super) fn check_shutdown(model: &Model<'_>, shutdown: &Shutdown) -> Result<(
     let Shutdown { link, during, result: Err(error), is_posthumous: false, .. } = shutdown else { return Ok(()) };
     let tenants: Vec<_> = (0..model.scenario.tenants.len()).collect();
     let mut spells = model.history.spells.touching(*link, &tenants, *during);
-    if spells.any(|spell| spell.trouble.excuses_503()) {
+    if model.scenario.is_ill_advised || spells.any(|spell| spell.trouble.excuses_503()) {
         return Ok(());
     }
     Err(format!("shutdown: link {link} failed on a healthy table during {during}: {error}"))
