@@ -112,6 +112,9 @@ impl Admin {
         if let Err(failure) = self.finish_reshards(id).await {
             tracing::warn!(cause = %failure, "a reset or top-up is recorded, and the bucket's next request will finish it");
         }
+        if let Err(failure) = self.announce(&done.scope).await {
+            tracing::warn!(cause = %failure, "a reset or top-up is recorded, and nodes will see it when they next claim");
+        }
         Ok(done.id == asked.id)
     }
 
@@ -121,8 +124,7 @@ impl Admin {
         for (id, record) in ids.iter().zip(self.read(&keys).await?) {
             let first = record.image()?;
             if first.seal.is_some() {
-                let next = self.table.persist(until, || rescue_reshard(&self.table, id, first.clone(), until)).await?;
-                self.limiter.cache().learn_epoch(id, &next);
+                self.table.persist(until, || rescue_reshard(&self.table, id, first.clone(), until)).await?;
             }
         }
         Ok(())

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use super::Admin;
-use crate::dynamo::{Committed, Write};
+use crate::dynamo::{Committed, NOTES_COPIES, Write};
 use crate::ledger::time::duration;
-use crate::model::{Access, Action, AuditRecord, Entry, Error, ErrorKind, Scope};
+use crate::model::{Access, Action, AuditRecord, Entry, Error, ErrorKind, Failure, Scope};
+use crate::policy::{Changes, Subject};
 use crate::protocol::CallKind;
 use crate::strategy::tuning;
 
@@ -60,11 +62,26 @@ impl Admin {
                 if self.commit(&record, &writes).await? == Committed::Stale {
                     continue;
                 }
+                self.announce(scope).await.map_err(unannounced)?;
+            } else {
+                // Another process may have made the change a moment ago.
+                self.limiter.cache().forget(&Changes::to(Subject::of(scope)));
             }
-            self.limiter.cache().forget_config(scope).await;
             return Ok((before, after));
         }
         Err(contended(scope))
+    }
+
+    /// Tells this node and all others of a change that has been committed.
+    ///
+    /// The notes are no part of its transaction, where any two changes in a namespace would conflict on them.
+    pub(super) async fn announce(&self, scope: &Scope) -> Result<(), Failure> {
+        let (subject, table) = (Subject::of(scope), &self.table);
+        self.limiter.cache().forget(&Changes::to(subject));
+        let note = |copy| {
+            self.call(CallKind::UPDATE.repeatable(), move || table.store.note_change(copy, subject, table.host.now()))
+        };
+        join_all((0..NOTES_COPIES).map(note)).await.into_iter().collect()
     }
 
     pub(super) fn record(&self, action: Action, scope: &Scope) -> AuditRecord {
@@ -92,6 +109,11 @@ impl Admin {
             sleep(duration(tuning::CHANGE_BACKOFF.pause(round - 1, self.table.host.random()))).await;
         }
     }
+}
+
+fn unannounced(failure: Failure) -> Error {
+    let error = Error::from(failure);
+    Error::new(error.kind(), format!("the change is stored, but may take `config_cache_time` to reach nodes: {error}"))
 }
 
 pub(super) fn contended(scope: &Scope) -> Error {

@@ -10,7 +10,7 @@ use super::{Key, Record};
 use crate::ledger::time::Nanos;
 use crate::ledger::{ByTimeline, Edit, Heat, Image, Layout, Length, Level, Levels, MOST_SHIFT, Past, Seal, Timeline};
 use crate::ledger::{Carried, Lineage, Mark, Marks, Proof};
-use crate::model::{Failure, Limit, LimitSource};
+use crate::model::{Failure, Limit, LimitSource, MOST_LIMITS};
 
 pub(super) const EPOCH: &str = "epoch";
 pub(super) const SHARDS: &str = "shards";
@@ -78,6 +78,7 @@ impl Record {
             layout,
             marks: with_implied_marks(marks, &levels, &described),
             levels,
+            swept_from: (0..MOST_LIMITS).map_while(|sweep| level(self.0.get(&sweep_attribute(sweep))?)).collect(),
             seal: self.number(NEXT)?.map(|next_epoch| self.seal(next_epoch)).transpose()?,
             heat,
             claimed_at: self.time(CLAIMED_AT)?,
@@ -253,6 +254,10 @@ fn carried(value: &AttributeValue) -> Option<Carried> {
     let lineage = Lineage { origin: words.next()?.parse().ok()?, raises: words.next()?.parse().ok()? };
     let topped_up = length(words.next()?)?;
     Some(Carried { lineage, topped_up, raised_to: words.next()?.parse().ok()?, raised_at: words.next()?.parse().ok()? })
+}
+
+pub(super) fn sweep_attribute(sweep: usize) -> String {
+    format!("w{sweep}")
 }
 
 pub(super) fn proof_attribute(slot: u8) -> String {

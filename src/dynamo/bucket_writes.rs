@@ -2,7 +2,7 @@
 
 use super::bucket_item::{
     CLAIMED_AT, COUNTED_SINCE, EPOCH, HOT_AT, NEXT, SHARDS, WRITES, WRITES_BEFORE, mark_attribute, proof_attribute,
-    seal_attributes,
+    seal_attributes, sweep_attribute,
 };
 use super::expression::Expression;
 use super::limit_text::{limit_attribute, limit_value};
@@ -24,7 +24,7 @@ impl Store {
             require_epoch(&mut write, claim.shard);
         }
         for (index, part) in claim.parts.iter().enumerate() {
-            debit(&mut write, part);
+            debit(&mut write, part, claim.parts[..index].iter().filter(|earlier| earlier.debit.is_sweep()).count());
             // One path may be set only once, and two windows can share a name.
             let is_first = claim.parts[..index].iter().all(|earlier| earlier.timeline.name() != part.timeline.name());
             if is_first {
@@ -157,39 +157,38 @@ fn require_epoch(write: &mut Expression, shard: Shard) {
 }
 
 /// Says in an expression what each [`Form`] says in words.
-fn debit(write: &mut Expression, part: &Part) {
+fn debit(write: &mut Expression, part: &Part, earlier_sweeps: usize) {
     let (form, length, floor, highest) =
         (part.debit.form(), part.debit.length(), part.debit.floor(), part.debit.highest());
     let name = part.timeline.to_string();
     let level = write.name(&name);
-    let end = match form {
-        Form::Idle => {
+    let (start, end) = match form {
+        Form::Idle | Form::Sweep(_) => {
             write.require_absent_or(&name, "<=", floor);
-            write.number(floor + length)
+            (None, write.number(floor + length))
         }
-        Form::Busy => {
-            let (floor, highest) = (write.number(floor), write.number(highest));
-            write.require(format!("{level} >= {floor} AND {level} <= {highest}"));
-            format!("{level} + {}", write.number(length))
-        }
-        Form::Quota => {
-            if floor <= highest {
-                write.require_absent_or(&name, "<=", highest);
-            } else {
-                // Only a top-up or a refund makes room for this much, and an absent level has had neither.
-                let highest = write.number(highest);
-                write.require(format!("{level} <= {highest}"));
-            }
-            format!("if_not_exists({level}, {}) + {}", write.number(floor), write.number(length))
+        Form::Busy | Form::Quota => {
+            let (floor_value, highest_value) = (write.number(floor), write.number(highest));
+            let lower_bound = if form == Form::Busy { format!("{level} >= {floor_value} AND ") } else { String::new() };
+            // An absent level stands for the floor, and only a top-up or a refund makes more room than that has.
+            let or_absent = if floor <= highest { format!(" OR attribute_not_exists({level})") } else { String::new() };
+            write.require(format!("({lower_bound}{level} <= {highest_value}{or_absent})"));
+            let start = format!("if_not_exists({level}, {floor_value})");
+            let end = format!("{start} + {}", write.number(length));
+            (Some(start), end)
         }
     };
     write.assign(&level, &end);
+    if let Form::Sweep(lowest) = form {
+        let (found, lowest) = (write.name(&sweep_attribute(earlier_sweeps)), write.number(lowest));
+        write.assign(&found, &format!("if_not_exists({level}, {lowest})"));
+    }
     if let Some(Marking { burst, unmoved, overhanging }) = &part.marking {
         // Every operand is read before any is written, so this is the new level too.
         let mark = write.name(&mark_attribute(&part.timeline, *burst));
         write.assign(&mark, &end);
         for burst in overhanging {
-            let start = if form == Form::Idle { write.number(floor) } else { level.clone() };
+            let start = start.clone().unwrap_or_else(|| write.number(floor));
             let mark = write.name(&mark_attribute(&part.timeline, *burst));
             write.assign(&mark, &start);
         }

@@ -16,6 +16,7 @@ mod limit_text;
 mod listing;
 #[cfg(feature = "local")]
 mod local;
+mod notes_item;
 mod policy_item;
 mod probe;
 #[cfg(test)]
@@ -35,6 +36,7 @@ pub(crate) use listing::{Found, Listing};
 pub use local::LocalTable;
 #[cfg(feature = "local")]
 pub(crate) use local::local_client;
+pub(crate) use notes_item::NOTES_COPIES;
 pub(crate) use probe::Probe;
 pub(crate) use record::Record;
 pub(crate) use store::{MOST_KEYS, Store, client_from_env};

@@ -98,14 +98,23 @@ impl Account {
         self.estimated_room(now) + self.held(now)
     }
 
-    /// What to claim for requests that lack `want`, with as much of `extra` on top as the guarantees allow a node in hand:
-    /// the refill of a `hold` and a half, or a thousandth of the limit.
-    pub(crate) fn with_prefetch(&self, want: Weight, extra: Weight, hold: Nanos, now: Nanos) -> Weight {
-        let refill = self.timeline.full(now + hold + hold / 2) - self.timeline.full(now);
-        let thousandth = self.capacity.whole().max(self.estimated_room(now)) / 1_000;
+    /// The most that the guarantees allow a node in hand, or in debt that it does not write at once: the refill of the
+    /// time that it may plan `ahead`, or a thousandth of the limit.
+    pub(crate) fn most_in_hand(&self, ahead: Nanos, now: Nanos) -> Weight {
+        let refill = self.timeline.full(now + ahead) - self.timeline.full(now);
+        refill.whole().max(self.capacity.whole().max(self.estimated_room(now)) / 1_000)
+    }
+
+    /// The most that may be claimed on top of `want`, which is what waiting requests lack.
+    pub(crate) fn most_prefetched(&self, want: Weight, ahead: Nanos, now: Nanos) -> Weight {
         // A purse that lacks something has nothing to spare.
         let in_hand = if want.is_positive() { Weight::ZERO } else { self.held(now).max(Weight::ZERO) };
-        want + extra.min(refill.whole().max(thousandth) - in_hand).max(Weight::ZERO)
+        (self.most_in_hand(ahead, now) - in_hand).max(Weight::ZERO)
+    }
+
+    /// When the first slice must go back to the table, if no request has taken it.
+    pub(crate) fn first_due(&self) -> Option<Nanos> {
+        self.slices().iter().filter(|slice| !slice.lapses(&self.timeline)).map(|slice| slice.due).min()
     }
 
     pub(super) fn slices(&self) -> &[Slice] {

@@ -2,7 +2,7 @@
 
 use super::account::Account;
 use super::debit::{Debit, Guess};
-use super::image::{Checkpoint, Written};
+use super::image::{Checkpoint, Image, Written};
 use super::marks::{Mark, Marking};
 use super::node::Ledger;
 use super::proof::{Precondition, Proof};
@@ -23,6 +23,8 @@ pub(crate) struct Claim {
     pub(crate) purpose: Purpose,
     pub(crate) parts: Vec<Part>,
     pub(crate) now: Nanos,
+    /// How long its slices may stay in the purse.
+    pub(crate) kept_for: Nanos,
     /// The TTL to set, which must not lower the item's.
     pub(crate) expiry: Option<u64>,
     /// Levels to remove, if they are still no higher than this.
@@ -62,19 +64,21 @@ pub(crate) struct Part {
     pub(crate) limit: (Limit, LimitSource),
 }
 
-/// What a node would like of one account. No weight, start or guess can break the limit.
+/// What a node would like of one account. No weight, start, gap or guess can break the limit.
 pub(crate) struct Order<'a> {
     pub(crate) account: &'a Account,
     pub(crate) weight: Weight,
     /// The slice is of no use before this time.
     pub(crate) start: Nanos,
+    /// How much to take on top, of what lies unclaimed before `start`.
+    pub(crate) gap: Weight,
     pub(crate) guess: Guess,
     /// Whether to fail rather than hide what a smaller burst has claimed, which a raise would give back.
     pub(crate) guards_raise: bool,
 }
 
 impl Claim {
-    /// With no proof, and counted as one write.
+    /// With no proof, kept for no time, and counted as one write.
     pub(crate) fn new(ledger: &Ledger, shard: Shard, purpose: Purpose, orders: &[Order<'_>], now: Nanos) -> Self {
         let parts: Vec<_> = orders.iter().map(|order| Part::new(ledger, shard, purpose, order, now)).collect();
         let seen = ledger.shards().sighting(shard.index);
@@ -85,6 +89,7 @@ impl Claim {
             purpose,
             parts,
             now,
+            kept_for: 0,
             // Shard 0 of a sharded bucket holds the layout, which must outlive the other shards.
             expiry: (shard.index > 0 || shard.shift == 0).then_some(expiry),
             stale_levels: Vec::new(),
@@ -124,8 +129,14 @@ impl Claim {
         self.parts.iter().find(|part| part.timeline == *timeline)
     }
 
-    /// Puts the slices that the table has granted into their purses, until `due`. It is called once for each reply.
-    pub(crate) fn deposit(&self, ledger: &mut Ledger, Written { applied, image }: &Written, due: Nanos) {
+    /// The level that the sweep of `timeline` found, by the `image` that it left.
+    pub(crate) fn swept_from(&self, timeline: &Timeline, image: &Image) -> Option<Level> {
+        let mut sweeps = self.parts.iter().filter(|part| part.debit.is_sweep());
+        image.swept_from.get(sweeps.position(|part| part.timeline == *timeline)?).copied()
+    }
+
+    /// Puts the slices that the table has granted into their purses. It is called once for each reply.
+    pub(crate) fn deposit(&self, ledger: &mut Ledger, Written { applied, image }: &Written, now: Nanos) {
         if !applied || self.purpose == Purpose::Debt {
             return;
         }
@@ -135,7 +146,8 @@ impl Claim {
             let (Some(end), Some(index)) = (image.levels.get(timeline), ledger.position(timeline)) else { continue };
             let layout = if shard.index == 0 { &image.layout } else { ledger.shards().layout() };
             let (lineage, is_prefetched) = (layout.carried(timeline).lineage, self.purpose == Purpose::Prefetch);
-            let slice = Slice { start: end - debit.length(), end, shard, lineage, due, is_prefetched };
+            let start = debit.start(end, self.swept_from(timeline, image));
+            let slice = Slice { start, end, shard, lineage, due: now + self.kept_for, is_prefetched };
             // The limit may have been raised while the claim was on its way.
             let account = &mut ledger.accounts_mut()[index];
             let claimed_under = marking.as_ref().map_or(u64::MAX, |marking| marking.burst);
@@ -167,12 +179,13 @@ impl Part {
             ceiling = expected_start + length + account.capacity().max(Length::of_time(DAY));
         }
 
+        let lowest = timeline.next_start(seed, now).max(floor - shard.length_within(order.gap)).min(floor);
         let marking = timeline.is_rate().then(|| {
-            let guarded_from = order.guards_raise.then_some(floor);
+            let guarded_from = order.guards_raise.then_some(lowest);
             shards.marks(shard.index).marking(timeline, account.burst(), expected_start, guarded_from, now)
         });
         let (limit, source) = account.limit();
-        let debit = Debit::new(timeline, length, floor, ceiling, is_idle);
+        let debit = Debit::new(timeline, length, floor, ceiling, is_idle).sweeping_from(lowest);
         Self { timeline: timeline.clone(), debit, marking, limit: (limit.clone(), source) }
     }
 }

@@ -40,18 +40,18 @@ pub(crate) struct Refund {
 }
 
 impl Credit {
-    /// Throws away the slices that cannot go back, and the prefetched ones that will have refilled by `soon`. Those whose
-    /// due time is `not_due` stay.
+    /// Throws away the slices that cannot go back, those that lapse, and the prefetched ones that will have refilled by
+    /// `soon`. Those whose due time is `not_due` stay.
     pub(crate) fn discard_worthless(ledger: &mut Ledger, not_due: &Range<Nanos>, soon: Nanos, now: Nanos) {
         for index in 0..ledger.accounts().len() {
-            let timeline = ledger.accounts()[index].timeline();
+            let timeline = &ledger.accounts()[index].timeline().clone();
             let (from_now, from_soon) = (timeline.valid_from(now), timeline.valid_from(soon));
             let origin = ledger.shards().layout().carried(timeline).lineage.origin;
             ledger.accounts_mut()[index].purse().remove(|slice| {
                 let has_refilled =
                     !slice.length_from(if slice.is_prefetched { from_soon } else { from_now }).is_positive();
                 let is_forgiven = slice.lineage.origin != origin;
-                !not_due.contains(&slice.due) && (has_refilled || is_forgiven)
+                !not_due.contains(&slice.due) && (has_refilled || is_forgiven || slice.lapses(timeline))
             });
         }
     }

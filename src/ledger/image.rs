@@ -5,7 +5,7 @@ use super::proof::Proof;
 use super::shard::{Layout, Shard};
 use super::time::Nanos;
 use super::timeline::{ByTimeline, Levels, Timeline};
-use super::units::Length;
+use super::units::{Length, Level};
 use crate::model::{Limit, LimitSource};
 
 /// The default is an item that does not exist.
@@ -15,6 +15,8 @@ pub(crate) struct Image {
     pub(crate) layout: Layout,
     pub(crate) levels: Levels,
     pub(crate) marks: Marks,
+    /// The levels that the sweeps of a claim found, in the order of its parts. They tell only in the reply to that claim.
+    pub(crate) swept_from: Vec<Level>,
     pub(crate) seal: Option<Seal>,
     pub(crate) heat: Heat,
     /// The time of the last claim by its node's clock, or zero.

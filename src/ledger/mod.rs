@@ -30,7 +30,7 @@
 //! | Removal, by a claim or by TTL | A level goes only long after it has stopped holding anything back. |
 //! | A reset or a top-up | It does make units: those that the operator asked for, in one reshard. |
 //!
-//! A refund or a reshard can leave the level below a slice that some node still holds. [`Account::with_prefetch`] caps what
+//! A refund or a reshard can leave the level below a slice that some node still holds. [`Account::most_in_hand`] caps what
 //! a node holds beyond its requests' needs, and with it that allowance. In an outage, [`LocalShares`] admits with no table,
 //! and stays apart from all of the above.
 //!
@@ -41,7 +41,7 @@
 //! - `protocol` deposits each reply once, caps each prefetch, never sends a credit again after an unclear result, and seals
 //!   every shard before it asks for their successor.
 //!
-//! It trusts nothing that `strategy` chooses, which is the shard, the amount ahead, the start and the [`Guess`].
+//! It trusts nothing that `strategy` chooses, which is the shard, the amount ahead, the start, the gap and the [`Guess`].
 //!
 //! # Reading order
 //!

@@ -206,8 +206,31 @@ impl Ledger {
         }
     }
 
-    /// When the first slice should leave its purse.
+    /// When the first slice must go back to the table.
     pub(crate) fn first_slice_due(&self) -> Option<Nanos> {
-        self.accounts.iter().flat_map(Account::slices).map(|slice| slice.due).min()
+        self.accounts.iter().filter_map(Account::first_due).min()
+    }
+
+    /// Lets each quota keep its purse until `due`, if the last image shows it to be under a thousandth of what remains.
+    pub(crate) fn keep_quotas_until(&mut self, due: Nanos, now: Nanos) {
+        for account in self.accounts.iter_mut().filter(|account| !account.timeline().is_rate()) {
+            if account.in_purse(now) * 1_000 <= account.available(now) {
+                account.purse().keep_until(due);
+            }
+        }
+    }
+
+    /// Makes all that is in the purses due at once.
+    pub(crate) fn give_up_purses(&mut self, now: Nanos) {
+        for account in &mut self.accounts {
+            let timeline = account.timeline().clone();
+            account.purse().remove(|slice| slice.lapses(&timeline));
+            account.purse().keep_until(now);
+        }
+    }
+
+    /// Pays what is owed out of the purses, as far as they go.
+    pub(crate) fn pay_from_purses(&mut self, now: Nanos) {
+        self.accounts.iter_mut().for_each(|account| account.pay_from_purse(now));
     }
 }

@@ -11,6 +11,14 @@ impl Image {
     pub(crate) fn apply(&mut self, claim: &Claim) -> Written {
         let end = |part: &Part| Some((part.timeline.clone(), part.debit.apply(self.levels.get(&part.timeline))?));
         let ends: Option<Levels> = claim.parts.iter().map(end).collect();
+        let found = |part: &Part| {
+            if let Form::Sweep(lowest) = part.debit.form() {
+                self.levels.get(&part.timeline).or(Some(lowest))
+            } else {
+                None
+            }
+        };
+        self.swept_from = claim.parts.iter().filter_map(found).collect();
         self.levels = ends.clone().unwrap_or(self.levels.clone());
         Written { applied: ends.is_some(), image: self.clone() }
     }
@@ -27,11 +35,12 @@ fn need(rule: &Rule, cost: u64) -> Need<'_> {
     Need { rule, cost, weight: rule.weight(cost), account: 0 }
 }
 
-/// Claims any amount, from any start, on any guess.
+/// Claims any amount, from any start, with any gap, on any guess.
 fn claim(node: &mut Ledger, item: &mut Image, weight: Weight, rng: &mut Rng, now: Nanos) -> (Claim, Written) {
     let guess = if rng.bool() { Guess::Busy } else { Guess::Idle(rng.i64(-9..9) * 100 * MILLI) };
     let start = now + rng.i64(-9..19) * 100 * MILLI;
-    let order = Order { account: &node.accounts()[0], weight, start, guess, guards_raise: false };
+    let gap = weight * rng.i128(-2..4);
+    let order = Order { account: &node.accounts()[0], weight, start, gap, guess, guards_raise: false };
     let claim = Claim::new(node, Shard::WHOLE, Purpose::Waiters, &[order], now);
     let written = item.apply(&claim);
     node.handle_image(Shard::WHOLE, &written.image, |_| Length::ZERO, now);

@@ -3,6 +3,7 @@
 use super::carried::Lineage;
 use super::shard::Shard;
 use super::time::Nanos;
+use super::timeline::Timeline;
 use super::units::{Length, Level, Weight};
 
 /// Past this many slices, a refund joins one that is already there.
@@ -26,6 +27,11 @@ impl Slice {
     /// Its length from the point `from` on. What lies before that has refilled.
     pub(super) fn length_from(&self, from: Level) -> Length {
         (self.end - self.start.max(from)).max(Length::ZERO)
+    }
+
+    /// Whether it will have refilled before it is due, and so never needs a write to give it back.
+    pub(super) fn lapses(&self, timeline: &Timeline) -> bool {
+        self.end <= timeline.valid_from(self.due)
     }
 
     pub(super) fn weight(&self) -> Weight {
@@ -94,6 +100,11 @@ impl Purse {
         let end = if own.start == slice.end { own.end } else { own.end.min(slice.end) };
         let length = (own.end - own.start) + (slice.end - slice.start);
         *own = Slice { start: end - length, end, due: own.due.min(slice.due), is_prefetched: false, ..*own };
+    }
+
+    /// Gives every slice a new due time.
+    pub(super) fn keep_until(&mut self, due: Nanos) {
+        self.0.iter_mut().for_each(|slice| slice.due = due);
     }
 
     pub(super) fn shrink(&mut self, old: u64, new: u64, from: Level) {

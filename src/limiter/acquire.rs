@@ -44,6 +44,9 @@ impl Acquire<'_> {
     #[inline]
     pub(super) fn ask_memory(self, buckets: &mut BucketLeases) -> Option<Result<(), Rejection>> {
         let (cx, can_wait) = (self.cache.node.context(), !self.charge.patience().is_zero());
+        if !self.cache.is_up_to_date(&cx) {
+            return None;
+        }
         let answer = match runtime::resolve(self.cache, self.charge, Trust::Fresh(&[]), &cx) {
             Ok(targets) if can_wait && runtime::must_queue(&targets) => None,
             Ok(targets) => runtime::take_from_memory(targets, self.charge, buckets, &cx),

@@ -90,6 +90,17 @@ impl RateLimiterBuilder {
         self
     }
 
+    /// Sets how much of a busy tenant's burst the fleet may claim ahead of its requests, from 0 to 0.5. The default is
+    /// 0.2.
+    ///
+    /// That share is spent from memory, and is out of the reach of a sudden burst on one node. So more saves writes, and
+    /// less keeps `remaining` nearer the truth. With zero every request waits for a write, and every true cost is written
+    /// at once.
+    pub fn claim_ahead(mut self, share: f64) -> Self {
+        self.settings.claim_ahead = Some(share);
+        self
+    }
+
     /// Sets the writes a second that one partition takes. A bucket splits at half of it. The default is DynamoDB's
     /// 1,000.
     pub fn partition_wcu(mut self, wcu: u32) -> Self {
@@ -195,6 +206,10 @@ impl RateLimiterBuilder {
             (!settings.deadline.is_zero(), "`deadline` must be above zero"),
             (settings.deadline <= LONGEST_DEADLINE, "`deadline` must be at most a minute"),
             (settings.failure_mode != FailureMode::local(0), "`FailureMode::local` needs at least 1 node"),
+            (
+                settings.claim_ahead.is_none_or(|share| (0.0..=0.5).contains(&share)),
+                "`claim_ahead` must be from 0 to 0.5",
+            ),
             (settings.partition_wcu > 0, "`partition_wcu` must be at least 1"),
             ((1..=1024).contains(&settings.max_shards), "`max_shards` must be from 1 to 1,024"),
             (settings.max_buckets > 0, "`max_buckets` must be at least 1"),

@@ -17,7 +17,7 @@ use crate::runtime::{self, Cache, Table};
 pub struct RateLimiter(Arc<Shared>);
 
 struct Shared {
-    cache: Cache,
+    cache: Arc<Cache>,
     extractor_log: ExtractorLog,
 }
 

@@ -10,6 +10,7 @@ pub(crate) mod reshard;
 mod retry;
 mod retry_budget;
 mod trouble;
+mod watch;
 
 pub(crate) use breaker::{Gate, Transition};
 pub(crate) use health::{Backlog, CallKind, Health};
@@ -17,3 +18,4 @@ pub(crate) use refresh::{Freshness, Refresh};
 pub(crate) use retry::Retry;
 pub(crate) use retry_budget::Rank;
 pub(crate) use trouble::{Progress, Reaction, Trouble};
+pub(crate) use watch::Watch;

@@ -11,6 +11,8 @@ pub(crate) struct Refresh {
     life: Nanos,
     /// The age at which it is read again ahead of need. It is never above `life`.
     refresh_age: Nanos,
+    /// Counts operators' changes, so that a read which one has overtaken can be told.
+    changes: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,12 +27,16 @@ pub(crate) enum Freshness {
 impl Refresh {
     /// Takes in a config that was true at `since`.
     pub(crate) fn handle_read(&mut self, since: Nanos, life: Nanos) {
-        *self = Self { since: Some(since), life, refresh_age: tuning::REFRESH_AGE.of(life) };
+        (self.since, self.life, self.refresh_age) = (Some(since), life, tuning::REFRESH_AGE.of(life));
     }
 
     /// Takes in an operator's change. An outage can still fall back on the old config.
     pub(crate) fn handle_change(&mut self) {
-        (self.life, self.refresh_age) = (0, 0);
+        (self.life, self.refresh_age, self.changes) = (0, 0, self.changes.wrapping_add(1));
+    }
+
+    pub(crate) fn changes(&self) -> u8 {
+        self.changes
     }
 
     /// Only a node that `is_lasting` reads ahead of need, since any other may be frozen before the reply.
@@ -52,7 +58,8 @@ impl Refresh {
     pub(crate) fn stand_in(&mut self, now: Nanos) -> bool {
         let may = self.may_stand_in(now);
         if may && !self.is_usable(now + tuning::STAND_IN_TIME) {
-            *self = Self { since: Some(now), life: tuning::STAND_IN_TIME, refresh_age: tuning::STAND_IN_REFRESH_AGE };
+            (self.since, self.life, self.refresh_age) =
+                (Some(now), tuning::STAND_IN_TIME, tuning::STAND_IN_REFRESH_AGE);
         }
         may
     }

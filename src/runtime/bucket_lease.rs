@@ -167,13 +167,13 @@ impl BucketLease {
 
     fn move_own(&mut self, charged: &Costs, finals: Costs) -> bool {
         let (mut state, cx) = (self.slot.lock(), self.slot.node.context());
-        let finals = self.charged.insert(finals);
+        let (finals, was_due_at) = (self.charged.insert(finals), state.bucket.next_due());
         state.bucket.settle(&self.ask.plan, &mut self.receipt, charged, finals, &cx);
         if self.receipt.alone().is_some() {
             return false;
         }
         let is_due = state.bucket.has_settlement_due(&cx);
-        if is_due || state.job.is_none() || state.bucket.wants_step() {
+        if is_due || state.bucket.next_due() != was_due_at || state.bucket.wants_step() {
             wake(&self.slot, state);
         }
         is_due

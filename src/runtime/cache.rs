@@ -1,7 +1,7 @@
 //! The slots that a node remembers, up to a cap.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use ahash::RandomState;
 use hashbrown::HashTable;
@@ -11,8 +11,7 @@ use super::driver::wake;
 use super::node::Node;
 use super::slot::Slot;
 use super::table::Table;
-use crate::ledger::{Image, Shard};
-use crate::model::{BucketId, Class, Failure, MOST_DEPTH, Scope};
+use crate::model::{BucketId, Class, Failure, MOST_DEPTH};
 use crate::strategy::tuning;
 
 const MOST_STRIPES: usize = 64;
@@ -23,6 +22,8 @@ const FEWEST_SLOTS_A_STRIPE: usize = 512;
 #[derive(Debug)]
 pub(crate) struct Cache {
     pub(crate) node: Arc<Node>,
+    /// For tasks, which must not keep the last limiter alive.
+    pub(super) this: Weak<Self>,
     hasher: RandomState,
     stripes: Box<[Padded]>,
     stripe_capacity: usize,
@@ -42,16 +43,17 @@ struct Stripe {
 }
 
 impl Cache {
-    pub(crate) fn new(table: Arc<Table>) -> Self {
+    pub(crate) fn new(table: Arc<Table>) -> Arc<Self> {
         let (host, capacity) = (&table.host, table.host.settings.max_buckets);
         let stripes = 1 << (capacity / FEWEST_SLOTS_A_STRIPE).clamp(1, MOST_STRIPES).ilog2();
-        Self {
+        Arc::new_cyclic(|this| Self {
+            this: this.clone(),
             hasher: RandomState::with_seeds(host.random(), host.random(), host.random(), host.random()),
             stripes: (0..stripes).map(|_| Padded::default()).collect(),
             stripe_capacity: capacity / stripes,
             has_noted_unlimited: AtomicBool::new(false),
-            node: Arc::new(Node::new(table)),
-        }
+            node: Arc::new(Node::new(table.clone())),
+        })
     }
 
     /// The slot of `id`, which is made if need be. Fails if there is no room and nothing can be forgotten.
@@ -79,33 +81,6 @@ impl Cache {
         std::iter::successors(Some(bucket.clone()), parent_of).take(MOST_DEPTH)
     }
 
-    /// Makes the next request that `scope` bears on read its config.
-    pub(crate) async fn forget_config(&self, scope: &Scope) {
-        let slots = || self.pick(|slot| scope.covers(Some(&slot.id.entity), Some(&slot.id.resource)));
-        // Each wait is for a read that may have begun before the change, and would bring the old config back.
-        if scope.entity.is_none() {
-            for slot in slots() {
-                outwait_load(&slot).await;
-            }
-            self.node.policies.expire();
-        }
-        for slot in slots() {
-            outwait_load(&slot).await;
-            slot.lock().refresh.handle_change();
-        }
-    }
-
-    /// Shows this node the new shard 0 of a bucket, so that it stops refusing from memory.
-    pub(crate) fn learn_epoch(&self, id: &BucketId, first: &Image) {
-        for slot in self.pick(|slot| slot.id == *id) {
-            let mut state = slot.lock();
-            // A running driver may know of a later image.
-            if state.job.is_none() {
-                state.bucket.handle_image(Shard::default(), first.clone(), &self.node.context());
-            }
-        }
-    }
-
     /// Warns once for all buckets.
     pub(super) fn note_unlimited(&self, id: &BucketId) {
         if !self.has_noted_unlimited.load(Relaxed) && !self.has_noted_unlimited.swap(true, Relaxed) {
@@ -121,7 +96,7 @@ impl Cache {
         self.pick(|slot| !is_unheld(slot) || slot.lock().bucket.has_debt())
     }
 
-    fn pick(&self, wanted: impl Fn(&Arc<Slot>) -> bool) -> Vec<Arc<Slot>> {
+    pub(super) fn pick(&self, wanted: impl Fn(&Arc<Slot>) -> bool) -> Vec<Arc<Slot>> {
         let mut picked = Vec::new();
         for stripe in &self.stripes {
             picked.extend(stripe.0.lock().slots.iter().filter(|slot| wanted(slot)).cloned());
@@ -163,13 +138,6 @@ impl Stripe {
             }
         }
         None
-    }
-}
-
-async fn outwait_load(slot: &Slot) {
-    let running = slot.lock().running_load();
-    if let Some(load) = running {
-        drop(load.result.read().await);
     }
 }
 

@@ -3,6 +3,7 @@
 //! It is a task of its own so that a request which hangs up cannot abandon a write that others wait for.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::MutexGuard;
 use tokio::sync::oneshot;
@@ -33,6 +34,7 @@ pub(super) fn assign(slot: &Arc<Slot>, mut state: MutexGuard<'_, State>, job: Jo
         state.job = Some(Box::new(job));
         state.bucket.reseed(slot.node.host.random());
         drop(state);
+        slot.node.drivers.fetch_add(1, Relaxed);
         slot.node.host.spawn(Driver { slot: slot.clone(), has_ended: false }.run());
     }
 }
@@ -78,7 +80,7 @@ impl Driver {
     fn next_step(&mut self, progress: &mut Progress) -> (Step, Instant) {
         let (node, mut answers) = (&self.slot.node, Vec::new());
         let mut state = self.slot.lock();
-        let cx = Context { is_clock_checked: node.table.store.clock.is_checked(), ..node.context() };
+        let cx = node.step_context();
         let until = match &state.job {
             Some(job) if !cx.is_lasting => job.until,
             _ => node.host.deadline(),
@@ -125,6 +127,7 @@ fn end(state: &mut State) {
 /// A runtime that shuts down drops its tasks, and the limiter may live on in another.
 impl Drop for Driver {
     fn drop(&mut self) {
+        self.slot.node.drivers.fetch_sub(1, Relaxed);
         if !self.has_ended {
             end(&mut self.slot.lock());
         }

@@ -83,8 +83,10 @@ async fn keep_reading(slot: &Slot, load: &Load, until: Instant) -> Result<(), Fa
     let mut retry = Retry::default();
     loop {
         let tried_at = host.steady();
-        let Err(failure) = read_config(slot, CallKind::READ.after(retry.failures()), until).await else {
-            return Ok(());
+        let failure = match read_config(slot, CallKind::READ.after(retry.failures()), until).await {
+            Ok(Read::Current) => return Ok(()),
+            Ok(Read::Overtaken) => continue,
+            Err(failure) => failure,
         };
         let pause = {
             let mut state = slot.lock();
@@ -111,10 +113,17 @@ async fn keep_reading(slot: &Slot, load: &Load, until: Instant) -> Result<(), Fa
     }
 }
 
+enum Read {
+    Current,
+    /// The node heard of a change meanwhile, which the read may have missed.
+    Overtaken,
+}
+
 /// One read of every scope that is not cached, and of shard 0 if the first claim would need it.
-async fn read_config(slot: &Slot, kind: CallKind, until: Instant) -> Result<(), Failure> {
-    let (Node { host, table, policies, .. }, id) = (&*slot.node, &slot.id);
-    let (began, now) = (Instant::now(), host.now());
+async fn read_config(slot: &Slot, kind: CallKind, until: Instant) -> Result<Read, Failure> {
+    let (Node { host, table, policies, watcher, .. }, id) = (&*slot.node, &slot.id);
+    let (changes, began, now) = (slot.lock().refresh.changes(), Instant::now(), host.now());
+    let consistent = watcher.needs_consistent_reads(now);
     let (common, system) = (policies.young(&id.resource, now), policies.young_system(now));
     let [of_system, of_resource, of_entity, of_both] = Scope::over(&id.entity, &id.resource);
     let mut scopes = vec![of_entity, of_both];
@@ -128,7 +137,7 @@ async fn read_config(slot: &Slot, kind: CallKind, until: Instant) -> Result<(), 
     let reads_layout = needs_layout(&slot.lock(), now);
     keys.extend(reads_layout.then(|| table.store.keys.shard(id, Shard::default())));
 
-    let mut records = table.read(kind, &keys, true, until).await?.into_iter();
+    let mut records = table.read(kind, &keys, consistent, until).await?.into_iter();
     let mut next = || records.next().unwrap_or_default();
     let cx = slot.node.context();
     // Counted back, since this reply may have corrected the clock.
@@ -148,6 +157,9 @@ async fn read_config(slot: &Slot, kind: CallKind, until: Instant) -> Result<(), 
 
     let mut state = slot.lock();
     state.config = Some(config);
+    if state.refresh.changes() != changes {
+        return Ok(Read::Overtaken);
+    }
     state.refresh.handle_read(since, nanos(host.settings.config_cache_time));
     if state.job.is_none() {
         state.trouble.handle_answer();
@@ -159,5 +171,5 @@ async fn read_config(slot: &Slot, kind: CallKind, until: Instant) -> Result<(), 
     {
         state.bucket.handle_image(Shard::default(), image, &cx);
     }
-    Ok(())
+    Ok(Read::Current)
 }

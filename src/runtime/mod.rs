@@ -8,6 +8,7 @@ mod bucket_calls;
 mod bucket_lease;
 mod cache;
 mod call_queue;
+mod changes;
 mod create_table;
 mod driver;
 mod host;
@@ -30,6 +31,7 @@ mod take;
 mod target;
 mod wait;
 mod waiters;
+mod watcher;
 
 pub(crate) use admission::Waiting;
 pub(crate) use bucket_lease::{BucketLease, BucketLeases};

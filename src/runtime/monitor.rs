@@ -23,6 +23,7 @@ pub(super) struct Monitor {
     probe: Mutex<Arc<RwLock<()>>>,
     throttle_log: LogPace,
     fault_log: LogPace,
+    notes_log: LogPace,
 }
 
 /// The duty to make a probe. Those who wait for it are let go when this is dropped.
@@ -42,6 +43,7 @@ impl Monitor {
             probe: Mutex::default(),
             throttle_log: LogPace::default(),
             fault_log: LogPace::default(),
+            notes_log: LogPace::default(),
         }
     }
 
@@ -125,6 +127,12 @@ impl Monitor {
     pub(super) fn log_fault(&self, cause: &Failure) {
         if self.fault_log.count().is_some() {
             tracing::error!(%cause, "the rate limiter is misconfigured, and refuses the requests that this affects");
+        }
+    }
+
+    pub(super) fn log_unreadable_notes(&self, cause: &Failure) {
+        if self.notes_log.count().is_some() {
+            tracing::warn!(%cause, "operators' changes reach this node only within `config_cache_time`");
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{join, try_join_all};
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
@@ -46,6 +46,14 @@ struct Reached<'a> {
 
 /// Resolves `charge`, reading the config that it needs.
 pub(super) async fn resolve_by(cache: &Cache, charge: &Charge, until: Instant) -> Result<Targets, Failure> {
+    if !cache.is_up_to_date(&cache.node.context()) {
+        // A new key needs both reads, and only a change makes it read its config again.
+        join(read_configs(cache, charge, until), cache.catch_up(until)).await.0?;
+    }
+    read_configs(cache, charge, until).await
+}
+
+async fn read_configs(cache: &Cache, charge: &Charge, until: Instant) -> Result<Targets, Failure> {
     let mut read = Vec::new();
     loop {
         let targets = resolve(cache, charge, Trust::Fresh(&read), &cache.node.context())?;

@@ -10,6 +10,8 @@ pub(crate) struct Settings {
     pub(crate) deadline: Duration,
     pub(crate) failure_mode: FailureMode,
     pub(crate) serverless: bool,
+    /// `None` for the default.
+    pub(crate) claim_ahead: Option<f64>,
     pub(crate) partition_wcu: u32,
     pub(crate) max_shards: u32,
     pub(crate) max_buckets: usize,
@@ -30,6 +32,7 @@ impl Default for Settings {
             deadline: Duration::from_secs(1),
             failure_mode: FailureMode::Closed,
             serverless: may_be_frozen(|name| std::env::var_os(name).is_some()),
+            claim_ahead: None,
             partition_wcu: 1000,
             max_shards: 32,
             max_buckets: 50_000,

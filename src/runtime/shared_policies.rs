@@ -28,12 +28,14 @@ struct State {
     /// For resources with no policy.
     plain: Dated<Common>,
     resources: HashMap<Id, Dated<Common>>,
+    /// When the node last heard that one of them had changed.
+    expired_at: Nanos,
 }
 
 impl SharedPolicies {
     pub(super) fn new(settings: &Settings) -> Self {
         let plain = Common::new(settings.default_limits.as_slice().into(), Arc::default(), Policy::default());
-        let state = State { plain: (plain, Nanos::MIN), resources: HashMap::new() };
+        let state = State { plain: (plain, Nanos::MIN), resources: HashMap::new(), expired_at: Nanos::MIN };
         Self { life: tuning::SHARED_POLICY_AGE.of(nanos(settings.config_cache_time)), state: Mutex::new(state) }
     }
 
@@ -47,8 +49,9 @@ impl SharedPolicies {
     }
 
     /// Stops sharing what is known, which an outage can still fall back on.
-    pub(super) fn expire(&self) {
-        let State { plain, resources } = &mut *self.state.lock();
+    pub(super) fn expire(&self, now: Nanos) {
+        let State { plain, resources, expired_at } = &mut *self.state.lock();
+        *expired_at = now;
         resources.values_mut().chain([plain]).for_each(|(_, at)| *at = Nanos::MIN);
     }
 
@@ -60,13 +63,17 @@ impl SharedPolicies {
 
     /// Keeps what a read found. What has not changed stays shared.
     pub(super) fn learn(&self, id: &Id, resource: Policy, (system, at): Dated<Policy>) -> Dated<Common> {
-        let State { plain, resources } = &mut *self.state.lock();
+        let State { plain, resources, expired_at } = &mut *self.state.lock();
         let defaults = plain.0.defaults.clone();
         let is_same = |(known, _): &&Dated<Common>| known.system == system && known.resource == resource;
         let common = match Some(&*plain).filter(is_same).or(resources.get(id).filter(is_same)) {
             Some((same, _)) => same.clone(),
             None => Common::new(defaults.clone(), system.clone(), resource),
         };
+        // A read from before the last change may have missed it.
+        if within(at + 1, self.life, *expired_at) {
+            return (common, at);
+        }
         // A slow read must not replace what a later one found.
         if !within(at + 1, self.life, plain.1) {
             if plain.0.system != system {

@@ -35,8 +35,8 @@ pub(crate) trait Strategy {
     /// Whether the bucket has run out lately, so that a cascade should ask it before the others.
     fn is_contended(&self) -> bool;
 
-    /// Whether refunds and debts should wait for a hold, to be spent or written together.
-    fn defers_settlement(&self, view: &mut View<'_>) -> bool;
+    /// How long a refund, or below zero a debt, should wait in the account for a request or a claim to take it along.
+    fn settlement_delay(&self, account: usize, refund: Weight, view: &mut View<'_>) -> Nanos;
 
     /// The shift to reshard to, now that `claim` has been applied and has brought `image`.
     fn reshard(&self, claim: &Claim, image: &Image, view: &mut View<'_>) -> Option<u8>;
@@ -140,9 +140,20 @@ pub(crate) enum Route {
 pub(crate) struct Prefetch {
     pub(crate) shard: u16,
     /// For each account.
-    pub(crate) extra: Vec<Weight>,
-    /// Where the slices should start, to be good until they are needed.
+    pub(crate) parts: Vec<Ahead>,
+    /// How long its slices should stay in the purse.
+    pub(crate) kept_for: Nanos,
+}
+
+/// What a prefetch asks of one account.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Ahead {
+    /// The claim fails unless it gets this much on top of what the waiters want.
+    pub(crate) extra: Weight,
+    /// Where the slice should start, to be good until it is needed.
     pub(crate) start: Nanos,
+    /// How much more to sweep up, of what lies unclaimed before `start`.
+    pub(crate) gap: Weight,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

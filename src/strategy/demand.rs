@@ -1,15 +1,19 @@
-//! How much of one limit a node's requests ask for.
+//! How much of one limit a node's requests ask for: in the last hold, and over the last half minute.
 
 use super::tuning;
-use crate::ledger::Weight;
 use crate::ledger::time::{Nanos, within};
+use crate::ledger::{Shard, Weight};
 
-/// Counts in halves of a hold, and trusts only what two halves in a row show, so one burst is not lasting demand.
+/// Counts in halves of a hold, and trusts only what has gone on for several, so one burst is not lasting demand.
 #[derive(Debug, Default)]
 pub(super) struct Demand {
     since: Nanos,
     current: Sample,
     past: [Sample; 2],
+    /// All that has ended since the tenant was last idle, fading with age.
+    faded: Sample,
+    /// The time that `faded` covers, which fades in the same way.
+    faded_time: f32,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -18,26 +22,76 @@ pub(super) struct Sample {
     pub(super) weight: f32,
 }
 
+/// A claim that could bring more than its waiters want.
+#[derive(Clone, Copy)]
+pub(super) struct Occasion<'a> {
+    pub(super) shard: Shard,
+    pub(super) wants: &'a [Weight],
+    pub(super) first_try: Nanos,
+}
+
+impl Sample {
+    pub(super) fn scaled(self, factor: f32) -> Self {
+        Self { requests: self.requests * factor, weight: self.weight * factor }
+    }
+
+    fn plus(self, other: Self) -> Self {
+        Self { requests: self.requests + other.requests, weight: self.weight + other.weight }
+    }
+
+    /// The weight of an average request.
+    pub(super) fn one_request(self) -> f32 {
+        self.weight / self.requests
+    }
+}
+
 impl Demand {
     pub(super) fn record(&mut self, requests: f32, weight: Weight, hold: Nanos, now: Nanos) {
         if !within(self.since, hold / 2, now) {
-            let scale = (hold / 2) as f32 / now.saturating_sub(self.since) as f32;
-            let ended = Sample { requests: self.current.requests * scale, weight: self.current.weight * scale };
-            self.past = if within(self.since, hold, now) { [ended, self.past[0]] } else { Default::default() };
-            (self.since, self.current) = (now, Sample::default());
+            self.end_half(hold, now);
         }
-        self.current.requests += requests;
-        // Through two 64-bit halves, which the processor converts itself.
-        let (high, low) = ((weight.get() >> 63) as i64, weight.get() as i64 & i64::MAX);
-        self.current.weight += high as f32 * (1_u64 << 63) as f32 + low as f32;
+        self.current = self.current.plus(Sample { requests, weight: approximately(weight) });
+    }
+
+    #[cold]
+    fn end_half(&mut self, hold: Nanos, now: Nanos) {
+        let elapsed = now.saturating_sub(self.since) as f32;
+        let ended = self.current.scaled((hold / 2) as f32 / elapsed);
+        self.past = if within(self.since, hold, now) { [ended, self.past[0]] } else { Default::default() };
+
+        let memory = tuning::STEADY_MEMORY as f32;
+        let fade = (-elapsed / memory).exp();
+        (self.faded, self.faded_time) = if within(self.since, tuning::IDLE_TIME, now) {
+            (self.faded.plus(self.current).scaled(fade), self.faded_time * fade + memory * (1.0 - fade))
+        } else {
+            Default::default()
+        };
+        (self.since, self.current) = (now, Sample::default());
     }
 
     /// What one hold asks for, if that has lasted and is worth a prefetch.
     pub(super) fn lasting(&self, hold: Nanos, now: Nanos) -> Option<Sample> {
-        let [last, before] = self.past;
-        let both = last.requests + before.requests;
-        let requests = both.min(tuning::MOST_DEMAND_OVER_QUIETER_HALF * last.requests.min(before.requests));
+        let ([last, before], both) = (self.past, self.past[0].plus(self.past[1]));
+        let requests = both.requests.min(tuning::MOST_DEMAND_OVER_QUIETER_HALF * last.requests.min(before.requests));
         (requests >= tuning::FEWEST_PREFETCHED_REQUESTS && within(self.since, hold, now))
-            .then(|| Sample { requests, weight: (last.weight + before.weight) * (requests / both) })
+            .then(|| both.scaled(requests / both.requests))
     }
+
+    /// What is asked for in `time`, if several requests have come over at least `age`.
+    pub(super) fn steady(&self, time: Nanos, age: Nanos, now: Nanos) -> Option<Sample> {
+        let is_steady = self.faded.requests > 1.0 && self.faded_time >= age as f32;
+        (is_steady && within(self.since, tuning::IDLE_TIME, now))
+            .then(|| self.faded.scaled(time as f32 / self.faded_time))
+    }
+
+    /// Whether requests have stopped naming this limit, while they went on naming that of `other`.
+    pub(super) fn has_stopped_before(&self, other: &Self, hold: Nanos) -> bool {
+        self.since + hold < other.since
+    }
+}
+
+/// Through two 64-bit halves, which the processor converts itself.
+pub(super) fn approximately(weight: Weight) -> f32 {
+    let (high, low) = ((weight.get() >> 63) as i64, weight.get() as i64 & i64::MAX);
+    high as f32 * (1_u64 << 63) as f32 + low as f32
 }

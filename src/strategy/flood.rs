@@ -4,6 +4,7 @@
 //! claims find little, so the whole fleet writes a few times in a hold, whatever its size.
 
 use super::advice::{Event, Pause, View};
+use super::context::Horizon;
 use super::tuning;
 use crate::ledger::time::{Nanos, within};
 use crate::ledger::{Claim, Image, Length, Purpose, Shard, Weight};
@@ -77,6 +78,10 @@ impl Flood {
         self.refusals > 0
     }
 
+    pub(super) fn is_over_limit(&self, now: Nanos) -> bool {
+        self.has_refused(tuning::OVER_LIMIT_FOR, now)
+    }
+
     pub(super) fn has_refused(&self, span: Nanos, now: Nanos) -> bool {
         self.is_contended() && within(self.refused_at, span, now)
     }
@@ -95,7 +100,7 @@ impl Flood {
             return;
         }
         let (mean, longest) = (
-            view.horizon().hold << pausing.doublings,
+            Horizon::pause(view.ledger, view.cx) << pausing.doublings,
             view.account(index).timeline().window().min(tuning::LONGEST_FLOOD_PAUSE),
         );
         let most = (mean + mean / 3).min(longest);
@@ -140,7 +145,7 @@ impl Flood {
 
 /// The time whose refill makes a flooded node's claim worth its write. A shard refills only its share in that time.
 fn worth_a_write(view: &View<'_>) -> Nanos {
-    let hold = view.horizon().hold;
+    let hold = Horizon::pause(view.ledger, view.cx);
     if view.ledger.shards().layout().shift == 0 {
         return hold;
     }

@@ -27,7 +27,10 @@ impl Forms {
                     let floor = debit.map_or(Level::at(view.cx.now), |debit| debit.floor());
                     let own = debit.filter(|_| applied).map_or(Length::ZERO, |debit| debit.length());
                     let looked_idle = shards.stored(shard.index, account.timeline()) <= Some(floor);
-                    let was_busy = image.levels.get(account.timeline()) > Some(floor + own);
+                    let swept_from =
+                        claim.filter(|_| applied).and_then(|claim| claim.swept_from(account.timeline(), image));
+                    let was_busy = image.levels.get(account.timeline()) > Some(floor + own)
+                        || swept_from > Some(Level::at(view.cx.now));
                     if looked_idle {
                         *odds += (f32::from(was_busy) - *odds) / tuning::BUSY_SAMPLES;
                     }
@@ -40,7 +43,11 @@ impl Forms {
     pub(super) fn guess(&self, index: usize, padded: Option<Length>, is_just_seen: bool, view: &View<'_>) -> Guess {
         let padding = padded.map_or(0, |length| self.padding(index, length, view));
         // Where padding is worth it other nodes pad too, and keep the shard busy.
-        if !is_just_seen && (padding > 0 || self.0[index] > 0.5) { Guess::Busy } else { Guess::Idle(padding) }
+        let is_busy = !is_just_seen && (padding > 0 || self.0[index] > 0.5);
+        // The busy form also starts a level, and lets a crowd that has just found none all succeed.
+        let shards = view.ledger.shards();
+        let is_new = is_just_seen && shards.stored(shards.latest().index, view.account(index).timeline()).is_none();
+        if is_busy || is_new { Guess::Busy } else { Guess::Idle(padding) }
     }
 
     /// How far ahead an idle claim should start, so that the claims after it can all count on the busy form.
@@ -49,7 +56,8 @@ impl Forms {
     /// saves many wrong guesses.
     fn padding(&self, index: usize, length: Length, view: &View<'_>) -> Nanos {
         let account = view.account(index);
-        let padding = view.horizon().hold.min(account.timeline().window() / tuning::HOLDS_IN_A_WINDOW);
+        let padding =
+            view.horizon().hold.min(tuning::HOLD_PART.of(view.cx.claim_ahead.of(account.timeline().window())));
         let writes_a_second = heat::write_rate(view.ledger, view.cx.now);
         let writes_in = |time: Nanos| writes_a_second * (time as f64 / SECOND as f64);
 

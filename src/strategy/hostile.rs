@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::advice::{Event, Pause, Prefetch, Route, Search, Strategy, View};
+use super::advice::{Ahead, Event, Pause, Prefetch, Route, Search, Strategy, View};
 use crate::ledger::time::{MILLI, Nanos};
 use crate::ledger::{Claim, Guess, Image, Length, Shard, Weight};
 
@@ -57,10 +57,14 @@ impl Strategy for Hostile {
     }
 
     fn prefetch(&mut self, _: Option<Shard>, _: &[Weight], first_try: Nanos, view: &mut View<'_>) -> Option<Prefetch> {
-        let accounts = view.ledger.accounts().iter();
-        let extra = accounts.map(|account| account.capacity().whole() * view.rng.i128(-1..=64) / 32).collect();
-        let start = first_try + if view.rng.bool() { view.horizon().reach() } else { any_time(view) };
-        happens(self.greed, view).then(|| Prefetch { shard: view.rng.u16(..), extra, start })
+        let mut parts = Vec::new();
+        for account in view.ledger.accounts() {
+            let [extra, gap] =
+                [(); 2].map(|()| account.capacity().whole() * view.rng.i128(-16..=64) / (32 << view.rng.u8(..4)));
+            let start = first_try + if view.rng.bool() { view.horizon().most_ahead() } else { any_time(view) };
+            parts.push(Ahead { extra, start, gap });
+        }
+        happens(self.greed, view).then(|| Prefetch { shard: view.rng.u16(..), parts, kept_for: any_time(view) })
     }
 
     fn is_running_low(&self, _: usize, view: &mut View<'_>) -> bool {
@@ -83,8 +87,8 @@ impl Strategy for Hostile {
         self.pause.is_some()
     }
 
-    fn defers_settlement(&self, view: &mut View<'_>) -> bool {
-        view.rng.bool()
+    fn settlement_delay(&self, _: usize, _: Weight, view: &mut View<'_>) -> Nanos {
+        any_time(view)
     }
 
     fn reshard(&self, _: &Claim, _: &Image, view: &mut View<'_>) -> Option<u8> {

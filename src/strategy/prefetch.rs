@@ -1,131 +1,105 @@
-//! Claiming ahead of demand, so that a busy bucket is answered from memory.
-//!
-//! What waits in one node's purse is out of the others' reach for a moment. The rules here keep that from refusing a
-//! tenant that is inside its limit.
+//! When to claim ahead of demand, and by which plan: `far` for steady traffic, and otherwise `near`.
 
 use smallvec::SmallVec;
 
 use super::advice::{Event, Prefetch, View};
-use super::demand::{Demand, Sample};
-use super::tuning;
+use super::demand::{Demand, Occasion, approximately};
+use super::far::{self, Planner};
+use super::flood::Flood;
+use super::{near, tuning};
 use crate::ledger::time::Nanos;
-use crate::ledger::{Length, Purpose, Shard, Weight};
+use crate::ledger::{Claim, Purpose, Weight};
 
 #[derive(Debug, Default)]
 pub(super) struct Prefetcher {
     /// One for each account.
-    limits: SmallVec<[Usage; 1]>,
-    /// Whether the purses hold a prefetch, so that the next should come before they run out.
-    is_armed: bool,
-}
-
-#[derive(Debug, Default)]
-struct Usage {
-    demand: Demand,
-    /// Below this the purse is running low.
-    low_water: Weight,
+    demands: SmallVec<[Demand; 1]>,
+    /// For each account, what its purse is running low below. It is empty unless the purses hold a prefetch.
+    low_waters: Box<[f32]>,
+    /// How long before a purse expires it counts as running low.
+    lead: Nanos,
 }
 
 impl Prefetcher {
-    pub(super) fn observe(&mut self, event: Event<'_>, view: &View<'_>) {
+    pub(super) fn observe(&mut self, event: Event<'_>, flood: &Flood, view: &View<'_>) {
         let now = view.cx.now;
         match event {
             Event::Opened => {
-                self.limits.reserve_exact(1);
-                self.limits.push(Usage::default());
+                self.demands.reserve_exact(1);
+                self.demands.push(Demand::default());
             }
-            Event::Closed(index) => drop(self.limits.remove(index)),
-            Event::Requested(index, weight) => self.limits[index].demand.record(1.0, weight, view.horizon().hold, now),
-            Event::Overran(index, weight) => self.limits[index].demand.record(0.0, weight, view.horizon().hold, now),
-            Event::Claimed { claim, .. } if claim.purpose == Purpose::Prefetch => self.arm(view),
+            Event::Closed(index) => {
+                self.demands.remove(index);
+                self.disarm();
+            }
+            Event::Requested(index, weight) => self.demands[index].record(1.0, weight, view.horizon().hold, now),
+            Event::Overran(index, weight) if weight.is_positive() => {
+                self.demands[index].record(0.0, weight, view.horizon().hold, now);
+            }
+            Event::Claimed { claim, .. } if claim.purpose == Purpose::Prefetch => self.arm(claim, flood, view),
             Event::Claimed { claim, .. } if claim.purpose == Purpose::Waiters => self.disarm(),
             _ => {}
         }
     }
 
-    fn demand(&self, index: usize, view: &View<'_>) -> Option<Sample> {
-        self.limits[index].demand.lasting(view.horizon().hold, view.cx.now)
+    pub(super) fn plan(&mut self, occasion: Occasion<'_>, flood: &Flood, view: &View<'_>) -> Option<Prefetch> {
+        // Until a prefetch is applied, only a request that misses the purse asks for another.
+        self.disarm();
+        let has_just_refused = flood.has_refused(2 * view.horizon().hold, view.cx.now);
+        far::plan(&self.demands, occasion, flood.is_over_limit(view.cx.now), view)
+            .or_else(|| near::plan(&self.demands, occasion, has_just_refused, view))
     }
 
-    pub(super) fn has_lasting_demand(&self, view: &View<'_>) -> bool {
-        (0..self.limits.len()).any(|index| self.demand(index, view).is_some())
-    }
-
-    /// What to claim from `shard` on top of `wants`, or `None` if the limits allow too little to be worth it.
-    pub(super) fn plan(
-        &self,
-        shard: Shard,
-        wants: &[Weight],
-        first_try: Nanos,
-        has_refused: bool,
-        view: &View<'_>,
-    ) -> Option<Prefetch> {
-        let horizon = view.horizon();
-        let start = first_try + horizon.reach();
-        let holds_ahead = horizon.reach() as f64 / horizon.hold as f64;
-
-        // A request needs every limit, so each is prefetched for the same share of the demand.
-        let (mut share, mut requests, mut wishes) = (1.0_f64, 0.0_f64, Vec::new());
-        for (index, (account, want)) in view.ledger.accounts().iter().zip(wants).enumerate() {
-            let demand = self.demand(index, view).unwrap_or_default();
-            let held = account.held(start).max(Weight::ZERO);
-            let wish = (f64::from(demand.weight) * holds_ahead - held.get() as f64).max(0.0);
-
-            let level = view.ledger.shards().level(shard.index, account.timeline());
-            let slice_start = account.timeline().next_start(level, start);
-            let room = account.room(Some(slice_start), view.cx.now) - shard.length(*want);
-            if room < Length::ZERO && (want.is_positive() || wish > 0.0) {
-                return None;
-            }
-            if wish > 0.0 {
-                let allowed = self.allowance(index, room, wish, has_refused, view).min(shard.weight(room));
-                share = share.min(allowed.get() as f64 / wish);
-                requests = requests.max(wish * f64::from(demand.requests / demand.weight));
-            }
-            wishes.push((wish, shard.weight(room.max(Length::ZERO))));
+    pub(super) fn settlement_delay(&self, index: usize, refund: Weight, flood: &Flood, view: &View<'_>) -> Nanos {
+        let (horizon, planner) =
+            (view.horizon(), Planner::new(index, &self.demands[index], flood.is_over_limit(view.cx.now), view));
+        if planner.is_some_and(|planner| planner.is_small(refund)) {
+            horizon.longest_kept()
+        } else if self.demands.iter().any(|demand| demand.lasting(horizon.hold, view.cx.now).is_some()) {
+            horizon.hold
+        } else {
+            0
         }
-        let extra = wishes.into_iter().map(|(wish, room)| Weight::new((wish * share) as i128).min(room)).collect();
-        (requests * share >= f64::from(tuning::FEWEST_PREFETCHED_REQUESTS)).then_some(Prefetch {
-            shard: shard.index,
-            extra,
-            start,
-        })
-    }
-
-    /// The most of `wish` that may be prefetched from a shard with `room` left.
-    fn allowance(&self, index: usize, room: Length, wish: f64, has_refused: bool, view: &View<'_>) -> Weight {
-        let (account, reach) = (view.account(index), Length::of_time(view.horizon().reach()));
-        let refill = if account.timeline().is_rate() { reach.whole() } else { Weight::ZERO };
-        let part_of_reach = room.get() as f64 / tuning::PREFETCH_PARTS / reach.get() as f64;
-        let is_half_full = room * 2 >= account.capacity() - reach;
-        // A node that refuses already has nobody to keep room for.
-        let usual =
-            if is_half_full || has_refused { refill } else { refill.min(Weight::new((wish * part_of_reach) as i128)) };
-        usual.max(room.whole() / tuning::HARMLESS_PARTS)
     }
 
     pub(super) fn is_running_low(&self, index: usize, view: &View<'_>) -> bool {
-        let low_water = self.limits[index].low_water;
-        self.is_armed
-            && low_water.is_positive()
-            && view.account(index).held(view.cx.now + view.horizon().lead) < low_water
+        let (account, soon) = (view.account(index), view.cx.now + self.lead);
+        let Some(low_water) = self.low_waters.get(index).filter(|low_water| **low_water > 0.0) else { return false };
+        // A quota's slices do not expire, but go back when they are due.
+        let is_nearly_due = !account.timeline().is_rate() && account.first_due().is_some_and(|due| due < soon);
+        is_nearly_due || approximately(account.held(soon)) < *low_water
     }
 
-    fn arm(&mut self, view: &View<'_>) {
-        self.is_armed = true;
-        let horizon = view.horizon();
-        for (usage, account) in self.limits.iter_mut().zip(view.ledger.accounts()) {
-            let Some(demand) = usage.demand.lasting(horizon.hold, view.cx.now) else { continue };
-            // What requests will take while the next prefetch is on its way, and at least one's worth.
-            let part_of_hold = (horizon.lead as f32 / horizon.hold as f32).max(1.0 / demand.requests);
-            let taken_meanwhile = Weight::new((demand.weight * part_of_hold) as i128);
-            // A purse that the limits kept small is still used for half of its time.
-            usage.low_water = taken_meanwhile.min(account.held(view.cx.now + horizon.lead) / 2);
+    fn arm(&mut self, claim: &Claim, flood: &Flood, view: &View<'_>) {
+        let (horizon, now) = (view.horizon(), view.cx.now);
+        let is_far = horizon.far > 0 && claim.kept_for >= horizon.far;
+        // What requests will take while the next prefetch is on its way.
+        let meanwhile = |demand: &Demand| match demand.lasting(horizon.hold, now) {
+            Some(lasting) => Some(lasting.scaled(horizon.lead as f32 / horizon.hold as f32)),
+            None => demand.steady(horizon.lead, 0, now).filter(|_| is_far),
+        };
+        // Over its limit a slow tenant is better served by fewer, fuller claims.
+        if flood.is_over_limit(view.cx.now)
+            && self.demands.iter().all(|demand| demand.lasting(horizon.hold, now).is_none())
+        {
+            return;
         }
+        // The lead should see a request, since only a request starts a prefetch.
+        let requests = self.demands.iter().filter_map(meanwhile).map(|sample| sample.requests).fold(0.0, f32::max);
+        let gap = (horizon.lead as f32 / requests * tuning::FAR_LEAD_REQUESTS) as Nanos;
+        self.lead =
+            if is_far { gap.min(tuning::FAR_LEAD_PART.of(horizon.far)).max(horizon.lead) } else { horizon.lead };
+
+        let mut low_waters = Vec::new();
+        for (demand, account) in self.demands.iter().zip(view.ledger.accounts()) {
+            let needed = meanwhile(demand).map_or(0.0, |sample| sample.weight.max(sample.one_request()));
+            // A purse that the limits kept small is still used for half of its time.
+            low_waters.push(needed.min(approximately(account.held(now + self.lead)) / 2.0));
+        }
+        self.low_waters = low_waters.into();
     }
 
-    /// The next request that misses the purse prefetches again.
-    pub(super) fn disarm(&mut self) {
-        self.is_armed = false;
+    fn disarm(&mut self) {
+        self.low_waters = Box::default();
     }
 }

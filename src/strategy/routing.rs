@@ -33,7 +33,7 @@ pub(super) fn route(search: &Search, wants: &[Weight], flood: &Flood, view: &mut
     }
     let is_surveyed = (0..layout.count()).all(|index| shards.is_seen_since(index, search.joined));
     if !fitting.is_empty() && (search.misses < tuning::SHARDS_TRIED || is_surveyed) {
-        try_unseen(fitting, flood.has_refused(tuning::READS_FIRST_FOR, now) && !search.is_retry)
+        try_unseen(fitting, flood.is_over_limit(now) && !search.is_retry)
     } else if layout.shift == 0 || (trusts_a_sample && one_shard_will_do(search, wants, view)) {
         Route::Refuse
     } else if is_surveyed {

@@ -1,6 +1,7 @@
 //! The strategy that limiters use. Each part of it has a file, and this one passes them what they need of each other.
 
 use super::advice::{Event, Pause, Prefetch, Route, Search, Strategy, View};
+use super::demand::Occasion;
 use super::flood::Flood;
 use super::forms::Forms;
 use super::heat;
@@ -18,7 +19,7 @@ pub(crate) struct Tuned {
 
 impl Strategy for Tuned {
     fn observe(&mut self, event: Event<'_>, view: &mut View<'_>) {
-        self.prefetcher.observe(event, view);
+        self.prefetcher.observe(event, &self.flood, view);
         self.forms.observe(event, view);
         self.flood.observe(event, view);
     }
@@ -36,12 +37,7 @@ impl Strategy for Tuned {
     ) -> Option<Prefetch> {
         let layout = view.ledger.shards().layout();
         let shard = shard.unwrap_or_else(|| layout.shard(view.rng.u16(..)));
-        let has_refused = self.flood.has_refused(2 * view.horizon().hold, view.cx.now);
-        let prefetch = self.prefetcher.plan(shard, wants, first_try, has_refused, view);
-        if prefetch.is_none() {
-            self.prefetcher.disarm();
-        }
-        prefetch
+        self.prefetcher.plan(Occasion { shard, wants, first_try }, &self.flood, view)
     }
 
     fn is_running_low(&self, account: usize, view: &mut View<'_>) -> bool {
@@ -60,8 +56,8 @@ impl Strategy for Tuned {
         self.flood.is_contended()
     }
 
-    fn defers_settlement(&self, view: &mut View<'_>) -> bool {
-        self.prefetcher.has_lasting_demand(view)
+    fn settlement_delay(&self, account: usize, refund: Weight, view: &mut View<'_>) -> Nanos {
+        self.prefetcher.settlement_delay(account, refund, &self.flood, view)
     }
 
     fn reshard(&self, claim: &Claim, image: &Image, view: &mut View<'_>) -> Option<u8> {

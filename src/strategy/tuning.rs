@@ -14,6 +14,15 @@ impl Fraction {
     pub(crate) const fn of(self, whole: i64) -> i64 {
         whole.saturating_mul(self.0) / self.1
     }
+
+    /// To the nearest thousandth.
+    pub(crate) fn from_share(share: f64) -> Self {
+        Self((share * 1_000.0).round() as i64, 1_000)
+    }
+
+    pub(crate) const fn is_zero(self) -> bool {
+        self.0 == 0
+    }
 }
 
 // One call.
@@ -114,6 +123,8 @@ pub(crate) const UNLINED_PLACES_DIVISOR: usize = 4;
 pub(crate) const ENTITY_CALLS_DIVISOR: usize = 4;
 /// or this many, which an ordinary tenant stays under.
 pub(crate) const FEWEST_ENTITY_CALLS: usize = 32;
+/// A bucket that waits to give units back cannot be evicted, so past one in this many of `max_buckets` none waits long.
+pub(crate) const CROWDED_DIVISOR: usize = 2;
 /// An eviction passes over this many slots that were used again, so that one-off keys go first at a bounded cost.
 pub(crate) const MOST_SPARED_SLOTS: usize = 64;
 
@@ -131,6 +142,15 @@ pub(crate) const STAND_IN_REFRESH_AGE: Nanos = REFRESH_INTERVAL / 2;
 pub(crate) const LONGEST_STAND_IN_GAP: Nanos = 60 * SECOND;
 /// A config is as old as its oldest part, so a part is shared between buckets only for this much of the cache time.
 pub(crate) const SHARED_POLICY_AGE: Fraction = Fraction(1, 8);
+
+// Operators' changes.
+
+/// A node with traffic reads the notes of changes again when they are this old,
+pub(crate) const NOTES_REFRESH_AGE: Nanos = SECOND;
+/// and a request waits for that if they are this old. The rest of the promised 2 s is for the reads.
+pub(crate) const NOTES_LIFE: Nanos = 1500 * MILLI;
+/// A change can be missing from a cheap read for about a second, and its operator's clock may be off by a few more.
+pub(crate) const RECENT_CHANGE: Nanos = 5 * SECOND;
 
 // Credentials and clocks.
 
@@ -187,14 +207,22 @@ pub(crate) const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 // How far ahead a node plans. `docs/guarantees.md` states these.
 
-/// A purse keeps a hold of refill out of other nodes' reach, so that is a small part of the burst.
-pub(crate) const HOLDS_IN_A_WINDOW: i64 = 10;
-/// It is also how long other nodes may go without a busy node's refunds and debts.
+/// By default a busy tenant can spend four fifths of its burst at once, and the rest may be in purses.
+pub(crate) const CLAIM_AHEAD: Fraction = Fraction(1, 5);
+/// A sweep takes this part of that. The rest is for what other claims stack on top.
+pub(crate) const FAR_PART: Fraction = Fraction(3, 4);
+/// A longer window is planned like this one, since a node sees other nodes' debts only when it claims.
+pub(crate) const LONGEST_PLANNED_WINDOW: Nanos = 60 * SECOND;
+/// Planning far is not worth the burst that it holds back unless it halves the writes.
+pub(crate) const FEWEST_FAR_REACHES: i64 = 2;
+/// A hold is this part of what may be claimed ahead, which leaves room for its lead and for other nodes.
+pub(crate) const HOLD_PART: Fraction = Fraction(1, 2);
+/// It is also how long other nodes may go without a busy node's large refunds and debts.
 pub(crate) const LONGEST_HOLD: Nanos = 500 * MILLI;
 /// On a slow table a shorter hold would be over before the next prefetch had come.
 pub(crate) const HOLD_ROUND_TRIPS: i64 = 4;
 /// Even then, a purse must leave most of the burst to others.
-pub(crate) const SLOW_HOLDS_IN_A_WINDOW: i64 = 3;
+pub(crate) const SLOW_HOLD_PART: Fraction = Fraction(5, 3);
 /// A prefetch starts early enough to be tried twice.
 pub(crate) const LEAD_ROUND_TRIPS: i64 = 2;
 
@@ -208,6 +236,25 @@ pub(crate) const MOST_DEMAND_OVER_QUIETER_HALF: f32 = 4.0;
 pub(crate) const HARMLESS_PARTS: i128 = 1_000;
 /// In a bucket that is under half full, each node claims for this part of the time left, so purses never hold it all.
 pub(crate) const PREFETCH_PARTS: f64 = 4.0;
+
+// Planning far ahead.
+
+/// Steady demand is averaged over about this long, which takes in a few requests of a slow tenant on each node.
+pub(crate) const STEADY_MEMORY: Nanos = 30 * SECOND;
+/// After this long with no request a tenant is idle, and is owed its whole burst.
+pub(crate) const IDLE_TIME: Nanos = 20 * SECOND;
+/// Traffic is steady once it has gone on for this part of the far horizon. A burst from idle is over sooner.
+pub(crate) const STEADY_PART: Fraction = Fraction(1, 3);
+/// Units that do not lapse are claimed for this part of the room that may be claimed ahead: what a sweep leaves of it.
+pub(crate) const STRETCH_PART: Fraction = Fraction(1, 4);
+/// Real traffic comes in bursts, and spare units of a quota cost no write until the node falls idle.
+pub(crate) const QUOTA_MARGIN: f32 = 4.0;
+/// And a slow tenant's next requests may be larger than its last.
+pub(crate) const QUOTA_SPARE_REQUESTS: f32 = 4.0;
+/// Only a request starts a prefetch, so a purse is renewed when about this many more will come before it expires,
+pub(crate) const FAR_LEAD_REQUESTS: f32 = 2.0;
+/// but only in this last part of its life. Earlier would add as many writes as it saves waits.
+pub(crate) const FAR_LEAD_PART: Fraction = Fraction(1, 8);
 
 // Guessing a claim's form.
 
@@ -232,8 +279,8 @@ pub(crate) const FLOOD_NEAR_EMPTY_SHARDS_AFTER_REFUSAL: u8 = 2;
 pub(crate) const LONGEST_FLOOD_PAUSE: Nanos = SECOND;
 /// What builds up on the shards during a pause is kept from the tenant, so it stays a small part of the window.
 pub(crate) const SHARDED_PAUSES_IN_A_WINDOW: i64 = 5;
-/// How long after a refusal a node reads before it writes, since a failed write is billed and heats the partition.
-pub(crate) const READS_FIRST_FOR: Nanos = 60 * SECOND;
+/// How long after a refusal a node reads before it writes, since a failed write is billed, and takes what room it finds.
+pub(crate) const OVER_LIMIT_FOR: Nanos = 60 * SECOND;
 
 // Finding room among shards.
 

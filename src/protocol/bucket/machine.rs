@@ -74,7 +74,9 @@ impl<T> Bucket<T> {
         match self.verdict(&needs, cx.now) {
             Verdict::Covered => Outlook::Covered,
             Verdict::NoRoom => Outlook::Refused,
-            Verdict::NeedsTable if !self.state.strategy().is_contended() && needs.iter().all(is_roomy) => Outlook::Likely,
+            Verdict::NeedsTable if !self.state.strategy().is_contended() && needs.iter().all(is_roomy) => {
+                Outlook::Likely
+            }
             Verdict::NeedsTable => Outlook::Doubtful,
         }
     }
@@ -197,13 +199,16 @@ impl<T> Bucket<T> {
             let (may_refuse, shedding) = (!self.seal_wait.changes_levels(), self.throttling.shedding(cx.now));
             self.queue.serve(&mut self.state, may_refuse, shedding, cx, answers);
             self.settlements.has_debt_had_turn &= answers.is_empty();
+            if self.queue.is_empty() && self.state.ledger.owes() {
+                self.state.ledger.pay_from_purses(cx.now);
+            }
             if let Some(step) = self.reshard_step(cx) {
                 return step;
             }
             if self.queue.is_empty() && !self.wants_step() && !self.has_settlement_due(cx) {
                 self.queue = Queue::default();
                 self.writer.start_afresh();
-                return self.settlements.next_due(&self.state).map_or(Step::Rest, |due| Step::Sleep(due - cx.now));
+                return self.next_due().map_or(Step::Rest, |due| Step::Sleep(due - cx.now));
             }
             if let Some(wait) = self.throttling.remaining(!self.queue.is_empty() || !cx.is_lasting, cx.now) {
                 return Step::Sleep(wait);
@@ -274,6 +279,11 @@ impl<T> Bucket<T> {
         self.settlements.is_due(&self.state, cx)
     }
 
+    /// When the next debt or refund must be written.
+    pub(crate) fn next_due(&self) -> Option<Nanos> {
+        self.settlements.next_due(&self.state)
+    }
+
     pub(crate) fn has_debt(&self) -> bool {
         self.state.ledger.has_debt()
     }
@@ -307,9 +317,7 @@ impl<T> Bucket<T> {
         if claim.purpose == Purpose::Debt {
             self.state.ledger.handle_payment(claim.shard, &written);
         }
-        let horizon = self.state.horizon(cx);
-        let kept_for = if claim.purpose == Purpose::Prefetch { horizon.reach() + horizon.hold / 2 } else { 0 };
-        claim.deposit(&mut self.state.ledger, &written, cx.now + kept_for);
+        claim.deposit(&mut self.state.ledger, &written, cx.now);
 
         let Written { applied, image } = written;
         if !applied
@@ -333,6 +341,9 @@ impl<T> Bucket<T> {
         self.throttling.handle_applied();
         if matches!(claim.purpose, Purpose::Waiters | Purpose::Prefetch) {
             self.state.end_prefetch();
+        }
+        if claim.kept_for > 0 {
+            self.state.ledger.keep_quotas_until(cx.now + claim.kept_for, cx.now);
         }
         let lacks_parts = self.queue.is_gathering()
             && self.queue.shortfall(&self.state.ledger, cx.now).iter().any(|want| want.is_positive());
@@ -416,6 +427,13 @@ impl<T> Bucket<T> {
         for number in 0..self.state.ledger.payments().len() {
             self.state.ledger.handle_lost_payment(self.state.ledger.payments()[number].shard(), true);
         }
+    }
+
+    /// Takes in an operator's change, after which neither the purses nor the last image are to be relied on.
+    pub(crate) fn handle_change(&mut self, cx: &Context) {
+        self.state.end_prefetch();
+        self.settlements.hurry(&mut self.state, cx.now);
+        self.doubt_levels();
     }
 
     /// Makes the bucket read shard 0 before it writes again.

@@ -1,6 +1,7 @@
 //! When refunds and debts are written.
 //!
-//! A busy node keeps both for a hold, so that its next requests spend the one and its next prefetch pays the other.
+//! A busy node keeps both for a while, so that its next requests spend the one and its next prefetch pays the other. A
+//! small one may wait for as long as a purse lasts, and a large one for a hold.
 
 use std::ops::Range;
 
@@ -8,7 +9,7 @@ use super::state::State;
 use super::step::Step;
 use super::writer::{Draft, Writer};
 use crate::ledger::time::Nanos;
-use crate::ledger::{Claim, Credit, Length, Plan, Purpose, Receipt};
+use crate::ledger::{Claim, Credit, Length, Plan, Purpose, Receipt, Weight};
 use crate::strategy::tuning;
 use crate::strategy::{Context, Event};
 
@@ -30,19 +31,26 @@ impl Settlements {
         [charged, finals]: [&[u64]; 2],
         cx: &Context,
     ) {
-        let (strategy, mut view) = state.consult(cx);
-        let is_deferred = cx.is_lasting && strategy.defers_settlement(&mut view);
-        let due = cx.now + if is_deferred { state.horizon(cx).hold } else { 0 };
         for (position, rule) in plan.rules.iter().enumerate() {
             if finals[position] == charged[position] {
                 continue;
             }
-            self.debt_due = if state.ledger.owes() { self.debt_due.min(due) } else { due };
             let need = state.need(rule, charged[position], receipt.admitted_at(), cx);
+            let due = cx.now + delay(state, need.account, need.weight - rule.weight(finals[position]), cx);
+            let was_owing = state.ledger.owes();
             let debt = receipt.settle(&mut state.ledger, (position, &need), finals[position], due, cx.now);
+            if state.account(&need).owed().is_positive() {
+                self.debt_due = if was_owing { self.debt_due.min(due) } else { due };
+            }
             state.tell(Event::Overran(need.account, debt), cx);
             state.watch_purse(need.account, cx);
         }
+    }
+
+    /// Makes every debt and every slice due.
+    pub(super) fn hurry(&mut self, state: &mut State, now: Nanos) {
+        self.debt_due = now;
+        state.ledger.give_up_purses(now);
     }
 
     pub(super) fn next_due(&self, state: &State) -> Option<Nanos> {
@@ -67,7 +75,9 @@ impl Settlements {
         if is_claim_wanted && self.has_debt_had_turn {
             return None;
         }
-        let is_time = is_claim_wanted || !not_due(state, cx).contains(&self.debt_due);
+        // A debt that can wait for longer than a hold is small, and is paid out of the prefetch.
+        let is_large = self.debt_due <= cx.now + state.horizon(cx).hold;
+        let is_time = (is_claim_wanted && is_large) || !not_due(state, cx).contains(&self.debt_due);
         if is_time && state.ledger.owes() && state.ledger.payments().is_empty() {
             start_payments(state, cx.now);
         }
@@ -78,11 +88,24 @@ impl Settlements {
             let wants: Vec<_> =
                 state.ledger.accounts().iter().map(|account| payment.weight(account.timeline())).collect();
             let (start, is_just_seen) = (writer.first_try(cx), Some(is_retry && writer.has_news_of(state, shard)));
-            let draft = Draft { shard, purpose: Purpose::Debt, wants: &wants, start, is_just_seen };
+            let draft = Draft { shard, purpose: Purpose::Debt, wants: &wants, start, prefetch: None, is_just_seen };
             claims.push(Claim { proof, ..writer.claim(state, draft, cx) });
         }
         (!claims.is_empty()).then_some(Step::Claim(claims))
     }
+}
+
+/// As long a wait for a `refund`, or below zero a debt, as the strategy advises and the guarantees allow.
+fn delay(state: &mut State, account: usize, refund: Weight, cx: &Context) -> Nanos {
+    if !cx.keeps_purses() {
+        return 0;
+    }
+    let (strategy, mut view) = state.consult(cx);
+    let (advised, horizon) = (strategy.settlement_delay(account, refund, &mut view), state.horizon(cx));
+    let account = &state.ledger.accounts()[account];
+    let most = account.most_in_hand(horizon.most_ahead(), cx.now);
+    let is_small = (Weight::ZERO - most..=most).contains(&(account.held(cx.now) + refund));
+    advised.clamp(0, if is_small { horizon.longest_kept() } else { horizon.hold })
 }
 
 fn start_payments(state: &mut State, now: Nanos) {
@@ -109,9 +132,9 @@ pub(super) fn credit_step(state: &mut State, writer: &mut Writer, cx: &Context) 
     Some(Step::Credit(credit))
 }
 
-/// The due times that can still wait. Nothing is put off for longer than two reaches, so a later time was set before the
-/// clock went back.
+/// The due times that can still wait. A later one was set before the clock went back, or before the horizon drew in.
 fn not_due(state: &State, cx: &Context) -> Range<Nanos> {
-    let longest = if cx.is_lasting { 2 * state.horizon(cx).reach() } else { 0 };
+    let horizon = state.horizon(cx);
+    let longest = if cx.is_lasting { horizon.longest_kept() + horizon.hold } else { 0 };
     cx.now + 1..cx.now + 1 + longest
 }

@@ -6,12 +6,15 @@ use super::*;
 use crate::ledger::time::{MILLI, SECOND};
 use crate::ledger::{Image, Plan, Rule, Shard, Weight};
 use crate::model::{Limit, LimitSource};
+use crate::strategy::tuning;
 
 const CX: Context = Context {
     now: SECOND,
     round_trip: MILLI,
     deadline: SECOND,
     partition_wcu: 1_000.0,
+    claim_ahead: tuning::CLAIM_AHEAD,
+    is_crowded: false,
     most_shift: 0,
     is_lasting: true,
     is_clock_checked: true,

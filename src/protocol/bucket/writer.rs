@@ -9,7 +9,7 @@ use super::step::Step;
 use crate::ledger::time::{Nanos, within};
 use crate::ledger::{Claim, Guess, Order, Purpose, Shard, Weight};
 use crate::strategy::tuning;
-use crate::strategy::{Context, Prefetch, Route, Search, heat};
+use crate::strategy::{Ahead, Context, Prefetch, Route, Search, heat};
 
 /// Keeps a count that a long run of failures has built up from splitting a bucket by itself.
 const MOST_FAILED_WRITES: u32 = 1_000;
@@ -33,6 +33,7 @@ pub(super) struct Draft<'a> {
     /// A weight for each account.
     pub(super) wants: &'a [Weight],
     pub(super) start: Nanos,
+    pub(super) prefetch: Option<Prefetch>,
     /// Whether the shard's image has only just come. With `None` the image is trusted, and the strategy is not asked.
     pub(super) is_just_seen: Option<bool>,
 }
@@ -95,14 +96,10 @@ impl Writer {
     ) -> Step {
         let (shard, first_try) = (state.ledger.shards().layout().shard(index), *self.first_try.get_or_insert(cx.now));
         let (wants, start) = queue.batch(state, shard, first_try, cx);
-        let draft = Draft { shard, purpose: Purpose::Waiters, wants: &wants, start, is_just_seen: Some(is_just_seen) };
-        let claim = match prefetch(state, Some(shard), &wants, first_try, cx) {
-            Some((_, wants, start)) => {
-                self.claim(state, Draft { purpose: Purpose::Prefetch, wants: &wants, start, ..draft }, cx)
-            }
-            None => self.claim(state, draft, cx),
-        };
-        Step::Claim(vec![claim])
+        let prefetch = prefetch(state, Some(shard), &wants, first_try, cx);
+        let purpose = if prefetch.is_some() { Purpose::Prefetch } else { Purpose::Waiters };
+        let draft = Draft { shard, purpose, wants: &wants, start, prefetch, is_just_seen: Some(is_just_seen) };
+        Step::Claim(vec![self.claim(state, draft, cx)])
     }
 
     /// Claims in parts what no one shard holds. `None` if all of them together have too little.
@@ -126,7 +123,8 @@ impl Writer {
             }
             if part.iter().any(|weight| weight.is_positive()) && (at_once || claims.is_empty()) {
                 // Padding would take the room that the part needs.
-                let draft = Draft { shard, purpose: Purpose::Waiters, wants: &part, start, is_just_seen: None };
+                let draft =
+                    Draft { shard, purpose: Purpose::Waiters, wants: &part, start, prefetch: None, is_just_seen: None };
                 claims.push(self.claim(state, draft, cx));
             }
         }
@@ -140,13 +138,20 @@ impl Writer {
         // A retry goes by the image that its failure brought.
         let (shard, first_try) = (retried.map(|_| state.ledger.shards().latest()), retried.unwrap_or(cx.now));
         let nothing = vec![Weight::ZERO; state.ledger.accounts().len()];
-        let Some((shard, wants, start)) = prefetch(state, shard, &nothing, first_try, cx) else {
+        let Some(prefetch) = prefetch(state, shard, &nothing, first_try, cx) else {
             self.give_up_prefetch(state);
             return None;
         };
         self.first_try = Some(first_try);
-        let draft =
-            Draft { shard, purpose: Purpose::Prefetch, wants: &wants, start, is_just_seen: Some(retried.is_some()) };
+        let (shard, is_just_seen) = (state.ledger.shards().layout().shard(prefetch.shard), Some(retried.is_some()));
+        let draft = Draft {
+            shard,
+            purpose: Purpose::Prefetch,
+            wants: &nothing,
+            start: first_try,
+            prefetch: Some(prefetch),
+            is_just_seen,
+        };
         Some(Step::Claim(vec![self.claim(state, draft, cx)]))
     }
 
@@ -158,27 +163,39 @@ impl Writer {
     /// A claim of nothing, which only removes descriptions.
     pub(super) fn describe_step(&mut self, state: &mut State, cx: &Context) -> Step {
         let (shard, undescribed) = (state.ledger.shards().latest(), state.descriptions.take_outdated());
-        let draft = Draft { shard, purpose: Purpose::Describe, wants: &[], start: cx.now, is_just_seen: None };
+        let draft =
+            Draft { shard, purpose: Purpose::Describe, wants: &[], start: cx.now, prefetch: None, is_just_seen: None };
         Step::Claim(vec![Claim { undescribed, ..self.claim(state, draft, cx) }])
     }
 
     pub(super) fn claim(&mut self, state: &mut State, draft: Draft<'_>, cx: &Context) -> Claim {
-        let Draft { shard, purpose, wants, start, is_just_seen } = draft;
+        let Draft { shard, purpose, wants, start, prefetch, is_just_seen } = draft;
         let mut guesses = Vec::new();
-        for (index, weight) in wants.iter().copied().enumerate().filter(|(_, weight)| weight.is_positive()) {
-            let (padded, (strategy, mut view)) =
-                ((purpose == Purpose::Waiters).then(|| shard.length(weight)), state.consult(cx));
-            let guess = is_just_seen.map_or(Guess::Idle(0), |seen| strategy.guess(index, padded, seen, &mut view));
-            guesses.push((index, weight, guess));
+        for (index, want) in wants.iter().enumerate() {
+            let ahead = prefetch.as_ref().map_or(Ahead { start, ..Ahead::default() }, |prefetch| prefetch.parts[index]);
+            let weight = *want + ahead.extra;
+            if !weight.is_positive() {
+                continue;
+            }
+            let padded = (purpose == Purpose::Waiters).then(|| shard.length(weight));
+            let (strategy, mut view) = state.consult(cx);
+            let guess = match is_just_seen {
+                Some(is_just_seen) if !ahead.gap.is_positive() => {
+                    strategy.guess(index, padded, is_just_seen, &mut view)
+                }
+                _ => Guess::Idle(0),
+            };
+            guesses.push((index, weight, ahead, guess));
         }
         let mut orders = Vec::new();
-        for (index, weight, guess) in guesses {
+        for (index, weight, Ahead { start, gap, .. }, guess) in guesses {
             let account = &state.ledger.accounts()[index];
             let guards_raise = self.failed_writes < tuning::GUARDED_TRIES
                 && raise::is_allowed(&state.ledger, shard, account, &state.descriptions, cx.now);
-            orders.push(Order { account, weight, start, guess, guards_raise });
+            orders.push(Order { account, weight, start, gap, guess, guards_raise });
         }
         Claim {
+            kept_for: prefetch.map_or(0, |prefetch| prefetch.kept_for),
             new_epoch: state.rng.u64(1..),
             writes: self.count_write(),
             checkpoint: heat::checkpoint(&state.ledger, shard, cx),
@@ -226,21 +243,24 @@ impl Writer {
     }
 }
 
-/// `wants` with as much of the strategy's prefetch as the ledger allows, with its shard and its start.
+/// As much of the strategy's prefetch as the guarantees allow.
 fn prefetch(
     state: &mut State,
     shard: Option<Shard>,
     wants: &[Weight],
     first_try: Nanos,
     cx: &Context,
-) -> Option<(Shard, Vec<Weight>, Nanos)> {
+) -> Option<Prefetch> {
     let (strategy, mut view) = state.consult(cx);
-    let Prefetch { shard, extra, start } =
-        strategy.prefetch(shard, wants, first_try, &mut view).filter(|_| cx.is_lasting)?;
-    let (hold, mut totals) = (state.horizon(cx).hold, Vec::new());
-    for ((account, want), extra) in state.ledger.accounts().iter().zip(wants).zip(extra) {
-        totals.push(account.with_prefetch(*want, extra, hold, cx.now));
+    let mut prefetch = strategy.prefetch(shard, wants, first_try, &mut view).filter(|_| cx.keeps_purses())?;
+    let (horizon, mut totals) = (state.horizon(cx), Vec::new());
+    prefetch.kept_for = prefetch.kept_for.clamp(0, horizon.longest_kept());
+    prefetch.parts.resize(wants.len(), Ahead::default());
+    for ((account, want), ahead) in state.ledger.accounts().iter().zip(wants).zip(&mut prefetch.parts) {
+        let most = account.most_prefetched(*want, horizon.most_ahead(), cx.now);
+        ahead.extra = ahead.extra.clamp(Weight::ZERO, most);
+        ahead.gap = ahead.gap.clamp(Weight::ZERO, most - ahead.extra);
+        totals.push(*want + ahead.extra);
     }
-    let is_worth_a_write = totals.iter().any(|total| total.is_positive()) && fits_one_write(&totals);
-    is_worth_a_write.then(|| (state.ledger.shards().layout().shard(shard), totals, start))
+    (totals.iter().any(|total| total.is_positive()) && fits_one_write(&totals)).then_some(prefetch)
 }

@@ -21,7 +21,11 @@ fn fleet(rig: &Rig, size: usize, serverless: bool, round_trip_ms: u64) -> Vec<Ra
 }
 
 /// Sends `charge` at each of `times`, to the nodes in turn.
-async fn send(nodes: &[RateLimiter], charge: Charge, times: impl Iterator<Item = Duration>) -> Vec<Option<RejectionKind>> {
+async fn send(
+    nodes: &[RateLimiter],
+    charge: Charge,
+    times: impl Iterator<Item = Duration>,
+) -> Vec<Option<RejectionKind>> {
     let request = async |(time, node)| {
         sleep(time).await;
         refusal(node, charge.clone()).await

@@ -1,0 +1,125 @@
+//! The notes that operators leave of their changes, and which buckets a node must read again because of them.
+//!
+//! Each change is noted on one of a few *lines*, by a hash of its subject. A line counts its changes and names the last
+//! one's subject. So the notes stay small however many changes there are, and a node that has missed some forgets too
+//! much, never too little.
+
+use std::hash::Hasher;
+
+use fnv::FnvHasher;
+
+use crate::ledger::time::Nanos;
+use crate::model::{BucketId, Id, Scope};
+
+const ENTITY_LINES: usize = 32;
+const RESOURCE_LINES: usize = 4;
+const SYSTEM_LINE: usize = ENTITY_LINES + RESOURCE_LINES;
+pub(crate) const LINES: usize = SYSTEM_LINE + 1;
+
+/// What a change was to: its scope's entity, or else its resource, or else the system.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Subject {
+    pub(crate) line: usize,
+    pub(crate) hash: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Line {
+    pub(crate) changes: u64,
+    pub(crate) last_hash: u32,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Notes {
+    pub(crate) lines: [Line; LINES],
+    /// When the last change was noted, by its operator's clock.
+    pub(crate) changed_at: Option<Nanos>,
+}
+
+/// What may have changed, line by line.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Changes([Changed; LINES]);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Changed {
+    Nothing,
+    Only(u32),
+    Anything,
+}
+
+impl Subject {
+    const SYSTEM: Self = Self { line: SYSTEM_LINE, hash: 0 };
+
+    pub(crate) fn of(scope: &Scope) -> Self {
+        match (&scope.entity, &scope.resource) {
+            (Some(entity), _) => Self::entity(entity),
+            (None, Some(resource)) => Self::resource(resource),
+            (None, None) => Self::SYSTEM,
+        }
+    }
+
+    fn entity(id: &Id) -> Self {
+        let hash = hash(id);
+        Self { line: hash as usize % ENTITY_LINES, hash }
+    }
+
+    fn resource(id: &Id) -> Self {
+        let hash = hash(id);
+        Self { line: ENTITY_LINES + hash as usize % RESOURCE_LINES, hash }
+    }
+}
+
+/// It is stored, so every release must work it out alike.
+fn hash(id: &Id) -> u32 {
+    let mut hasher = FnvHasher::default();
+    hasher.write(id.as_str().as_bytes());
+    (hasher.finish() >> 32) as u32 ^ hasher.finish() as u32
+}
+
+impl Changes {
+    pub(crate) const EVERYTHING: Self = Self([Changed::Anything; LINES]);
+
+    pub(crate) fn to(subject: Subject) -> Self {
+        let mut lines = [Changed::Nothing; LINES];
+        lines[subject.line] = Changed::Only(subject.hash);
+        Self(lines)
+    }
+
+    /// `None` if there are none.
+    pub(crate) fn between(old: &Notes, new: &Notes) -> Option<Self> {
+        let changed = |line: usize| match (old.lines[line], new.lines[line]) {
+            (old, new) if old == new => Changed::Nothing,
+            (old, new) if old.changes.checked_add(1) == Some(new.changes) => Changed::Only(new.last_hash),
+            _ => Changed::Anything,
+        };
+        (old.lines != new.lines).then(|| Self(std::array::from_fn(changed)))
+    }
+
+    pub(crate) fn bear_on(&self, bucket: &BucketId) -> bool {
+        let subjects = [Subject::SYSTEM, Subject::resource(&bucket.resource), Subject::entity(&bucket.entity)];
+        subjects.iter().any(|subject| [Changed::Only(subject.hash), Changed::Anything].contains(&self.0[subject.line]))
+    }
+
+    /// Whether they may be to policies that entities share.
+    pub(crate) fn are_shared(&self) -> bool {
+        self.0[ENTITY_LINES..].iter().any(|line| *line != Changed::Nothing)
+    }
+}
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(crate::model::arbitrary::seeded())]
+
+    #[test]
+    fn a_change_is_never_missed_however_many_follow(entities in proptest::collection::vec("[a-z]{1,2}", 1..80)) {
+        let old = Notes { lines: [Line::default(); LINES], changed_at: None };
+        let mut new = old.clone();
+        for subject in entities.iter().map(|entity| Subject::of(&Scope::entity(entity))) {
+            new.lines[subject.line] = Line { changes: new.lines[subject.line].changes + 1, last_hash: subject.hash };
+        }
+        let changes = Changes::between(&old, &new).unwrap();
+        let bears_on = |entity: &str| changes.bear_on(&BucketId::new(Id::new(entity), Id::new("api")));
+        assert!(entities.iter().all(|entity| bears_on(entity)) && !changes.are_shared());
+        assert!(entities.len() > 1 || !bears_on("another"));
+    }
+}

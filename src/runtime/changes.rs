@@ -1,0 +1,63 @@
+//! Making the cache follow operators' changes.
+
+use tokio::time::{Instant, timeout_at};
+
+use super::cache::Cache;
+use super::driver::wake;
+use super::host::step_deadline;
+use crate::policy::Changes;
+use crate::protocol::Freshness;
+use crate::protocol::bucket::Context;
+
+impl Cache {
+    /// Whether a request may go by what the cache holds. If not, it must [`catch_up`](Self::catch_up) first.
+    #[inline]
+    pub(crate) fn is_up_to_date(&self, cx: &Context) -> bool {
+        let freshness = self.node.watcher.handle_request(cx);
+        if freshness == Freshness::Ageing {
+            self.watch_beside_requests();
+        }
+        freshness != Freshness::Expired
+    }
+
+    #[cold]
+    fn watch_beside_requests(&self) {
+        let (node, cache) = (self.node.clone(), self.this.clone());
+        self.node.host.spawn(async move {
+            let (changes, _) = node.watcher.read(&node.table, node.host.deadline()).await;
+            if let (Some(changes), Some(cache)) = (changes, cache.upgrade()) {
+                cache.forget(&changes);
+            }
+        });
+    }
+
+    /// Reads the notes, unless another request does. It leaves time for a claim by `until`, and never fails.
+    pub(super) async fn catch_up(&self, until: Instant) {
+        let (node, until) = (&self.node, step_deadline(until));
+        let Ok(_turn) = timeout_at(until, node.watcher.turn.lock()).await else { return };
+        if !self.is_up_to_date(&node.context()) {
+            let (changes, asked_at) = node.watcher.read(&node.table, until).await;
+            changes.inspect(|changes| self.forget(changes));
+            node.watcher.handle_caught_up(asked_at, node.host.now());
+        }
+    }
+
+    /// Makes each bucket that `changes` bear on give up its purses, and read its config for its next request.
+    ///
+    /// The order matters: a read that a slot starts once it is marked is consistent, and shares no older policy.
+    pub(crate) fn forget(&self, changes: &Changes) {
+        let cx = self.node.context();
+        self.node.watcher.handle_change(cx.now);
+        if changes.are_shared() {
+            self.node.policies.expire(cx.now);
+        }
+        for slot in self.pick(|slot| changes.bear_on(&slot.id)) {
+            let mut state = slot.lock();
+            state.refresh.handle_change();
+            state.bucket.handle_change(&cx);
+            if state.bucket.has_settlement_due(&cx) {
+                wake(&slot, state);
+            }
+        }
+    }
+}
