@@ -44,7 +44,7 @@ impl Acquire<'_> {
     #[inline]
     pub(super) fn ask_memory(self, buckets: &mut BucketLeases) -> Option<Result<(), Rejection>> {
         let (cx, can_wait) = (self.cache.node.context(), !self.charge.patience().is_zero());
-        if !self.cache.is_up_to_date(&cx) {
+        if !self.charge.items().is_empty() && !self.cache.is_up_to_date(&cx) {
             return None;
         }
         let answer = match runtime::resolve(self.cache, self.charge, Trust::Fresh(&[]), &cx) {

@@ -4,7 +4,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::cache::Cache;
 use super::driver::wake;
-use super::host::step_deadline;
+use crate::model::Charge;
 use crate::policy::Changes;
 use crate::protocol::Freshness;
 use crate::protocol::bucket::Context;
@@ -31,15 +31,21 @@ impl Cache {
         });
     }
 
-    /// Reads the notes, unless another request does. It leaves time for a claim by `until`, and never fails.
+    /// Reads the notes, unless another request does. It never fails.
     pub(super) async fn catch_up(&self, until: Instant) {
-        let (node, until) = (&self.node, step_deadline(until));
+        let node = &self.node;
         let Ok(_turn) = timeout_at(until, node.watcher.turn.lock()).await else { return };
         if !self.is_up_to_date(&node.context()) {
             let (changes, asked_at) = node.watcher.read(&node.table, until).await;
             changes.inspect(|changes| self.forget(changes));
             node.watcher.handle_caught_up(asked_at, node.host.now());
         }
+    }
+
+    /// A number that differs once the node has heard of a change to any bucket of `charge`.
+    pub(super) fn changes_heard(&self, charge: &Charge) -> u32 {
+        let buckets = charge.items().iter().flat_map(|item| self.cascade_of(&item.bucket));
+        buckets.filter_map(|id| self.slot(&id).ok()).map(|slot| u32::from(slot.lock().refresh.changes())).sum()
     }
 
     /// Makes each bucket that `changes` bear on give up its purses, and read its config for its next request.

@@ -1,11 +1,13 @@
 //! Shares the table's [`Health`] between tasks, holds calls at its breaker, and logs what it finds.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures_util::future::select;
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::{OwnedRwLockWriteGuard, RwLock};
+use tokio::sync::{Notify, OwnedRwLockWriteGuard, RwLock};
 
 use super::host::Host;
 use super::log_pace::LogPace;
@@ -21,6 +23,8 @@ pub(super) struct Monitor {
     round_trip: AtomicI64,
     /// The latest probe holds the inner lock for writing until it ends.
     probe: Mutex<Arc<RwLock<()>>>,
+    /// Lets go those who wait for a probe that hangs, once a later one has closed the breaker.
+    closing: Notify,
     throttle_log: LogPace,
     fault_log: LogPace,
     notes_log: LogPace,
@@ -41,6 +45,7 @@ impl Monitor {
             round_trip: health.round_trip().into(),
             health: health.into(),
             probe: Mutex::default(),
+            closing: Notify::new(),
             throttle_log: LogPace::default(),
             fault_log: LogPace::default(),
             notes_log: LogPace::default(),
@@ -67,6 +72,7 @@ impl Monitor {
 
     /// Waits for the breaker to let a call through, and has `probe` called if that takes a new probe.
     pub(super) async fn pass(&self, probe: impl FnOnce(ProbeDuty)) -> Result<(), Failure> {
+        let closed = self.closing.notified();
         let (duty, ended) = {
             let mut health = self.health();
             let duty = match health.breaker.gate(self.host.steady()) {
@@ -80,7 +86,7 @@ impl Monitor {
         if let Some(duty) = duty {
             probe(duty);
         }
-        drop(ended.read().await);
+        select(pin!(ended.read()), pin!(closed)).await;
         if self.is_breaker_open() { Err(breaker_is_open()) } else { Ok(()) }
     }
 
@@ -137,6 +143,7 @@ impl Monitor {
     }
 
     fn report_closing(&self) {
+        self.closing.notify_waiters();
         tracing::info!("DynamoDB answers again, so the rate limiter's breaker is closed");
         self.host.observer.emit(Event::BreakerClosed {});
     }

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::cache::Cache;
+use super::host::step_deadline;
 use super::load::{load, start_load};
 use super::slot::Slot;
 use super::target::Target;
@@ -48,7 +49,7 @@ struct Reached<'a> {
 pub(super) async fn resolve_by(cache: &Cache, charge: &Charge, until: Instant) -> Result<Targets, Failure> {
     if !cache.is_up_to_date(&cache.node.context()) {
         // A new key needs both reads, and only a change makes it read its config again.
-        join(read_configs(cache, charge, until), cache.catch_up(until)).await.0?;
+        join(read_configs(cache, charge, until), cache.catch_up(step_deadline(until))).await.0?;
     }
     read_configs(cache, charge, until).await
 }

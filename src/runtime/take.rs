@@ -1,6 +1,6 @@
 //! Taking a charge from all of its buckets, or from none: from memory if that can answer, and otherwise by a [`Cascade`].
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use tokio::time::{Instant, sleep};
 
 use super::bucket_lease::{BucketLease, BucketLeases};
@@ -62,6 +62,11 @@ pub(crate) fn take_from_memory(
 /// Makes one try, within one deadline.
 pub(crate) async fn take_from_table(cache: &Cache, charge: &Charge) -> Result<Taken, Rejection> {
     let (node, until) = (&cache.node, cache.node.host.deadline());
+    if !cache.is_up_to_date(&node.context())
+        && let Some(answer) = Box::pin(take_while_catching_up(cache, charge, until)).await
+    {
+        return answer;
+    }
     let (targets, outage) = match resolve_by(cache, charge, until).await {
         Ok(targets) => (targets, None),
         Err(failure) if node.host.settings.failure_mode.may_admit(&failure) => {
@@ -69,6 +74,31 @@ pub(crate) async fn take_from_table(cache: &Cache, charge: &Charge) -> Result<Ta
         }
         Err(failure) => return Err(failure.into()),
     };
+    take(node, charge, &targets, outage, until).await
+}
+
+/// Goes by the configs at hand while it reads the notes of changes, which then adds no round trip. `None` if it has
+/// taken nothing, because a config is missing or turns out to have changed.
+async fn take_while_catching_up(cache: &Cache, charge: &Charge, until: Instant) -> Option<Result<Taken, Rejection>> {
+    let (node, changes) = (&cache.node, cache.changes_heard(charge));
+    let targets =
+        resolve(cache, charge, Trust::Fresh(&[]), &node.context()).ok().filter(|targets| targets.cold.is_empty())?;
+    let (answer, ()) = join(take(node, charge, &targets, None, until), cache.catch_up(until)).await;
+    if cache.changes_heard(charge) == changes {
+        return Some(answer);
+    }
+    drop(answer);
+    await_refunds(node, &targets, until).await;
+    None
+}
+
+async fn take(
+    node: &Node,
+    charge: &Charge,
+    targets: &Targets,
+    outage: Option<Failure>,
+    until: Instant,
+) -> Result<Taken, Rejection> {
     if targets.is_disabled {
         return Err(Rejection::disabled());
     }
@@ -83,15 +113,19 @@ pub(crate) async fn take_from_table(cache: &Cache, charge: &Charge) -> Result<Ta
                 buckets.extend(shadow_lease(node, charge, decision));
             }
         }
-        Err(_) if !node.host.is_lasting() => {
-            // What the other buckets gave must be back before the process can freeze.
-            let mut refunds = Settlement::default();
-            targets.enforced.iter().for_each(|target| refunds.add(&target.slot));
-            let _ = refunds.finish_by(until).await;
-        }
-        _ => {}
+        Ok(_) => {}
+        Err(_) => await_refunds(node, targets, until).await,
     }
     answer
+}
+
+/// What buckets gave for a charge that did not get it must be back before the process can freeze.
+async fn await_refunds(node: &Node, targets: &Targets, until: Instant) {
+    if !node.host.is_lasting() {
+        let mut refunds = Settlement::default();
+        targets.enforced.iter().chain(&targets.shadows).for_each(|target| refunds.add(&target.slot));
+        let _ = refunds.finish_by(until).await;
+    }
 }
 
 /// If there is an `outage` already, no bucket is asked, and the failure mode decides for all.

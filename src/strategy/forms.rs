@@ -46,7 +46,9 @@ impl Forms {
         let is_busy = !is_just_seen && (padding > 0 || self.0[index] > 0.5);
         // The busy form also starts a level, and lets a crowd that has just found none all succeed.
         let shards = view.ledger.shards();
-        let is_new = is_just_seen && shards.stored(shards.latest().index, view.account(index).timeline()).is_none();
+        let is_new = shards.layout().shift == 0
+            && shards.is_fresh(view.cx.now)
+            && shards.stored(0, view.account(index).timeline()).is_none();
         if is_busy || is_new { Guess::Busy } else { Guess::Idle(padding) }
     }
 

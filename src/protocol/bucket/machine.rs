@@ -384,7 +384,7 @@ impl<T> Bucket<T> {
 
     /// Notes a claim that got no answer. If it was applied all the same, its units are lost; they are never used.
     pub(crate) fn handle_lost_claim(&mut self, claim: &Claim, may_be_applied: bool) {
-        self.writer.handle_no_answer(claim.shard);
+        self.writer.handle_no_answer(claim.shard, may_be_applied);
         if claim.purpose == Purpose::Debt {
             self.settlements.has_debt_had_turn = true;
             self.state.ledger.handle_lost_payment(claim.shard, may_be_applied);

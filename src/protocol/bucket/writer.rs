@@ -24,6 +24,8 @@ pub(super) struct Writer {
     failed_writes: u32,
     /// The shard of the last claim since then that got no answer.
     unanswered: Option<u16>,
+    /// Whether that claim may have been applied, and no reply has come since.
+    is_in_doubt: bool,
 }
 
 /// A claim before the ledger has put it in terms of levels.
@@ -96,9 +98,11 @@ impl Writer {
     ) -> Step {
         let (shard, first_try) = (state.ledger.shards().layout().shard(index), *self.first_try.get_or_insert(cx.now));
         let (wants, start) = queue.batch(state, shard, first_try, cx);
+        // An idle claim from now on succeeds whether or not a lost one has moved the level.
+        let (start, is_just_seen) = if self.is_in_doubt { (cx.now, None) } else { (start, Some(is_just_seen)) };
         let prefetch = prefetch(state, Some(shard), &wants, first_try, cx);
         let purpose = if prefetch.is_some() { Purpose::Prefetch } else { Purpose::Waiters };
-        let draft = Draft { shard, purpose, wants: &wants, start, prefetch, is_just_seen: Some(is_just_seen) };
+        let draft = Draft { shard, purpose, wants: &wants, start, prefetch, is_just_seen };
         Step::Claim(vec![self.claim(state, draft, cx)])
     }
 
@@ -224,17 +228,17 @@ impl Writer {
     }
 
     pub(super) fn handle_applied(&mut self, round: u64) {
-        (self.claimed, self.first_try, self.unanswered) = (round, None, None);
+        (self.claimed, self.first_try, self.unanswered, self.is_in_doubt) = (round, None, None, false);
     }
 
-    pub(super) fn handle_no_answer(&mut self, shard: Shard) {
-        self.unanswered = Some(shard.index);
+    pub(super) fn handle_no_answer(&mut self, shard: Shard, may_be_applied: bool) {
+        (self.unanswered, self.is_in_doubt) = (Some(shard.index), may_be_applied);
     }
 
     /// A write that met a reshard says nothing about the heat of the new shards.
     pub(super) fn handle_failed_condition(&mut self, claim: &Claim, met_reshard: bool) {
         let total = self.failed_writes.saturating_add(claim.writes).min(MOST_FAILED_WRITES);
-        self.failed_writes = if met_reshard { 0 } else { total };
+        (self.failed_writes, self.is_in_doubt) = (if met_reshard { 0 } else { total }, false);
     }
 
     /// Makes the next claim a first try.

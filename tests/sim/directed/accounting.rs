@@ -164,7 +164,8 @@ async fn a_bucket_with_no_limit_admits_with_no_write() {
     assert_eq!(admitted(&rig.node(), tenant().limits([Limit::unlimited("requests")]), 20).await, 20);
     assert_eq!(admitted(&rig.node(), Charge::exempt(), 20).await, 20);
     let bill = rig.table.bill();
-    assert_eq!((bill.reads(), bill.writes()), (1, 0));
+    // The stored limits, and the notes of changes to them.
+    assert_eq!((bill.reads(), bill.writes()), (2, 0));
 }
 
 #[tokio::test(start_paused = true)]

@@ -112,7 +112,12 @@ async fn keys_that_are_left_unprocessed_are_asked_for_after_growing_pauses() {
         rig.table.start_log();
         let node = rig.builder_on(&link).build().unwrap();
         assert_eq!(admitted(&node, Charge::new(number.to_string(), "api"), 1).await, 1);
-        let reads: Vec<_> = rig.table.take_log().into_iter().filter(|logged| !logged.call.is_write()).collect();
+        let reads: Vec<_> = rig
+            .table
+            .take_log()
+            .into_iter()
+            .filter(|logged| !logged.call.is_write() && !logged.call.touches("#n#"))
+            .collect();
         for (round, pair) in reads.windows(2).enumerate() {
             assert!(pair[1].call.sent - pair[0].call.sent >= ms(4 << round));
             retries += 1;

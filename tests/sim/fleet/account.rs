@@ -12,7 +12,7 @@ use super::service::stalls;
 use super::spells::Trouble;
 use super::wire::Change;
 use crate::oracle::{Account, Conditions, Fate, Gift, Span, Use};
-use crate::support::{Fault, ms};
+use crate::support::{Fault, ms, secs};
 
 /// A node whose clock is further off than this corrects it from the table's replies.
 const TOLERATED_SKEW_MS: i64 = 1_500;
@@ -30,7 +30,7 @@ pub(super) struct Case<'a> {
 
 impl<'a> Case<'a> {
     pub(super) fn new(model: &Model<'a>, tenant: usize, rule: Rule) -> Self {
-        let conditions = conditions(model, &rule);
+        let conditions = conditions(model, tenant, &rule);
         let mut case = Self { tenant, rule, conditions, account: Account::default(), sources: Vec::new() };
         case.add_writes(model);
         case.add_gifts(model);
@@ -126,7 +126,6 @@ impl<'a> Case<'a> {
                 }
             }
             Answer::Limited { is_from_memory: true, .. } => Fate::Refused,
-            Answer::Disabled if !is_patient => Fate::Refused,
             // What a dead node goes on to answer says nothing of the claims that it sent while it lived.
             Answer::Limited { .. } if record.is_posthumous => Fate::Abandoned,
             // Only a sharded bucket claims part of a cost that it then refuses, and only a patient charge asks twice.
@@ -140,7 +139,7 @@ impl<'a> Case<'a> {
     }
 }
 
-fn conditions(model: &Model<'_>, rule: &Rule) -> Conditions {
+fn conditions(model: &Model<'_>, tenant: usize, rule: &Rule) -> Conditions {
     let Model { scenario, history } = model;
     let round_trip = ms(*scenario.latency_ms.end()).max(ms(5));
     let mut held_up = Duration::ZERO;
@@ -167,11 +166,23 @@ fn conditions(model: &Model<'_>, rule: &Rule) -> Conditions {
     let errors = |skew: &i64| if skew.abs() > TOLERATED_SKEW_MS { [-corrected, corrected] } else { [*skew; 2] };
     let errors: Vec<_> = skews.iter().flat_map(errors).collect();
     let window = if let Kind::Rate(rate) = rule.kind { rate.window() } else { Duration::MAX };
+    let planned = window.min(secs(3_600)).mul_f64(scenario.claim_ahead);
+    let hold = (planned / 2).min(ms(500)).max(4 * delay).min(planned * 5 / 3);
+    // Good advice plans far only on a node whose requests for the tenant have gone on for a while.
+    let far = (planned * 3 / 4).min(secs(45).mul_f64(scenario.claim_ahead));
+    let requests = || history.records.iter().filter(|record| model.charged(&record.request).contains(&tenant));
+    let lasts = |first: &Record| {
+        requests().any(|later| later.link == first.link && later.life().ended > first.acquire.began + ms(400))
+    };
+    let plans_far = far >= ms(1_250) && (scenario.is_ill_advised || requests().any(lasts));
+    let lasting = scenario.nodes.iter().filter(|node| !node.is_serverless && scenario.claim_ahead > 0.0);
     Conditions {
         skew: ms(errors.iter().max().unwrap().abs_diff(*errors.iter().min().unwrap())),
         delay,
-        purses: scenario.nodes.iter().filter(|node| !node.is_serverless).count() as u32,
-        hold: (window / 10).min(ms(500)).max(4 * delay).min(window / 3),
+        purses: lasting.count() as u32,
+        hold,
+        ahead: if plans_far { far } else { Duration::ZERO }.max(hold * 3 / 2),
+        claim_ahead: scenario.claim_ahead,
         is_troubled: has_death || history.bill.throttled > 0 || history.spells.met().next().is_some(),
     }
 }

@@ -67,6 +67,12 @@ fn faults(Model { scenario, history }: &Model<'_>) -> Findings {
         ("a throttled table", sightings.refusals.contains(&ServiceError::TableOnDemandMaximum)),
         ("a transaction conflict", sightings.refusals.contains(&ServiceError::TransactionConflict)),
         ("a write applied after its deadline", sightings.has_applied_after_deadline),
+        ("a sweep", sightings.has_swept),
+        (
+            "a sweep and a reshard",
+            sightings.has_swept && sightings.writes.iter().any(|write| matches!(write.change, Change::Reshard(_))),
+        ),
+        ("nothing claimed ahead", scenario.claim_ahead == 0.0),
         ("writes out of order", sightings.has_reordered),
         ("a stale read", bill.stale_items > 0),
         ("unprocessed keys", bill.unprocessed_keys > 0),

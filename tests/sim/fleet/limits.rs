@@ -215,7 +215,7 @@ fn admitted_alone(model: &Model<'_>, case: &Case<'_>, link: usize, silence: Span
         }
         _ => ((amount + case.account.gifts.iter().filter_map(|gift| gift.units).sum::<u64>()) as f64, 0.0),
     };
-    let purse = (1.5 * case.conditions.hold.as_secs_f64() * per_second).max(whole / 1_000.0);
+    let purse = (case.conditions.ahead.as_secs_f64() * per_second).max(whole / 1_000.0);
     let at_once = whole / f64::from(nodes) + given_back as f64 + if may_use_purse { purse } else { 0.0 };
     (Share { at_once, per_second: per_second / f64::from(nodes) }, uses)
 }

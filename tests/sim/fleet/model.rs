@@ -7,6 +7,9 @@ use super::run::CACHE_TIME;
 use super::scenario::{Request, Rule, Scenario};
 use crate::oracle::Span;
 
+/// How soon an operator's change reaches every node.
+const NOTES_TIME: Duration = Duration::from_secs(2);
+
 pub(super) struct Model<'a> {
     pub(super) scenario: &'a Scenario,
     pub(super) history: &'a History,
@@ -73,9 +76,13 @@ impl<'a> Model<'a> {
     }
 
     fn news(&self, record: &Record, change: Span) -> News {
+        // Notes bring it sooner than the cache time does, unless trouble keeps them from being written or read.
+        let since = Span { began: change.began - NOTES_TIME, ..record.acquire };
+        let has_trouble = self.history.spells.met().any(|spell| spell.reach().overlaps(since));
+        let delay = if has_trouble { CACHE_TIME } else { NOTES_TIME };
         // A node times its cache by its clock, which it may correct meanwhile by as much as it was off.
         let is_skewed = self.scenario.nodes.iter().any(|node| node.skew_ms != 0);
-        let known_by = change.ended + CACHE_TIME + if is_skewed { Duration::from_secs(2) } else { Duration::ZERO };
+        let known_by = change.ended + delay + if is_skewed { Duration::from_secs(2) } else { Duration::ZERO };
         // It keeps what it has while the table is down.
         let is_cut_off = record.is_posthumous || self.is_troubled(record, record.acquire);
         match record.acquire {

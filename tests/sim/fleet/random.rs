@@ -29,7 +29,13 @@ pub(super) fn scenario(seed: u64) -> Scenario {
     let (rng, mut scenario) = (&mut Rng::with_seed(seed), Scenario::empty(seed));
     let is_sharded = one_in(rng, 3);
     fleet(rng, &mut scenario, is_sharded);
-    let habits = Habits::draw(rng, &scenario, is_sharded);
+    let mut habits = Habits::draw(rng, &scenario, is_sharded);
+    // From a generator of their own, so that they leave the rest of a seed's scenario as it is.
+    let purses = &mut Rng::with_seed(!seed);
+    scenario.claim_ahead = if one_in(purses, 5) { pick(purses, &[0.0, 0.1, 0.4]) } else { 0.2 };
+    if !habits.is_dense && scenario.nodes.iter().any(|node| !node.is_serverless) && one_in(purses, 6) {
+        habits.make_steady(purses);
+    }
     if habits.is_dense {
         // Settlements must come faster than a round trip, and a slow table lets few requests do that.
         scenario.latency_ms = pick(rng, &[30..=40, 40..=50]);

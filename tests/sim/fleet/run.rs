@@ -114,6 +114,7 @@ impl<'a> Fleet<'a> {
             .failure_mode(scenario.failure_mode)
             .serverless(node.is_serverless)
             .partition_wcu(scenario.partition_wcu)
+            .claim_ahead(scenario.claim_ahead)
             .max_shards(node.max_shards)
             .max_buckets(64)
             .config_cache_time(CACHE_TIME)

@@ -26,6 +26,8 @@ pub(super) struct Scenario {
     pub(super) capacity: Capacity,
     /// What the nodes are told that a partition takes.
     pub(super) partition_wcu: u32,
+    /// The share of a burst that they may claim ahead.
+    pub(super) claim_ahead: f64,
     pub(super) latency_ms: RangeInclusive<u64>,
     pub(super) failure_mode: FailureMode,
     pub(super) records_usage: bool,
@@ -178,6 +180,7 @@ impl Scenario {
             start: Clock::MIDDAY,
             capacity: Capacity::default(),
             partition_wcu: 1_000,
+            claim_ahead: 0.2,
             latency_ms: 4..=6,
             failure_mode: FailureMode::Closed,
             records_usage: false,

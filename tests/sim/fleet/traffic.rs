@@ -22,6 +22,8 @@ pub(super) struct Habits {
     pub(super) has_bystander: bool,
     /// Whether one node gets several requests in each round trip.
     pub(super) is_dense: bool,
+    /// What a stream may ask for, as shares of the refill.
+    loads: [f64; 3],
     varied: f64,
     refunds: f64,
     debts: f64,
@@ -55,6 +57,7 @@ impl Habits {
             tenants: if is_dense { pick(rng, &[1, 1, 1, 2]) } else { pick(rng, &[1, 1, 1, 2, 2, 3]) },
             has_bystander: one_in(rng, 3),
             is_dense,
+            loads: [0.6, 1.2, 2.0],
             varied: pick(rng, &[0.0, 0.3, 1.0]),
             refunds,
             debts,
@@ -67,6 +70,12 @@ impl Habits {
                 longest => Duration::ZERO..longest,
             },
         }
+    }
+
+    /// Makes the window long and the traffic light enough for nodes to plan far ahead.
+    pub(super) fn make_steady(&mut self, rng: &mut Rng) {
+        (self.window, self.size, self.loads) = (secs(pick(rng, &[10, 20, 60])), rng.u64(50..80), [0.2, 0.5, 1.1]);
+        self.varied = self.varied.min(0.3);
     }
 
     pub(super) fn length_of_round(&self, rng: &mut Rng) -> Duration {
@@ -95,7 +104,7 @@ pub(super) fn traffic(rng: &mut Rng, scenario: &mut Scenario, habits: &Habits, s
 
 /// An even stream, and a spike that takes whatever the stream has left.
 fn stream_and_spike(rng: &mut Rng, habits: &Habits, length: Duration) -> Vec<Duration> {
-    let stream = habits.size as f64 * length.div_duration_f64(habits.window) * pick(rng, &[0.6, 1.2, 2.0]);
+    let stream = habits.size as f64 * length.div_duration_f64(habits.window) * pick(rng, &habits.loads);
     let mut times: Vec<_> = (0..stream.ceil() as u64).map(|_| length.mul_f64(rng.f64())).collect();
     let spike_at = length.mul_f64(pick(rng, &[0.0, 0.5, 1.0]));
     let (spike, spike_length) = (habits.size * pick(rng, &[0, 2]), ms(pick(rng, &[0, 10, 60])));

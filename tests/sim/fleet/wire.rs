@@ -64,6 +64,7 @@ pub(super) struct Sightings {
     pub(super) overloads: Vec<Duration>,
     /// Each error that the table answered, once.
     pub(super) refusals: Vec<ServiceError>,
+    pub(super) has_swept: bool,
     pub(super) has_failed_after_applying: bool,
     pub(super) has_applied_after_deadline: bool,
     /// Whether a write overtook an earlier one to the same item.
@@ -130,6 +131,7 @@ impl State {
                 seen.has_applied_after_deadline |= *at > call.sent + DEADLINE;
                 seen.has_reordered |= self.last_sent.insert(call.keys[0].clone(), call.sent) > Some(call.sent);
                 if call.keys[0].sk == "bucket" {
+                    seen.has_swept |= call.update().contains("w0 =");
                     self.note_write(call, *at);
                 }
             }

@@ -133,8 +133,12 @@ pub(crate) struct Conditions {
     pub(crate) delay: Duration,
     /// The nodes that keep units in a purse between requests.
     pub(crate) purses: u32,
-    /// The longest that a node plans ahead for its purse.
+    /// The longest that a claim is padded, or that a large settlement is put off.
     pub(crate) hold: Duration,
+    /// The most time whose refill a node has in its purse.
+    pub(crate) ahead: Duration,
+    /// The share of a burst that the fleet may claim ahead.
+    pub(crate) claim_ahead: f64,
     /// Whether any call was failed, throttled or held up, which can keep units in a purse until they expire.
     pub(crate) is_troubled: bool,
 }
@@ -145,8 +149,12 @@ const UNSEEN: Duration = Duration::from_secs(1);
 impl Conditions {
     /// How long after a settlement its write may land, or after a claim its spare units go back, with no trouble.
     pub(crate) fn linger(self) -> Duration {
-        let in_purse = if self.purses > 0 { 2 * self.hold } else { Duration::ZERO };
-        in_purse + 3 * self.delay + self.skew
+        self.in_purse() + 3 * self.delay + self.skew
+    }
+
+    /// The longest that units stay in a purse, or that a small debt goes unwritten.
+    fn in_purse(self) -> Duration {
+        if self.purses > 0 { self.ahead + self.hold / 2 } else { Duration::ZERO }
     }
 }
 

@@ -30,11 +30,10 @@ impl Rate {
 ///
 /// An account with no refund, gift or reshard, on nodes with no skew, is allowed nothing beyond the limit.
 pub(crate) fn check_rate(rate: Rate, account: &Account, conditions: Conditions) -> Result<(), String> {
-    let Conditions { skew, delay, purses, hold, is_troubled } = conditions;
+    let Conditions { skew, delay, purses, ahead, is_troubled, .. } = conditions;
     let window = rate.weigh(rate.burst, rate.amount);
-    let in_purse = if purses > 0 { 2 * hold } else { Duration::ZERO };
     // How long claimed units can be neither spent nor back in the table.
-    let linger = if is_troubled { rate.window() } else { in_purse + 2 * delay } + delay + skew;
+    let linger = if is_troubled { rate.window() } else { conditions.in_purse() + 2 * delay } + delay + skew;
     // What is given back during a span reaches the windows that overlap it, or start while older claims linger.
     let allowance = |during: Span, weight: Weight| Entry {
         began: during.ended + linger,
@@ -79,7 +78,7 @@ pub(crate) fn check_rate(rate: Rate, account: &Account, conditions: Conditions) 
     }
 
     // A window that was open before a return or a reshard holds the claims that filled the purses, and gains nothing.
-    let in_purses = Weight::from(purses) * weight_of(hold * 3 / 2).max(window / 1_000);
+    let in_purses = Weight::from(purses) * weight_of(ahead).max(window / 1_000);
     let allowed = |start: Duration| {
         let is_near = |at: &Duration| *at <= start + delay + skew && start <= *at + linger;
         let is_disturbed = account.reshards.iter().chain(&account.returns).any(is_near);

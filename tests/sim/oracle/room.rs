@@ -46,7 +46,7 @@ impl<'a> RateModel<'a> {
 
     /// Fails if the rate certainly had room for the refused charge, or would have had within its patience.
     pub(crate) fn explain(&self, refusal: Refusal) -> Result<(), String> {
-        let (account, Conditions { skew, hold, purses, .. }) = (self.account, self.conditions);
+        let (account, Conditions { skew, hold, purses, claim_ahead, .. }) = (self.account, self.conditions);
         let (refused, window) = (&account.uses[refusal.index], self.rate.window().as_secs_f64());
         let cost = self.weigh(refused.units, refused.amount);
         let queued = account
@@ -57,7 +57,8 @@ impl<'a> RateModel<'a> {
         let used = self.most_used((refusal.heard - skew).as_secs_f64(), refused.acquire.ended.as_secs_f64());
 
         // A claim may be padded by a hold, and purses or other shards may keep the last quarter of a burst out of reach.
-        let out_of_reach = hold.as_secs_f64() + if purses > 0 || account.shards > 1 { window / 4.0 } else { 0.0 };
+        let share = if purses > 0 || account.shards > 1 { (1.25 * claim_ahead).max(0.25) } else { 0.0 };
+        let out_of_reach = hold.as_secs_f64() + window * share;
         // A sharded bucket may quote the wait for one shard, and a flooded one its pause.
         let patience = refusal.patience.saturating_sub(UNSEEN).as_secs_f64();
         let spare = window + patience - used - queued - out_of_reach;
@@ -110,8 +111,8 @@ impl<'a> RateModel<'a> {
 
     /// A claim whose reply is lost may be charged and never used.
     fn add_doubts(&mut self) {
-        let Conditions { purses, hold, .. } = self.conditions;
-        let ahead = (1.5 * hold.as_secs_f64()).max(self.rate.window().as_secs_f64() / 1_000.0);
+        let Conditions { purses, ahead, .. } = self.conditions;
+        let ahead = ahead.as_secs_f64().max(self.rate.window().as_secs_f64() / 1_000.0);
         for doubt in &self.account.doubts {
             let waiting = self.account.waiting_at(doubt.began).map(|used| self.weigh(used.units, used.amount));
             let weight = waiting.sum::<f64>() + if purses > 0 { ahead } else { 0.0 };
