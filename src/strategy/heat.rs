@@ -3,7 +3,7 @@
 use super::context::Context;
 use super::tuning;
 use crate::ledger::time::{Nanos, SECOND};
-use crate::ledger::{Checkpoint, Heat, Ledger, MOST_SHIFT, Shard};
+use crate::ledger::{Checkpoint, Claim, Heat, Ledger, MOST_SHIFT, Shard};
 
 fn counted(heat: Heat) -> u64 {
     heat.writes.saturating_sub(heat.writes_before)
@@ -40,24 +40,26 @@ pub(crate) fn most_shift(ledger: &Ledger, cx: &Context) -> u8 {
     cx.most_shift.min(MOST_SHIFT).min(by_limits as u8)
 }
 
-/// The shift to move to, if a shard with this `heat` shows that the layout is the wrong size. `ended` is the checkpoint
-/// of the write that brought it.
-pub(super) fn wanted_shift(heat: Heat, ended: Option<Checkpoint>, ledger: &Ledger, cx: &Context) -> Option<u8> {
+/// The shift to move to, if the `heat` that `claim` has found shows that the layout is the wrong size.
+pub(super) fn wanted_shift(heat: Heat, claim: &Claim, ledger: &Ledger, cx: &Context) -> Option<u8> {
     let (layout, most_shift, wcu) = (ledger.shards().layout(), most_shift(ledger, cx), cx.partition_wcu);
     let shift_for =
         |rate: f64, heat: f64| (rate * f64::from(layout.count()) / (wcu * heat)).max(1.0).log2().ceil() as u8;
     let latest_rate = rate(heat, cx.now);
     // A count that has only just started holds little but its own write, and overstates a trickle.
-    let settled_rate = match ended {
+    let settled_rate = match claim.checkpoint {
         Some(ended) if counted(heat) < tuning::FEWEST_WRITES_FOR_A_RATE => rate(ended.seen, ended.seen_at),
         _ => latest_rate,
     };
     let is_hot = latest_rate > wcu * tuning::SPLIT_HEAT && counted(heat) as f64 >= wcu * tuning::SPLIT_HEAT / 2.0;
+    // Every writer sees that a shard is hot, and their seals would use up what is left of its partition.
+    let turn = |writes: u64| writes / (wcu * tuning::WRITES_BETWEEN_SPLITTERS).max(1.0) as u64;
+    let is_its_turn = turn(heat.writes) != turn(heat.writes.saturating_sub(claim.writes.into()));
     let calm_for = cx.now.saturating_sub(heat.hot_at.max(layout.since));
 
     let wanted = if layout.shift > most_shift {
         if cx.now.saturating_sub(layout.since) > tuning::SHORTEST_EPOCH_OVER_CAP { most_shift } else { layout.shift }
-    } else if is_hot {
+    } else if is_hot && is_its_turn {
         let doublings = shift_for(latest_rate, tuning::HEAT_AFTER_SPLIT).saturating_sub(layout.shift);
         (layout.shift + doublings.clamp(1, tuning::LARGEST_SPLIT)).min(most_shift)
     } else if settled_rate < wcu * tuning::CALM_HEAT && calm_for > tuning::CALM_BEFORE_MERGE {

@@ -61,6 +61,6 @@ impl Strategy for Tuned {
     }
 
     fn reshard(&self, claim: &Claim, image: &Image, view: &mut View<'_>) -> Option<u8> {
-        heat::wanted_shift(image.heat, claim.checkpoint, view.ledger, view.cx)
+        heat::wanted_shift(image.heat, claim, view.ledger, view.cx)
     }
 }

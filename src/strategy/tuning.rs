@@ -301,6 +301,8 @@ pub(crate) const DEBT_PARTS_OF_A_SHARD: i128 = 4;
 
 /// A shard splits here, which leaves room for its neighbours and for the reshard.
 pub(crate) const SPLIT_HEAT: f64 = 1.0 / 2.0;
+/// A hot shard's split falls to one writer in this many, as a share of a partition's writes: 50 ms of them at most.
+pub(crate) const WRITES_BETWEEN_SPLITTERS: f64 = 1.0 / 40.0;
 /// Far enough below that for uneven shards not to split again.
 pub(crate) const HEAT_AFTER_SPLIT: f64 = 1.0 / 3.0;
 /// Below this a shard is calm.
@@ -368,6 +370,10 @@ pub(crate) const STRIKE_LIFE: Nanos = 4 * SECOND;
 pub(crate) const MOST_STRIKES: u8 = 7;
 /// A split usually cures a hot partition, so a bucket that can still split gets this many quick retries first.
 pub(crate) const STRIKES_WHILE_SPLITTING: u8 = 3;
+/// A bucket of one item has no other way out, so its requests wait for most of a default deadline,
+pub(crate) const STRIKES_BEFORE_FIRST_SPLIT: u8 = 7;
+/// and leave the partition to the writes of the split meanwhile.
+pub(crate) const SPLIT_BACKOFF: Backoff = Backoff { first: 20 * MILLI, longest: 160 * MILLI };
 /// Claims that pay off one detour to another shard, so a bucket still sheds once a fifth of its writes are throttled.
 pub(crate) const DETOUR_COST: u8 = 4;
 /// Enough that a run of bad luck among many shards does not pass for that.

@@ -64,12 +64,21 @@ impl Throttling {
         let has_just_shed = self.is_shedding && self.throttles > 0 && calm_spells == 0;
         let is_heavy = !is_blameless && (has_just_shed || self.is_heavy(state, cx));
         let strikes = self.strikes.saturating_sub(calm_spells);
-        let grace = if can_split { tuning::STRIKES_WHILE_SPLITTING } else { 0 };
+        let grace = match state.ledger.shards().layout().shift {
+            _ if !can_split => 0,
+            0 => tuning::STRIKES_BEFORE_FIRST_SPLIT,
+            _ => tuning::STRIKES_WHILE_SPLITTING,
+        };
 
         self.is_shedding = is_heavy && strikes >= grace;
         let (backoff, attempt) = match self.is_shedding {
             true if cx.is_lasting => (tuning::SHED_BACKOFF, strikes - grace),
             true => (tuning::SERVERLESS_SHED_BACKOFF, strikes - grace),
+            false if is_heavy => {
+                // A read shows the split once it has begun.
+                state.ledger.doubt_layout();
+                (tuning::SPLIT_BACKOFF, strikes)
+            }
             false if self.throttles < tuning::THROTTLES_TO_HURRY => (tuning::THROTTLE_BACKOFF, self.throttles),
             false => (tuning::HURRY_BACKOFF, 0),
         };
@@ -108,7 +117,7 @@ impl Throttling {
 
     /// The time until the next call. It `is_awaited` if someone with a deadline needs it.
     pub(super) fn remaining(&self, is_awaited: bool, now: Nanos) -> Option<Nanos> {
-        let longest = if is_awaited && !self.is_shedding { tuning::LONGEST_AWAITED_BACKOFF } else { Nanos::MAX };
+        let longest = if is_awaited && self.is_failing() { tuning::LONGEST_AWAITED_BACKOFF } else { Nanos::MAX };
         let length = self.length.min(longest);
         within(self.since, length, now).then(|| self.since + length - now)
     }

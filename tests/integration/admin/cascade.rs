@@ -76,14 +76,17 @@ fn a_disabled_ancestor_refuses_all_below_it() {
 }
 
 #[test]
-fn a_cold_key_makes_one_read_and_a_warm_one_none() {
+fn a_cold_key_reads_its_limits_once_and_a_warm_one_not_at_all() {
     run_paused(async {
         let fleet = Fleet::new().await;
         for scope in [Scope::system(), Scope::resource("api"), Scope::entity("key")] {
             fleet.admin.set_limits(scope, [Limit::per_hour("hourly", 100)]).await.unwrap();
         }
+        // A node that starts just after a change reads its limits twice.
+        sleep(secs(10)).await;
         let node = fleet.node([]);
-        for reads in [1, 0, 0] {
+        // The node has been idle before each request, and so reads the notes of changes too.
+        for reads in [2, 1, 1] {
             fleet.table.take_bill();
             assert_eq!(admitted(&node, charge("key"), 1).await, 1);
             let bill = fleet.table.take_bill();
@@ -99,6 +102,7 @@ fn a_warm_cascade_takes_one_round_trip_and_a_hot_one_none() {
     run_paused(async {
         let fleet = four_levels(|_| Limit::per_second("rps", 100_000)).await;
         fleet.admin.create_entity("sibling", EntityFields::new().parent("user")).await.unwrap();
+        sleep(secs(10)).await;
         let node = fleet.node([]);
         let timed = async |entity| {
             let began = Instant::now();
@@ -112,7 +116,7 @@ fn a_warm_cascade_takes_one_round_trip_and_a_hot_one_none() {
         fleet.table.take_bill();
         assert!(timed("key").await <= ms(6));
         let bill = fleet.table.take_bill();
-        assert_eq!((bill.reads(), bill.writes()), (0, 4));
+        assert_eq!((bill.reads(), bill.writes()), (1, 4), "the notes are read beside the claims");
 
         let mut waits = Vec::new();
         for _ in 0..1500 {

@@ -49,8 +49,16 @@ fn this_release_writes_the_golden_items() {
         assert_eq!(admitted(&node, charge("team").cost("tokens", 1500), 2).await, 1);
         node.shutdown().await.unwrap();
 
-        let items: Vec<_> = fleet.table.items().into_iter().filter(|(key, _)| key.sk != "bucket").collect();
-        let written: Vec<_> = items.into_iter().map(|(_, item)| steady(item)).collect();
+        let (notes, items): (Vec<_>, _) = fleet.table.items().into_iter().partition(|(key, _)| key.sk == "notes");
+        assert_eq!(
+            notes.iter().map(|(key, _)| &key.pk).collect::<Vec<_>>(),
+            ["default#n#0", "default#n#1", "default#n#2", "default#n#3"]
+        );
+        // The line and the hash of "org", which had three changes, and the system's line.
+        let numbers = ["c0", "s0", "c36"].map(|name| notes[0].1[name]["N"].as_str().unwrap().to_owned());
+        assert_eq!(numbers, ["3", "943985472", "1"]);
+        let written: Vec<_> =
+            items.into_iter().filter(|(key, _)| key.sk != "bucket").map(|(_, item)| steady(item)).collect();
         assert_eq!(written, golden().into_iter().map(steady).collect::<Vec<_>>());
     });
 }

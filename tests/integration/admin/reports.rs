@@ -110,7 +110,7 @@ fn each_change_is_audited_with_who_when_before_and_after() {
 }
 
 #[test]
-fn changes_to_different_tenants_share_no_partition() {
+fn changes_to_different_tenants_share_no_partition_but_the_notes() {
     run_paused(async {
         let fleet = Fleet::new().await;
         for id in ["tenant-a", "tenant-b"] {
@@ -118,7 +118,7 @@ fn changes_to_different_tenants_share_no_partition() {
             fleet.chain(&[id]).await;
             fleet.admin.set_limits(Scope::entity(id), [Limit::daily_quota("daily", 5)]).await.unwrap();
             fleet.admin.top_up(id, "api", "daily", 1, "order").await.unwrap();
-            assert!(fleet.table.bill().write_units_by_key.keys().all(|key| key.contains(id)));
+            assert!(fleet.table.bill().write_units_by_key.keys().all(|key| key.contains(id) || key.contains("#n#")));
         }
     });
 }

@@ -96,7 +96,8 @@ async fn flags_win_over_the_environment_and_a_profile_is_read() {
 
     let other = Shell::new().await;
     shell.ok(["entity", "create", "acme", "--endpoint-url", &other.endpoint]).await;
-    assert_eq!((shell.writes(), other.writes()), (0, 1));
+    // The change, and the four copies of its note.
+    assert_eq!((shell.writes(), other.writes()), (0, 5));
 }
 
 #[tokio::test]

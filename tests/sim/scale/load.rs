@@ -30,6 +30,8 @@ pub(super) struct Site {
     pub(super) max_shards: u32,
     /// What the calls of nodes that start from now on meet.
     pub(super) faults: Faults,
+    /// Whether a serverless node is started whenever all are busy, as on Lambda.
+    pub(super) scales_out: bool,
     nodes: Vec<RateLimiter>,
     serverless: bool,
     partition_wcu: u32,
@@ -49,6 +51,7 @@ impl Site {
             charge,
             max_shards: 32,
             faults: Faults::default(),
+            scales_out: false,
             nodes: Vec::new(),
             serverless: false,
             partition_wcu,
@@ -58,13 +61,15 @@ impl Site {
 
     /// Replaces the fleet with nodes that know nothing yet.
     pub(super) fn start_nodes(&mut self, count: usize, serverless: bool) {
-        let builder = || {
-            let link = self.rig.table.link();
-            link.set_faults(self.faults.clone());
-            self.rig.builder_on(&link).serverless(serverless).partition_wcu(self.partition_wcu)
-        };
-        let node = |_| builder().max_shards(self.max_shards).random_seed(self.rng.u64(..)).build().unwrap();
-        (self.nodes, self.serverless) = ((0..count).map(node).collect(), serverless);
+        self.serverless = serverless;
+        self.nodes = (0..count).map(|_| self.new_node()).collect();
+    }
+
+    fn new_node(&mut self) -> RateLimiter {
+        let link = self.rig.table.link();
+        link.set_faults(self.faults.clone());
+        let builder = self.rig.builder_on(&link).serverless(self.serverless).partition_wcu(self.partition_wcu);
+        builder.max_shards(self.max_shards).random_seed(self.rng.u64(..)).build().unwrap()
     }
 
     /// Sends the hot tenant's requests at `per_second` for `time`, beside the neighbours', and waits for the answers.
@@ -101,12 +106,17 @@ impl Site {
         requests.join_all().await.into_iter().for_each(count);
         let bill = self.rig.table.take_bill();
         let report = Report { hot, quiet, bill, time, shards: self.rig.status(self.charge.clone()).await.shards() };
-        println!("{per_second} a second for {time:?}: {report}");
+        println!("{per_second} a second for {time:?} on {} nodes: {report}", self.nodes.len());
         report
     }
 
     /// A serverless node takes one of the hot tenant's requests at a time.
     fn pick(&mut self, idle: &mut Vec<RateLimiter>) -> Option<RateLimiter> {
+        if idle.is_empty() && self.scales_out {
+            let node = self.new_node();
+            self.nodes.push(node.clone());
+            return Some(node);
+        }
         let index = self.rng.choice(0..idle.len())?;
         Some(if self.serverless { idle.swap_remove(index) } else { idle[index].clone() })
     }

@@ -122,26 +122,51 @@ async fn a_thousand_cold_nodes_at_once_do_not_throttle_the_first_shard() {
 }
 
 /// Until its first split a bucket is one item, and no table gives one item more than a partition's throughput.
-async fn assert_a_cold_crowd_is_shed_only_until_the_split(capacity: Capacity) {
-    let nodes = u64::from(capacity.partition_wcu);
+async fn assert_a_cold_crowd_is_served(capacity: Capacity, nodes: u64) {
     let mut site = Site::new(capacity, per_second(10 * nodes)).await;
     site.start_nodes(nodes as usize, true);
-    assert_eq!(site.run(1_000 * nodes, ms(1)).await.hot.limited, 0);
+    assert_nobody_refused(&site.run(1_000 * nodes, ms(1)).await);
     sleep(secs(2)).await;
     // One split goes only as far as 8 shards, so the second crowd meets another.
-    let again = site.run(1_000 * nodes, ms(1)).await;
-    assert_eq!(again.hot.admitted, nodes, "{again}");
+    assert_nobody_refused(&site.run(1_000 * nodes, ms(1)).await);
 }
 
 #[tokio::test(start_paused = true)]
 #[ignore = "slow"]
-async fn a_thousand_cold_nodes_at_once_on_a_new_bucket_are_shed_only_until_it_has_split() {
-    assert_a_cold_crowd_is_shed_only_until_the_split(partitions(36)).await;
+async fn a_thousand_cold_nodes_at_once_on_a_new_bucket_are_all_served() {
+    assert_a_cold_crowd_is_served(partitions(36), 1_000).await;
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_cold_crowd_of_a_tenth_the_size_is_shed_only_until_the_split() {
-    assert_a_cold_crowd_is_shed_only_until_the_split(small_partitions(36)).await;
+async fn cold_crowds_on_partitions_of_a_tenth_the_size_are_all_served() {
+    for nodes in [100, 150] {
+        assert_a_cold_crowd_is_served(small_partitions(36), nodes).await;
+    }
+}
+
+/// The load doubles each second up to a hundred partitions' worth, and each new instance must read the tenant's limits.
+async fn assert_a_fleet_that_scales_out_is_served(partition_wcu: u32) {
+    let most = 100 * u64::from(partition_wcu);
+    let mut site =
+        Site::new(Capacity { partition_wcu, ..Capacity::default() }, Limit::per_minute("requests", 1_200 * most)).await;
+    (site.max_shards, site.scales_out) = (1024, true);
+    site.start_nodes(1, true);
+    let mut reports = Vec::new();
+    for part in [16, 8, 4, 2, 1, 1] {
+        reports.push(site.run(most / part, secs(1)).await);
+    }
+    reports.iter().for_each(assert_nobody_refused);
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "slow"]
+async fn a_hundred_thousand_serverless_requests_a_second_are_all_served() {
+    assert_a_fleet_that_scales_out_is_served(1_000).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fleet_that_scales_out_on_small_partitions_is_served() {
+    assert_a_fleet_that_scales_out_is_served(40).await;
 }
 
 /// A serverless tenant asks for eight partitions' worth of a table that cannot give it. It keeps at least a quarter of
