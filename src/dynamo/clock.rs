@@ -58,6 +58,7 @@ impl Clock {
         Self(Arc::new(Shared { source, origin, correction, lead_until, checked_gap, observer }))
     }
 
+    #[inline]
     pub(crate) fn now(&self) -> Nanos {
         let own = self.corrected();
         let lead = (self.0.lead_until.load(Relaxed) - own) >> tuning::LEAD_FADE;
@@ -74,6 +75,7 @@ impl Clock {
         }
     }
 
+    #[inline]
     fn corrected(&self) -> Nanos {
         (self.wall() + self.0.correction.load(Relaxed)).clamp(0, Nanos::MAX / 2)
     }
@@ -83,6 +85,7 @@ impl Clock {
         (self.wall() - self.steady()).abs_diff(self.0.checked_gap.load(Relaxed)) < tuning::CLOCK_JUMP.unsigned_abs()
     }
 
+    #[inline]
     fn wall(&self) -> Nanos {
         self.0.source.now().duration_since(UNIX_EPOCH).map_or(0, nanos)
     }

@@ -3,6 +3,7 @@
 use http::{HeaderMap, HeaderName};
 
 /// The trimmed text of a header that may appear only once. With two, the app might trust one while we charge the other.
+#[inline]
 pub(super) fn only_value<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {
     let mut values = headers.get_all(name).iter();
     let text = values.next()?.as_bytes().trim_ascii();

@@ -65,6 +65,7 @@ impl RateLimiter {
         Ok(runtime::create_table(self.table()).await?)
     }
 
+    #[inline]
     pub(crate) fn acquiring<'a>(&'a self, charge: &'a Charge) -> Acquire<'a> {
         Acquire { cache: self.cache(), charge }
     }
@@ -74,10 +75,12 @@ impl RateLimiter {
         self.table().host.observer.emit(Event::ExtractorRefused { rejection });
     }
 
+    #[inline]
     pub(crate) fn cache(&self) -> &Cache {
         &self.0.cache
     }
 
+    #[inline]
     pub(crate) fn table(&self) -> &Arc<Table> {
         &self.0.cache.node.table
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::bill::{Bill, OpenBill};
 use super::tally::Tally;
-use crate::model::{Error, LimitStatus, Reading};
+use crate::model::{Error, LimitStatus, Readings};
 use crate::runtime::{BucketLease, BucketLeases, Node, Settlement};
 
 /// The units that an admitted [`Charge`](crate::Charge) took. Dropping it commits them.
@@ -107,8 +107,13 @@ impl Lease {
         self.settle(|_, has_true_cost| !has_true_cost).finish().await
     }
 
-    pub(crate) fn readings(&self) -> impl Iterator<Item = Reading<'_>> {
-        self.enforced().flat_map(BucketLease::readings)
+    #[inline]
+    pub(crate) fn readings(&self) -> Readings<'_> {
+        let mut readings = Readings::new();
+        for leased in self.enforced() {
+            leased.readings().for_each(|reading| readings.push(reading));
+        }
+        readings
     }
 
     /// `is_refunded` is asked about each unit, and told whether its true cost was set.
@@ -120,12 +125,14 @@ impl Lease {
         bill.settle(is_refunded)
     }
 
+    #[inline]
     fn enforced(&self) -> impl Iterator<Item = &BucketLease> {
         self.buckets.iter().filter(|leased| !leased.slot.id.shadow)
     }
 }
 
 impl Drop for Lease {
+    #[inline]
     fn drop(&mut self) {
         match self.bill.take() {
             Some(bill) => drop(bill.close().settle(|_, _| false)),

@@ -66,6 +66,7 @@ impl<B: Body> ResponseBody<B> {
         Self { kind: Kind::Refusal { data } }
     }
 
+    #[inline]
     pub(super) fn holding(body: B, lease: LeaseHandle, scanner: Option<Box<StatusScanner>>) -> Self {
         let watch = if body.is_end_stream() { Watch::Over } else { Watch::Holding(Observer { lease, scanner }) };
         Self { kind: Kind::Inner { body, watch } }

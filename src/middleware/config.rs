@@ -10,8 +10,8 @@ use http::{HeaderValue, Method, Response};
 
 use super::headers::{Standing, agree_with_retry_after};
 use super::outcome::RefundPolicy;
-use super::stack::Enclosing;
 use super::{Extraction, HeaderStyle, LeaseHandle, reply};
+use crate::model::Readings;
 use crate::{Lease, LimitStatus, RateLimiter, Rejection};
 
 type Extractor = dyn Fn(&Parts) -> Extraction + Send + Sync;
@@ -39,20 +39,9 @@ pub(super) struct Admission {
 }
 
 impl Config {
-    /// Puts a handle on `lease` in the request. `shared` is that of a [`Grant`](super::stack::Grant).
-    pub(super) fn admit(
-        &self,
-        lease: Lease,
-        shared: &[LimitStatus],
-        enclosing: Option<Enclosing>,
-        request: &mut Parts,
-    ) -> Admission {
-        let readings = lease.readings().chain(shared.iter().map(LimitStatus::reading));
-        let standing = Standing::new(self.headers, readings, None);
-        let lease = match enclosing {
-            None => LeaseHandle::new(Some(lease), self.refund_if.clone(), None),
-            Some(enclosing) => enclosing.enclose(lease, self.refund_if.clone()),
-        };
+    /// Puts a clone of `lease` in the request.
+    #[inline]
+    pub(super) fn admit(&self, lease: LeaseHandle, standing: Standing, request: &mut Parts) -> Admission {
         request.extensions.insert(lease.clone());
         Admission {
             lease,
@@ -63,11 +52,20 @@ impl Config {
         }
     }
 
+    /// `shared` is that of a [`Grant`](super::stack::Grant).
+    pub(super) fn standing(&self, lease: &Lease, shared: &[LimitStatus]) -> Standing {
+        let mut readings = lease.readings();
+        for status in shared {
+            readings.push(status.reading());
+        }
+        Standing::new(self.headers, &readings, None)
+    }
+
     pub(super) fn refuse(&self, rejection: Rejection, request: &Parts) -> Response<Bytes> {
         let rejection = self.spread(rejection);
         let mut response = reply::to(&rejection, request);
-        let readings = rejection.statuses().iter().map(LimitStatus::reading);
-        Standing::new(self.headers, readings, reply::retry_seconds(&rejection)).add_to(response.headers_mut(), false);
+        let readings: Readings<'_> = rejection.statuses().iter().map(LimitStatus::reading).collect();
+        Standing::new(self.headers, &readings, reply::retry_seconds(&rejection)).add_to(response.headers_mut(), false);
         if let Some(edit) = &self.on_reject {
             edit(&rejection, request, &mut response);
             agree_with_retry_after(response.headers_mut());

@@ -49,6 +49,7 @@ impl Extraction {
 }
 
 impl From<Charge> for Extraction {
+    #[inline]
     fn from(charge: Charge) -> Self {
         Self(Answer::Now(Ok(charge)))
     }
@@ -61,8 +62,9 @@ impl From<Rejection> for Extraction {
 }
 
 impl From<Option<Charge>> for Extraction {
+    #[inline]
     fn from(charge: Option<Charge>) -> Self {
-        charge.ok_or_else(Rejection::unidentified).into()
+        Self(Answer::Now(charge.ok_or_else(Rejection::unidentified)))
     }
 }
 

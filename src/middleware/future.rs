@@ -13,11 +13,11 @@ use http_body::Body;
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::ResponseBody;
 use super::config::{Admission, Config};
 use super::grpc_web::StatusScanner;
 use super::holdback::Holdback;
-use super::stack::{Enclosing, Grant};
+use super::stack::Grant;
+use super::{LeaseHandle, ResponseBody};
 use crate::Rejection;
 
 const POLLED_AGAIN: &str = "a response future was polled after it completed";
@@ -54,7 +54,8 @@ pub(super) struct Waiting<S, B> {
     pub(super) service: S,
     pub(super) request: Request<B>,
     pub(super) config: Arc<Config>,
-    pub(super) enclosing: Option<Enclosing>,
+    /// Its lease is empty until the limiter answers.
+    pub(super) handle: LeaseHandle,
 }
 
 impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
@@ -72,11 +73,14 @@ impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
 }
 
 impl<S: Service<Request<B>>, B> Waiting<S, B> {
+    #[inline(never)]
     fn proceed(mut self, answer: Result<Grant, Rejection>) -> ResponseFuture<S, B> {
         let (mut parts, body) = self.request.into_parts();
         match answer {
             Ok(Grant { lease, shared }) => {
-                let admission = self.config.admit(lease, &shared, self.enclosing, &mut parts);
+                let standing = self.config.standing(&lease, &shared);
+                self.handle.with_lease(|empty| *empty = lease);
+                let admission = self.config.admit(self.handle, standing, &mut parts);
                 ResponseFuture::calling(self.service.call(Request::from_parts(parts, body)), admission)
             }
             Err(rejection) => ResponseFuture::refused(self.config.refuse(rejection, &parts)),
@@ -104,13 +108,13 @@ where
                 }
                 StateProjection::Calling { future, admission } => {
                     let mut result = ready!(future.poll(cx));
-                    let Admission { lease, standing, style, serverless, is_head } =
+                    let Admission { lease, mut standing, style, serverless, is_head } =
                         admission.take().expect(POLLED_AGAIN);
                     let mut scanner = None;
                     match &mut result {
                         Ok(response) => {
                             lease.ending().record_response(response.status(), response.headers());
-                            let standing = lease.revised_standing(style).unwrap_or(standing);
+                            lease.revise(&mut standing, style);
                             standing.add_to_response(response.headers_mut(), lease.ending().is_refusal());
                             scanner = StatusScanner::for_response(response.headers());
                         }

@@ -58,6 +58,7 @@ pub(super) struct StatusScanner {
 
 impl StatusScanner {
     /// `None` unless the response is gRPC-Web that can be read as it is.
+    #[inline]
     pub(super) fn for_response(headers: &HeaderMap) -> Option<Box<Self>> {
         let group = is_text(headers)?.then(Vec::new);
         if headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use http::request::Parts;
 use parking_lot::Mutex;
 
 use super::headers::{HeaderStyle, Standing};
@@ -33,14 +34,32 @@ use crate::runtime::Settlement;
 #[derive(Clone)]
 pub struct LeaseHandle(Arc<Shared>);
 
+#[derive(Default)]
 struct Shared {
     held: Mutex<Held>,
     ending: Ending,
     policy: Option<Arc<RefundPolicy>>,
-    enclosing: Option<LeaseHandle>,
+    enclosing: Option<Enclosing>,
     nesting: Nesting,
 }
 
+/// The layer next further out.
+pub(super) struct Enclosing {
+    pub(super) lease: LeaseHandle,
+    /// Whether no copy of the request has been this far in before, so that `lease` was taken for this very one.
+    pub(super) is_first: bool,
+}
+
+impl Enclosing {
+    #[inline]
+    pub(super) fn of(request: &Parts) -> Option<Self> {
+        let lease = request.extensions.get::<LeaseHandle>()?.clone();
+        let is_first = !lease.nesting().is_passed_on.swap(true, Relaxed);
+        Some(Self { lease, is_first })
+    }
+}
+
+#[derive(Default)]
 struct Held {
     /// `None` once settled, or when detached.
     lease: Option<Lease>,
@@ -49,14 +68,17 @@ struct Held {
 
 impl LeaseHandle {
     /// A handle on no lease, for testing a handler alone. [`cost`](Self::cost) shows what the handler set.
+    #[inline]
     pub fn detached() -> Self {
-        Self::new(None, None, None)
+        Self(Arc::default())
     }
 
+    /// Gives a handle that has no clone yet an empty lease, for the limiter to fill.
     #[inline]
-    pub(super) fn new(lease: Option<Lease>, policy: Option<Arc<RefundPolicy>>, enclosing: Option<Self>) -> Self {
-        let held = Mutex::new(Held { lease, true_costs: UnitCosts::default() });
-        Self(Arc::new(Shared { held, ending: Ending::default(), policy, enclosing, nesting: Nesting::default() }))
+    pub(super) fn attach(&mut self, policy: Option<Arc<RefundPolicy>>, enclosing: Option<Enclosing>) -> &mut Lease {
+        let shared = Arc::get_mut(&mut self.0).expect("a handle was cloned before it had a lease");
+        (shared.policy, shared.enclosing) = (policy, enclosing);
+        shared.held.get_mut().lease.get_or_insert_with(Lease::empty)
     }
 
     /// Sets the true cost for each limit that counts `unit`. The last call wins.
@@ -64,7 +86,7 @@ impl LeaseHandle {
     /// Less than the estimate is a refund, and more is owed even if the bucket has no room for it.
     pub fn set_cost(&self, unit: impl AsRef<str>, cost: u64) {
         let unit = unit.as_ref();
-        for handle in std::iter::successors(Some(self), |handle| handle.0.enclosing.as_ref()) {
+        for handle in std::iter::successors(Some(self), |handle| Some(&handle.enclosing()?.lease)) {
             handle.0.held.lock().set_cost(unit, cost);
         }
     }
@@ -75,11 +97,12 @@ impl LeaseHandle {
         self.0.held.lock().true_costs.get(unit)
     }
 
+    #[inline]
     pub(super) fn ending(&self) -> &Ending {
         &self.0.ending
     }
 
-    pub(super) fn enclosing(&self) -> Option<&Self> {
+    pub(super) fn enclosing(&self) -> Option<&Enclosing> {
         self.0.enclosing.as_ref()
     }
 
@@ -92,13 +115,12 @@ impl LeaseHandle {
         self.0.held.lock().lease.as_mut().map(visit)
     }
 
-    /// The client's standing, if a layer further in has made the one at admission untrue.
+    /// Replaces the client's standing, if a layer further in has made the one at admission untrue.
     #[inline]
-    pub(super) fn revised_standing(&self, style: HeaderStyle) -> Option<Standing> {
-        if !self.0.nesting.is_withdrawn.load(Relaxed) {
-            return None;
+    pub(super) fn revise(&self, standing: &mut Standing, style: HeaderStyle) {
+        if self.0.nesting.is_withdrawn.load(Relaxed) {
+            self.with_lease(|lease| *standing = Standing::new(style, &lease.readings(), None));
         }
-        self.with_lease(|lease| Standing::new(style, lease.readings(), None))
     }
 
     /// Settles without waiting for the other handles to go.
@@ -129,6 +151,7 @@ impl Shared {
 }
 
 impl Drop for Shared {
+    #[inline]
     fn drop(&mut self) {
         let held = self.held.get_mut();
         // Most requests cost their estimates, and a lease commits those when it is dropped.

@@ -1,33 +1,21 @@
 //! The headers that tell a client where it stands.
 
-use std::cell::Cell;
 use std::cmp::Reverse;
 
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use smallvec::SmallVec;
 
 use super::join::{join, shorten_windows};
-use super::memo::Memo;
-use super::window::{effective_window, whole_seconds};
-use crate::model::Reading;
+use super::lists::{Keys, LARGEST, Lists};
+use super::window::whole_seconds;
+use crate::model::{Reading, Readings};
 use crate::policy::public_name;
-use crate::{Limit, Period};
 
-static RATE_LIMIT: HeaderName = HeaderName::from_static("ratelimit");
-static POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
-static X_LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
-static X_REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
-static X_RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
-
-/// The largest integer in a structured field.
-const LARGEST: u64 = 999_999_999_999_999;
-const NANOS_PER_SECOND: u128 = 1_000_000_000;
-
-thread_local! {
-    static POLICIES: Memo<Option<HeaderValue>> = const { Memo::new() };
-    static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
-}
+const RATE_LIMIT: HeaderName = HeaderName::from_static("ratelimit");
+const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
+const X_LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
+const X_REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
+const X_RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
 
 /// The headers that describe a client's limits, on admitted and refused requests alike.
 ///
@@ -71,62 +59,42 @@ pub enum HeaderStyle {
 /// A client's standing, ready to be added to a response.
 pub(super) enum Standing {
     Untold,
-    Lists { rate_limit: HeaderValue, policy: HeaderValue },
+    Lists(Lists),
     Tightest { limit: u64, remaining: u64, reset: u64 },
 }
 
 impl Standing {
     /// `retry_after` is the response's, in seconds, if that is known by now.
-    pub(super) fn new<'a>(
-        style: HeaderStyle,
-        readings: impl Iterator<Item = Reading<'a>>,
-        retry_after: Option<u64>,
-    ) -> Self {
-        let readings = readings.filter(|reading| reading.limit.period() != Period::Unlimited);
-        let standing = match style {
-            HeaderStyle::Draft11 => Self::lists(readings, b"\";r=", b";t=", retry_after),
-            HeaderStyle::Draft12 => Self::lists(readings, b"\";a=", b";w=", retry_after),
-            HeaderStyle::XRateLimit => readings.max_by_key(tightness).map(|reading| Self::Tightest {
-                limit: reading.limit.capacity(),
-                remaining: reading.balance.remaining(),
-                reset: reset(&reading),
-            }),
-            HeaderStyle::None => None,
+    #[inline]
+    pub(super) fn new(style: HeaderStyle, readings: &[Reading<'_>], retry_after: Option<u64>) -> Self {
+        let keys = match style {
+            HeaderStyle::Draft11 => Keys { remaining: b'r', window: b't' },
+            HeaderStyle::Draft12 => Keys { remaining: b'a', window: b'w' },
+            HeaderStyle::XRateLimit => return Self::tightest(readings),
+            HeaderStyle::None => return Self::Untold,
         };
-        standing.unwrap_or(Self::Untold)
+        let lists = match readings {
+            [] | [_] => Lists::new(readings, keys, retry_after),
+            _ => Lists::new(&tightest_of_each_name(readings), keys, retry_after),
+        };
+        lists.map_or(Self::Untold, Self::Lists)
     }
 
-    fn lists<'a>(
-        readings: impl Iterator<Item = Reading<'a>>,
-        before_remaining: &[u8; 4],
-        before_reset: &[u8; 3],
-        retry_after: Option<u64>,
-    ) -> Option<Self> {
-        let mut unique = SmallVec::<[Reading<'a>; 4]>::new();
-        readings.for_each(|reading| {
-            match unique.iter_mut().find(|kept| public_name(kept.limit) == public_name(reading.limit)) {
-                Some(kept) if tightness(&reading) > tightness(kept) => *kept = reading,
-                Some(_) => {}
-                None => unique.push(reading),
-            }
-        });
-        let mut list = List::new();
-        for reading in &unique {
-            list.begin(reading.limit);
-            list.parameter(before_remaining, reading.balance.remaining());
-            list.parameter(before_reset, effective_window(reading).min(retry_after.unwrap_or(u64::MAX)));
+    fn tightest(readings: &[Reading<'_>]) -> Self {
+        let Some(reading) = readings.iter().copied().max_by_key(tightness) else { return Self::Untold };
+        Self::Tightest {
+            limit: reading.limit.capacity(),
+            remaining: reading.balance.remaining(),
+            reset: reset(&reading),
         }
-        let rate_limit = list.finish()?;
-        let limits = unique.iter().map(|reading| reading.limit);
-        let policy = Memo::recall(&POLICIES, limits.clone(), || policy(limits.clone()))?;
-        Some(Self::Lists { rate_limit, policy })
     }
 
     /// Adds the headers to the inner service's response, which may have a `Retry-After` of its own.
+    #[inline]
     pub(super) fn add_to_response(self, headers: &mut HeaderMap, refused_further_in: bool) {
-        let has_windows = matches!(self, Self::Lists { .. });
+        let must_agree = matches!(self, Self::Lists(_)) && headers.contains_key(RETRY_AFTER);
         self.add_to(headers, refused_further_in);
-        if has_windows {
+        if must_agree {
             agree_with_retry_after(headers);
         }
     }
@@ -139,27 +107,29 @@ impl Standing {
         }
         match self {
             Self::Untold => {}
-            Self::Lists { rate_limit, policy } => {
-                if !headers.contains_key(&RATE_LIMIT) {
-                    headers.insert(&RATE_LIMIT, rate_limit);
-                    headers.insert(&POLICY, policy);
-                    return;
-                }
-                let inner = [&RATE_LIMIT, &POLICY].map(|name| headers.get_all(name));
-                if let Some([rate_limit, policy]) = join([&rate_limit, &policy], inner, refused_further_in) {
-                    headers.insert(&RATE_LIMIT, rate_limit);
-                    headers.insert(&POLICY, policy);
-                }
+            Self::Lists(lists) if headers.contains_key(RATE_LIMIT) => join_lists(&lists, headers, refused_further_in),
+            Self::Lists(Lists { rate_limit, policy }) => {
+                headers.insert(RATE_LIMIT, rate_limit);
+                headers.insert(POLICY, policy);
             }
             Self::Tightest { limit, remaining, reset } => {
-                let inner = headers.get(&X_REMAINING).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+                let inner = headers.get(X_REMAINING).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
                 if inner.is_none_or(|inner| remaining < inner && !refused_further_in) {
-                    headers.insert(&X_LIMIT, number(limit));
-                    headers.insert(&X_REMAINING, number(remaining));
-                    headers.insert(&X_RESET, number(reset));
+                    headers.insert(X_LIMIT, number(limit));
+                    headers.insert(X_REMAINING, number(remaining));
+                    headers.insert(X_RESET, number(reset));
                 }
             }
         }
+    }
+}
+
+#[cold]
+fn join_lists(own: &Lists, headers: &mut HeaderMap, refused_further_in: bool) {
+    let inner = [RATE_LIMIT, POLICY].map(|name| headers.get_all(name));
+    if let Some([rate_limit, policy]) = join([&own.rate_limit, &own.policy], inner, refused_further_in) {
+        headers.insert(RATE_LIMIT, rate_limit);
+        headers.insert(POLICY, policy);
     }
 }
 
@@ -171,11 +141,23 @@ fn retry_after(headers: &HeaderMap) -> Option<u64> {
 /// Ends each window in `RateLimit` by the time in `Retry-After`, which the draft says must not come before them.
 pub(super) fn agree_with_retry_after(headers: &mut HeaderMap) {
     if let Some(seconds) = retry_after(headers)
-        && let Some(list) = headers.get_mut(&RATE_LIMIT)
+        && let Some(list) = headers.get_mut(RATE_LIMIT)
         && let Some(shortened) = shorten_windows(list, seconds)
     {
         *list = shortened;
     }
+}
+
+fn tightest_of_each_name<'a>(readings: &[Reading<'a>]) -> Readings<'a> {
+    let mut unique = Readings::new();
+    for reading in readings {
+        match unique.iter_mut().find(|kept| public_name(kept.limit) == public_name(reading.limit)) {
+            Some(kept) if tightness(reading) > tightness(kept) => *kept = *reading,
+            Some(_) => {}
+            None => unique.push(*reading),
+        }
+    }
+    unique
 }
 
 fn tightness(reading: &Reading<'_>) -> (u64, Reverse<i128>, u64) {
@@ -185,66 +167,6 @@ fn tightness(reading: &Reading<'_>) -> (u64, Reverse<i128>, u64) {
 fn reset(reading: &Reading<'_>) -> u64 {
     let wait = reading.balance.wait().filter(|wait| !wait.is_zero());
     whole_seconds(wait.unwrap_or_else(|| reading.balance.full_in()))
-}
-
-fn policy<'a>(limits: impl Iterator<Item = &'a Limit>) -> Option<HeaderValue> {
-    let mut list = List::new();
-    for limit in limits {
-        let (quota, window) = match limit.period() {
-            // A window is whole seconds, so any other period is given as the same rate over the next whole second.
-            Period::Every(period) => {
-                let window = whole_seconds(period);
-                let scaled = u128::from(limit.amount()).saturating_mul(u128::from(window) * NANOS_PER_SECOND);
-                (u64::try_from(scaled / period.as_nanos().max(1)).unwrap_or(u64::MAX), Some(window))
-            }
-            Period::CalendarDay => (limit.amount(), Some(86_400)),
-            Period::CalendarMonth | Period::Unlimited => (limit.amount(), None),
-        };
-        list.begin(limit);
-        list.parameter(b"\";q=", quota);
-        if let Some(window) = window {
-            list.parameter(b";w=", window);
-        }
-    }
-    list.finish()
-}
-
-/// A structured-field list of limits, built in the thread's own buffer. A limit's name has no character that needs an
-/// escape.
-struct List(Vec<u8>);
-
-impl List {
-    #[inline]
-    fn new() -> Self {
-        Self(BUFFER.try_with(Cell::take).unwrap_or_default())
-    }
-
-    /// Starts a member. Its first parameter closes the quotes.
-    #[inline]
-    fn begin(&mut self, limit: &Limit) {
-        if !self.0.is_empty() {
-            self.0.extend_from_slice(b", ");
-        }
-        self.0.push(b'"');
-        self.0.extend_from_slice(public_name(limit).as_bytes());
-    }
-
-    #[inline]
-    fn parameter<const N: usize>(&mut self, prefix: &[u8; N], value: u64) {
-        self.0.extend_from_slice(prefix);
-        match u8::try_from(value) {
-            Ok(digit @ ..10) => self.0.push(b'0' + digit),
-            _ => self.0.extend_from_slice(itoa::Buffer::new().format(value.min(LARGEST)).as_bytes()),
-        }
-    }
-
-    #[inline]
-    fn finish(mut self) -> Option<HeaderValue> {
-        let value = if self.0.is_empty() { None } else { HeaderValue::from_bytes(&self.0).ok() };
-        self.0.clear();
-        let _ = BUFFER.try_with(|buffer| buffer.set(self.0));
-        value
-    }
 }
 
 pub(super) fn number(value: u64) -> HeaderValue {

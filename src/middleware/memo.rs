@@ -16,6 +16,7 @@ impl<T: Clone> Memo<T> {
     }
 
     /// What `make` gave for these limits before, or gives now.
+    #[inline]
     pub(super) fn recall<'a>(
         memo: &'static LocalKey<Self>,
         limits: impl Iterator<Item = &'a Limit> + Clone,

@@ -11,6 +11,7 @@ mod headers;
 mod holdback;
 mod join;
 mod layer;
+mod lists;
 mod memo;
 mod nesting;
 mod outcome;

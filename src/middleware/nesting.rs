@@ -8,8 +8,6 @@ pub(super) struct Nesting {
     ///
     /// What a layer paid covers one request. If that is retried or fanned out further in, the rest pay for themselves.
     pub(super) is_passed_on: AtomicBool,
-    /// Whether the enclosing lease was taken for this very request, and not for an earlier copy of it.
-    pub(super) is_covered: AtomicBool,
     /// Whether a layer further in refused the request, and gave back what this one took from the buckets that they share.
     pub(super) is_withdrawn: AtomicBool,
 }

@@ -82,11 +82,13 @@ pub(super) struct Ending {
 }
 
 impl Ending {
+    #[inline]
     pub(super) fn record_response(&self, status: StatusCode, headers: &HeaderMap) {
         self.status.store(status.as_u16(), Relaxed);
         self.record_grpc_status(headers);
     }
 
+    #[inline]
     pub(super) fn record_grpc_status(&self, fields: &HeaderMap) {
         if let Some(code) = fields.get(&grpc::STATUS).and_then(|code| code.to_str().ok()?.parse::<u32>().ok()) {
             self.record_grpc_code(code);
@@ -101,6 +103,7 @@ impl Ending {
         self.failed.store(true, Relaxed);
     }
 
+    #[inline]
     pub(super) fn is_server_fault(&self) -> bool {
         self.failed.load(Relaxed)
             || self.status().is_some_and(|status| status.is_server_error())
@@ -108,14 +111,17 @@ impl Ending {
     }
 
     /// Whether a limit further in refused the request.
+    #[inline]
     pub(super) fn is_refusal(&self) -> bool {
         self.status() == Some(StatusCode::TOO_MANY_REQUESTS) || self.grpc_status() == Some(grpc::RESOURCE_EXHAUSTED)
     }
 
+    #[inline]
     fn status(&self) -> Option<StatusCode> {
         StatusCode::from_u16(self.status.load(Relaxed)).ok()
     }
 
+    #[inline]
     fn grpc_status(&self) -> Option<u32> {
         self.grpc_status.load(Relaxed).checked_sub(1)
     }

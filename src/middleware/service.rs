@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http::request::Parts;
+use futures_util::future::BoxFuture;
 use http::{Request, Response};
 use http_body::Body;
 use tower_service::Service;
@@ -13,9 +13,10 @@ use tower_service::Service;
 use super::config::Config;
 use super::extraction::Answer;
 use super::future::Waiting;
-use super::stack::{Enclosing, Grant, Stack};
-use super::{Extraction, ResponseBody, ResponseFuture};
-use crate::{Lease, RateLimiter, Rejection};
+use super::handle::Enclosing;
+use super::stack::{Grant, Stack};
+use super::{Extraction, LeaseHandle, ResponseBody, ResponseFuture};
+use crate::{RateLimiter, Rejection};
 
 /// A service behind a [`RateLimitLayer`](crate::RateLimitLayer).
 #[derive(Clone, Debug)]
@@ -52,18 +53,27 @@ impl<S: Clone> RateLimit<S> {
         mem::replace(&mut self.inner, clone)
     }
 
+    /// Takes the request that memory could not answer.
+    #[inline(never)]
     fn wait_for<B>(
         &mut self,
-        acquire: impl Future<Output = Result<Grant, Rejection>> + Send + 'static,
-        enclosing: Option<Enclosing>,
-        (parts, body): (Parts, B),
+        extraction: Extraction,
+        stack: Option<Stack>,
+        handle: LeaseHandle,
+        request: Request<B>,
     ) -> ResponseFuture<S, B>
     where
         S: Service<Request<B>>,
     {
-        let request = Request::from_parts(parts, body);
-        let waiting = Waiting { service: self.take_ready(), request, config: self.config.clone(), enclosing };
-        ResponseFuture::acquiring(Box::pin(acquire), waiting)
+        let limiter = self.config.limiter.clone();
+        let acquire: BoxFuture<'static, _> = match extraction.0 {
+            Answer::Now(Ok(charge)) if stack.is_none() => {
+                Box::pin(async move { limiter.acquiring(&charge).finish().await.map(Grant::alone) })
+            }
+            answer => Box::pin(look_up_and_acquire(limiter, Extraction(answer), stack)),
+        };
+        let waiting = Waiting { service: self.take_ready(), request, config: self.config.clone(), handle };
+        ResponseFuture::acquiring(acquire, waiting)
     }
 }
 
@@ -82,33 +92,27 @@ where
 
     fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
         let (mut parts, body) = request.into_parts();
-        let extraction = (self.config.extract)(&parts);
+        let (config, extraction) = (&*self.config, (self.config.extract)(&parts));
         let enclosing = Enclosing::of(&parts);
-        let stack = enclosing.as_ref().and_then(|enclosing| enclosing.stack(&self.config.limiter));
-        let mut lease = Lease::empty();
-        let answer = match extraction.0 {
+        let stack = enclosing.as_ref().and_then(|enclosing| Stack::under(enclosing, &config.limiter));
+        // A lease is large, so it is filled in the place where it will stay.
+        let mut handle = LeaseHandle::detached();
+        let lease = handle.attach(config.refund_if.clone(), enclosing);
+        let answer = match &extraction.0 {
+            Answer::Now(Ok(charge)) if stack.is_none() => config.limiter.acquiring(charge).start(lease),
             Answer::Now(Err(rejection)) => {
-                self.config.limiter.report_extractor_refusal(&rejection);
-                Err(rejection)
+                config.limiter.report_extractor_refusal(rejection);
+                Some(Err(rejection.clone()))
             }
-            Answer::Now(Ok(charge)) if stack.is_none() => {
-                match self.config.limiter.acquiring(&charge).start(&mut lease) {
-                    Some(answer) => answer,
-                    None => {
-                        let limiter = self.config.limiter.clone();
-                        let acquire = async move { limiter.acquiring(&charge).finish().await.map(Grant::alone) };
-                        return self.wait_for(acquire, enclosing, (parts, body));
-                    }
-                }
-            }
-            answer => {
-                let acquire = look_up_and_acquire(self.config.limiter.clone(), Extraction(answer), stack);
-                return self.wait_for(acquire, enclosing, (parts, body));
-            }
+            _ => None,
+        };
+        let Some(answer) = answer else {
+            return self.wait_for(extraction, stack, handle, Request::from_parts(parts, body));
         };
         match answer {
             Ok(()) => {
-                let admission = self.config.admit(lease, &[], enclosing, &mut parts);
+                let standing = config.standing(lease, &[]);
+                let admission = config.admit(handle, standing, &mut parts);
                 ResponseFuture::calling(self.inner.call(Request::from_parts(parts, body)), admission)
             }
             Err(rejection) => {

@@ -1,12 +1,9 @@
 //! A layer inside others that have charged the same request to the same limiter.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use http::request::Parts;
-
 use super::LeaseHandle;
-use super::outcome::RefundPolicy;
+use super::handle::Enclosing;
 use crate::model::Paid;
 use crate::runtime::Settlement;
 use crate::{Charge, Lease, LimitStatus, RateLimiter, Rejection};
@@ -24,44 +21,22 @@ impl Grant {
     }
 }
 
-/// The layer next further out.
-pub(super) struct Enclosing {
-    lease: LeaseHandle,
-    /// Whether no copy of the request has been this far in before.
-    is_first: bool,
-}
-
 /// The leases that outer layers hold from one limiter, nearest first.
 pub(super) struct Stack(Vec<LeaseHandle>);
 
-impl Enclosing {
-    pub(super) fn of(request: &Parts) -> Option<Self> {
-        let lease = request.extensions.get::<LeaseHandle>()?.clone();
-        let is_first = !lease.nesting().is_passed_on.swap(true, Relaxed);
-        Some(Self { lease, is_first })
-    }
-
-    /// Makes the handle of the layer inside.
-    pub(super) fn enclose(self, lease: Lease, policy: Option<Arc<RefundPolicy>>) -> LeaseHandle {
-        let handle = LeaseHandle::new(Some(lease), policy, Some(self.lease));
-        handle.nesting().is_covered.store(self.is_first, Relaxed);
-        handle
-    }
-
+impl Stack {
     /// `None` if no layer further out holds anything from `limiter` for this request.
-    pub(super) fn stack(&self, limiter: &RateLimiter) -> Option<Stack> {
-        let (mut leases, mut next) = (Vec::new(), self.is_first.then_some(&self.lease));
-        while let Some(handle) = next {
+    pub(super) fn under(nearest: &Enclosing, limiter: &RateLimiter) -> Option<Self> {
+        let (mut leases, mut next) = (Vec::new(), Some(nearest));
+        while let Some(Enclosing { lease: handle, is_first: true }) = next {
             if handle.with_lease(|lease| limiter.has_granted(lease)) == Some(true) {
                 leases.push(handle.clone());
             }
-            next = handle.enclosing().filter(|_| handle.nesting().is_covered.load(Relaxed));
+            next = handle.enclosing();
         }
-        (!leases.is_empty()).then_some(Stack(leases))
+        (!leases.is_empty()).then_some(Self(leases))
     }
-}
 
-impl Stack {
     /// Takes what the outer layers have not. If that is refused, the buckets that they share with `charge` are charged
     /// nothing, as under one layer. Otherwise each retry would use up the refill that it had waited for.
     pub(super) async fn acquire(self, limiter: &RateLimiter, charge: Charge) -> Result<Grant, Rejection> {

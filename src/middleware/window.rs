@@ -10,6 +10,7 @@ use crate::model::Reading;
 ///
 /// A rate refills all the time, so its window ends with the next whole unit, and not when the bucket is full. A client
 /// that was told `r=0` until then would stay idle for a whole burst's refill.
+#[inline]
 pub(super) fn effective_window(reading: &Reading<'_>) -> u64 {
     let window = match (reading.balance.wait(), reading.limit.period()) {
         (Some(wait), _) if !wait.is_zero() => wait,
@@ -20,10 +21,12 @@ pub(super) fn effective_window(reading: &Reading<'_>) -> u64 {
 }
 
 /// Rounds up, so that a client that waits this long is not early.
+#[inline]
 pub(super) fn whole_seconds(time: Duration) -> u64 {
     time.as_secs().saturating_add((time.subsec_nanos() > 0).into())
 }
 
+#[inline]
 fn time_to_next_unit(Reading { limit, balance }: &Reading<'_>, period: Duration) -> Duration {
     if limit.amount() == 0 {
         return period;

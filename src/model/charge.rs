@@ -55,6 +55,7 @@ pub(crate) struct Item {
 
 impl Charge {
     /// Charges `entity` for a use of `resource`. Each limit costs 1 unless its unit is given a [`cost`](Self::cost).
+    #[inline]
     pub fn new(entity: impl AsRef<str>, resource: impl AsRef<str>) -> Self {
         let bucket = BucketId::new(Id::new(entity.as_ref()), Id::new(resource.as_ref()));
         let items = smallvec![Item { bucket, limits: None, costs: UnitCosts::default() }];
@@ -146,6 +147,7 @@ impl Charge {
         self.paid.as_deref()
     }
 
+    #[inline]
     pub(crate) fn items(&self) -> &[Item] {
         &self.items
     }
@@ -155,10 +157,12 @@ impl Charge {
     }
 
     /// What `item`, one of this charge's, pays to a limit that counts `unit`.
+    #[inline]
     pub(crate) fn cost_for(&self, item: &Item, unit: &str) -> u64 {
         self.stated_cost(item, unit).unwrap_or(1)
     }
 
+    #[inline]
     pub(crate) fn stated_cost(&self, item: &Item, unit: &str) -> Option<u64> {
         item.costs.get(unit).or_else(|| self.items.first()?.costs.get(unit))
     }

@@ -16,10 +16,13 @@ const KEPT_PREFIX: usize = 72;
 pub(crate) struct Id(CompactString);
 
 impl Id {
+    #[inline]
     pub(crate) fn new(text: &str) -> Self {
-        if text.len() <= LONGEST_PLAIN {
-            return Self(text.into());
-        }
+        if text.len() <= LONGEST_PLAIN { Self(text.into()) } else { Self::shortened(text) }
+    }
+
+    #[cold]
+    fn shortened(text: &str) -> Self {
         let mut short = CompactString::from(&text[..text.floor_char_boundary(KEPT_PREFIX)]);
         short.push('~');
         for byte in Sha256::digest(text) {
@@ -66,6 +69,7 @@ pub(crate) struct BucketId {
 }
 
 impl BucketId {
+    #[inline]
     pub(crate) fn new(entity: Id, resource: Id) -> Self {
         Self { entity, resource, shadow: false }
     }

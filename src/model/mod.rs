@@ -37,7 +37,7 @@ pub use policy::Access;
 pub(crate) use policy::{Ancestry, MOST_DEPTH, Policy};
 pub use rejection::{Rejection, RejectionKind};
 pub use scope::{Scope, StoredPolicy};
-pub(crate) use status::{Balance, Reading};
+pub(crate) use status::{Balance, Reading, Readings};
 pub use status::{LimitSource, LimitStatus};
 pub(crate) use unit_costs::UnitCosts;
 pub use usage::Usage;

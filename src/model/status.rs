@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::{BucketId, Limit};
 
 /// Where a limit came from. When several set the same name, the first here wins.
@@ -70,6 +72,8 @@ pub(crate) struct Reading<'a> {
     pub(crate) limit: &'a Limit,
     pub(crate) balance: &'a Balance,
 }
+
+pub(crate) type Readings<'a> = SmallVec<[Reading<'a>; 4]>;
 
 /// Where one bucket stands against one limit.
 ///

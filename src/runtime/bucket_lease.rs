@@ -32,6 +32,7 @@ pub(crate) struct BucketLease {
 }
 
 impl BucketLease {
+    #[inline]
     pub(super) fn new(slot: Arc<Slot>, ask: Ask, receipt: Receipt) -> Self {
         Self { slot, ask, receipt, charged: None, split: None, is_settled: false }
     }
@@ -47,6 +48,7 @@ impl BucketLease {
         self.slot.statuses(&self.ask, &self.receipt.balances)
     }
 
+    #[inline]
     pub(crate) fn readings(&self) -> impl Iterator<Item = Reading<'_>> {
         let balances = self.ask.plan.rules.iter().zip(&self.receipt.balances);
         balances.map(|(rule, balance)| Reading { limit: &rule.limit, balance })
@@ -69,6 +71,7 @@ impl BucketLease {
         }
     }
 
+    #[inline]
     pub(crate) fn keep_estimate(&mut self) {
         self.is_settled = true;
     }
@@ -181,6 +184,7 @@ impl BucketLease {
 }
 
 impl Drop for BucketLease {
+    #[inline]
     fn drop(&mut self) {
         if !self.is_settled {
             self.settle(|_, _| 0);
