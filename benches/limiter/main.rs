@@ -5,11 +5,12 @@ mod support;
 
 mod chart;
 mod cost;
+mod fleet;
 mod governed;
 mod layer;
 mod memory;
+mod mix;
 mod server;
-mod traffic;
 
 use aws_sdk_dynamodb::Client;
 use tower_dynamo_limit::{Limit, RateLimiter, RateLimiterBuilder};
@@ -21,8 +22,8 @@ fn main() {
     let all: [(&str, fn()); 6] = [
         ("layer", layer::run),
         ("server", server::run),
+        ("mix", mix::run),
         ("cost", cost::run),
-        ("prices", cost::run_prices),
         ("guesses", cost::run_guesses),
         ("memory", memory::run),
     ];
@@ -39,6 +40,16 @@ fn builder(client: Client, limits: &[Limit]) -> RateLimiterBuilder {
 /// Prints the head of a Markdown table.
 fn heading(columns: &[&str]) {
     println!("| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
+}
+
+/// Three significant digits.
+fn figure(value: f64) -> String {
+    format!("{value:.*}", (2.0 - value.log10().floor()).clamp(0.0, 6.0) as usize)
+}
+
+/// A draw with a mean of one.
+fn exponential(rng: &mut fastrand::Rng) -> f64 {
+    -(1.0 - rng.f64()).ln()
 }
 
 fn median(mut values: Vec<f64>) -> f64 {

@@ -22,8 +22,8 @@ pub(crate) struct Account {
     owed: Weight,
     /// Debt in payments that are not yet known to be made.
     paying: Weight,
-    /// The level of the whole bucket, by the last images.
-    estimate: Option<Level>,
+    /// The level of the whole bucket, by the last images. `Level::MIN` is none, in half the memory of an `Option`.
+    estimate: Level,
 }
 
 /// The largest burst that requests have lately brought.
@@ -46,7 +46,7 @@ impl Account {
             purse: Purse::default(),
             owed: Weight::ZERO,
             paying: Weight::ZERO,
-            estimate,
+            estimate: estimate.unwrap_or(Level::MIN),
         }
     }
 
@@ -66,8 +66,9 @@ impl Account {
         self.burst.units
     }
 
+    #[inline]
     pub(crate) fn estimate(&self) -> Option<Level> {
-        self.estimate
+        Some(self.estimate).filter(|level| *level != Level::MIN)
     }
 
     pub(crate) fn owed(&self) -> Weight {
@@ -75,25 +76,30 @@ impl Account {
     }
 
     /// What the purse has for a request that began at `began`.
+    #[inline]
     pub(crate) fn in_purse(&self, began: Nanos) -> Weight {
         self.purse.weight_from(self.timeline.valid_from(began))
     }
 
     /// The same, less the debt.
+    #[inline]
     pub(crate) fn held(&self, began: Nanos) -> Weight {
         self.in_purse(began) - self.owed - self.paying
     }
 
     /// What may still be claimed on a shard at `level`.
+    #[inline]
     pub(crate) fn room(&self, level: Option<Level>, now: Nanos) -> Length {
         self.timeline.room(self.capacity, level, now)
     }
 
+    #[inline]
     pub(crate) fn estimated_room(&self, now: Nanos) -> Weight {
-        self.room(self.estimate, now).whole()
+        self.room(self.estimate(), now).whole()
     }
 
     /// What the tenant has left, in the table and on this node.
+    #[inline]
     pub(crate) fn available(&self, now: Nanos) -> Weight {
         self.estimated_room(now) + self.held(now)
     }
@@ -135,12 +141,34 @@ impl Account {
         has_changed
     }
 
+    /// Whether this is the account of `rule`, and last served a request under that very rule.
+    #[inline]
+    pub(super) fn is_following(&self, rule: &Rule, now: Nanos) -> bool {
+        self.limit == rule.limit
+            && (self.source, self.capacity, self.burst.units) == (rule.source, rule.capacity(), rule.limit.capacity())
+            && (rule.is_rate() || rule.has_timeline(&self.timeline, now))
+    }
+
+    /// The piece of the purse's first slice that pays for `weight`, unless a debt or an overdrawn quota stands against it.
+    #[inline]
+    pub(super) fn plain_piece(&self, weight: Weight, now: Nanos) -> Option<Slice> {
+        let is_clear = !self.has_debt() && (self.timeline.is_rate() || self.estimated_room(now) >= Weight::ZERO);
+        if is_clear { self.purse.front(weight, self.timeline.valid_from(now)) } else { None }
+    }
+
+    /// Spends a [plain piece](Self::plain_piece), for a request under the rule that it is following.
+    #[inline]
+    pub(super) fn spend(&mut self, piece: &Slice, now: Nanos) {
+        self.purse.take_front(piece);
+        (self.used_at, self.burst.used_at) = (now, now);
+    }
+
     pub(super) fn set_capacity(&mut self, capacity: Length) {
         self.capacity = capacity;
     }
 
     pub(super) fn set_estimate(&mut self, estimate: Option<Level>) {
-        self.estimate = estimate;
+        self.estimate = estimate.unwrap_or(Level::MIN);
     }
 
     pub(super) fn used_at(&self) -> Nanos {
@@ -152,6 +180,7 @@ impl Account {
         !self.paying.is_positive() && (has_ended || (!self.owed.is_positive() && self.purse.slices().is_empty()))
     }
 
+    #[inline]
     pub(super) fn has_debt(&self) -> bool {
         (self.owed + self.paying).is_positive()
     }

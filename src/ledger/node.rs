@@ -43,10 +43,12 @@ pub(crate) enum Verdict {
 }
 
 impl Ledger {
+    #[inline]
     pub(crate) fn accounts(&self) -> &[Account] {
         &self.accounts
     }
 
+    #[inline]
     pub(super) fn accounts_mut(&mut self) -> &mut [Account] {
         &mut self.accounts
     }

@@ -25,6 +25,7 @@ pub(super) struct Slice {
 
 impl Slice {
     /// Its length from the point `from` on. What lies before that has refilled.
+    #[inline]
     pub(super) fn length_from(&self, from: Level) -> Length {
         (self.end - self.start.max(from)).max(Length::ZERO)
     }
@@ -34,6 +35,7 @@ impl Slice {
         self.end <= timeline.valid_from(self.due)
     }
 
+    #[inline]
     pub(super) fn weight(&self) -> Weight {
         self.shard.weight(self.end - self.start)
     }
@@ -57,8 +59,13 @@ impl Purse {
         &self.0
     }
 
+    #[inline]
     pub(super) fn weight_from(&self, from: Level) -> Weight {
-        self.0.iter().map(|slice| slice.shard.weight(slice.length_from(from))).sum()
+        let mut weight = Weight::ZERO;
+        for slice in &self.0 {
+            weight += slice.shard.weight(slice.length_from(from));
+        }
+        weight
     }
 
     /// Takes up to `wanted` from the front, hands each piece to `taken`, and returns what is still wanted. What it passes
@@ -80,6 +87,21 @@ impl Purse {
             }
         }
         wanted.max(Weight::ZERO)
+    }
+
+    /// What [`take`](Self::take) would hand out, if that is one piece and leaves some of the first slice.
+    #[inline]
+    pub(super) fn front(&self, wanted: Weight, from: Level) -> Option<Slice> {
+        let slice = self.0.first()?;
+        let start = slice.start.max(from);
+        let end = start + slice.shard.length(wanted);
+        (end < slice.end).then_some(Slice { start, end, ..*slice })
+    }
+
+    /// Takes the `piece` that [`front`](Self::front) has given.
+    #[inline]
+    pub(super) fn take_front(&mut self, piece: &Slice) {
+        self.0[0].start = piece.end;
     }
 
     pub(super) fn add(&mut self, slice: Slice) {

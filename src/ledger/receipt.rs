@@ -2,8 +2,9 @@
 
 use smallvec::SmallVec;
 
-use super::node::{Ledger, Need};
+use super::node::{Ledger, Need, Verdict};
 use super::purse::Slice;
+use super::rule::Plan;
 use super::time::Nanos;
 use super::units::Weight;
 use crate::model::Balance;
@@ -33,7 +34,8 @@ pub(crate) struct Alone {
 }
 
 impl Receipt {
-    pub(super) fn empty(admitted_at: Nanos, alone: Option<Alone>) -> Self {
+    #[inline]
+    pub(crate) fn empty(admitted_at: Nanos, alone: Option<Alone>) -> Self {
         Self { slices: SmallVec::new(), balances: Balances::new(), admitted_at, alone }
     }
 
@@ -51,6 +53,42 @@ impl Receipt {
             receipt.balances.push(need.rule.balance(account.available(now), shift, now));
         }
         Some(receipt)
+    }
+
+    /// Fills an empty receipt if there is nothing to judge: each rule is the one that its account last saw, and each cost
+    /// is above zero and in one slice. Otherwise it takes nothing. `drawn` is told what each account has given.
+    #[inline]
+    pub(crate) fn draw_plainly(
+        &mut self,
+        ledger: &mut Ledger,
+        plan: &Plan,
+        costs: &[u64],
+        mut drawn: impl FnMut(&Ledger, usize, Weight),
+    ) -> bool {
+        let (now, mut needs) = (self.admitted_at, SmallVec::<[Need<'_>; 3]>::new());
+        for (position, (rule, &cost)) in plan.rules.iter().zip(costs).enumerate() {
+            let (accounts, weight) = (ledger.accounts(), rule.weight(cost));
+            if (1..=rule.limit.capacity()).contains(&cost)
+                && let Some(account) = accounts.iter().position(|account| account.is_following(rule, now))
+                && let Some(piece) = accounts[account].plain_piece(weight, now)
+            {
+                let need = Need { rule, cost, weight, account };
+                debug_assert_eq!(ledger.verdict(&need, Weight::ZERO, now, false, now), Verdict::Covered);
+                needs.push(need);
+                self.slices.push((position, piece));
+            } else {
+                self.slices.clear();
+                return false;
+            }
+        }
+        let shift = ledger.shards().layout().shift;
+        for (need, (_, piece)) in needs.iter().zip(&self.slices) {
+            let account = &mut ledger.accounts_mut()[need.account];
+            account.spend(piece, now);
+            self.balances.push(need.rule.balance(account.available(now), shift, now));
+            drawn(ledger, need.account, need.weight);
+        }
+        true
     }
 
     /// It decides which period of a quota pays, however late the true cost comes.

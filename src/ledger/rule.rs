@@ -44,6 +44,7 @@ impl Rule {
         timeline.is(&self.first_timeline, time)
     }
 
+    #[inline]
     pub(crate) fn is_rate(&self) -> bool {
         self.first_timeline.is_rate()
     }
@@ -53,30 +54,38 @@ impl Rule {
     }
 
     /// The length of `cost` units on an unsharded bucket.
+    #[inline]
     pub(crate) fn length(&self, cost: u64) -> Length {
-        (self.unit * cost.into()).min(Length::LONGEST_COST)
+        // Every request comes here, and an unsigned product is the quicker to check.
+        let length = self.unit.get().unsigned_abs().saturating_mul(cost.into());
+        Length::new(length.min(Length::LONGEST_COST.get().unsigned_abs()).cast_signed())
     }
 
+    #[inline]
     pub(crate) fn weight(&self, cost: u64) -> Weight {
         self.length(cost).whole()
     }
 
     /// Whether a full bucket holds `cost`, so that some wait is enough.
+    #[inline]
     pub(crate) fn can_fit(&self, cost: u64) -> bool {
         self.capacity.is_positive() && cost <= self.limit.capacity()
     }
 
     /// Whether the table must be asked before `cost` is refused. A top-up can take a quota above its amount.
+    #[inline]
     pub(crate) fn may_fit(&self, cost: u64) -> bool {
         self.can_fit(if self.is_rate() { cost } else { 0 })
     }
 
     /// How long until the bucket has gained `weight`, which for a quota is the end of its period.
+    #[inline]
     pub(crate) fn time_to_gain(&self, weight: Weight, now: Nanos) -> Nanos {
         self.first_timeline.time_to_gain(Shard::WHOLE.length(weight), now)
     }
 
     /// The figures of a bucket with `room` left on its `2^shift` shards, for a request that has been admitted.
+    #[inline]
     pub(crate) fn balance(&self, room: Weight, shift: u8, now: Nanos) -> Balance {
         let full = self.capacity.whole();
         let room = if self.is_rate() { room.min(full) } else { room };

@@ -92,6 +92,7 @@ impl Timeline {
         self.kind_and_name.get(2..).unwrap_or_default()
     }
 
+    #[inline]
     pub(crate) fn is_rate(&self) -> bool {
         self.kind_and_name.starts_with('r')
     }
@@ -102,31 +103,37 @@ impl Timeline {
     }
 
     /// The level of a bucket that has just become full at `time`.
+    #[inline]
     pub(crate) fn full(&self, time: Nanos) -> Level {
         if self.is_rate() { Level::at(time) } else { Level::ZERO }
     }
 
     /// The lowest point that may serve a request which began at `time`. Anything lower has refilled.
+    #[inline]
     pub(super) fn valid_from(&self, time: Nanos) -> Level {
         if self.is_rate() { Level::at(time) } else { Level::MIN }
     }
 
     /// Where the next slice starts at `time`, on a shard at `level`. Only a quota can be fuller than full, by a top-up.
+    #[inline]
     pub(crate) fn next_start(&self, level: Option<Level>, time: Nanos) -> Level {
         level.map_or(self.full(time), |level| level.max(self.valid_from(time)))
     }
 
     /// The highest that a claim may take the level of a limit whose burst has the length `capacity`.
+    #[inline]
     pub(super) fn ceiling(&self, capacity: Length, now: Nanos) -> Level {
         self.full(now) + capacity
     }
 
     /// What may still be claimed on a shard at `level`. It is below zero for a shard in debt.
+    #[inline]
     pub(super) fn room(&self, capacity: Length, level: Option<Level>, now: Nanos) -> Length {
         self.ceiling(capacity, now) - self.next_start(level, now)
     }
 
     /// How long until the limit has gained `length` of room.
+    #[inline]
     pub(super) fn time_to_gain(&self, length: Length, now: Nanos) -> Nanos {
         if self.is_rate() { length.time() } else { (second(self.span_at(now)) - Level::at(now)).time() }
     }

@@ -153,6 +153,7 @@ impl Length {
     }
 
     /// The time in which a rate refills it. It rounds up, and saturates.
+    #[inline]
     pub(crate) fn time(self) -> Nanos {
         let nanos = match u64::try_from(self.0.max(0)) {
             // Waits are mostly short, and a 64-bit division by a constant is only a multiplication.

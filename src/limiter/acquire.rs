@@ -8,6 +8,7 @@ use tracing::Instrument;
 use super::lease::Lease;
 use super::tally::{Tally, count_refusal, is_counted};
 use crate::model::{Charge, Event, Rejection};
+use crate::protocol::bucket::Context;
 use crate::runtime::{self, BucketLeases, Cache, Taken, Trust, Waiting};
 
 /// One acquire.
@@ -30,7 +31,9 @@ impl Acquire<'_> {
             }
             self.count(answer.as_ref().map(|()| lease));
         }
-        self.report(answer.as_ref().map(|()| false), None);
+        if answer.is_err() || self.cache.node.host.observer.has_hooks() {
+            self.report(answer.as_ref().map(|()| false), None);
+        }
         Some(answer)
     }
 
@@ -43,13 +46,19 @@ impl Acquire<'_> {
     /// `buckets` stays empty unless the charge is admitted.
     #[inline]
     pub(super) fn ask_memory(self, buckets: &mut BucketLeases) -> Option<Result<(), Rejection>> {
-        let (cx, can_wait) = (self.cache.node.context(), !self.charge.patience().is_zero());
+        let cx = self.cache.node.context();
         if !self.charge.items().is_empty() && !self.cache.is_up_to_date(&cx) {
             return None;
         }
-        let answer = match runtime::resolve(self.cache, self.charge, Trust::Fresh(&[]), &cx) {
+        runtime::take_lone(self.cache, self.charge, buckets, &cx).or_else(|| self.ask_each_bucket(buckets, &cx))
+    }
+
+    #[inline(never)]
+    fn ask_each_bucket(self, buckets: &mut BucketLeases, cx: &Context) -> Option<Result<(), Rejection>> {
+        let can_wait = !self.charge.patience().is_zero();
+        let answer = match runtime::resolve(self.cache, self.charge, Trust::Fresh(&[]), cx) {
             Ok(targets) if can_wait && runtime::must_queue(&targets) => None,
-            Ok(targets) => runtime::take_from_memory(targets, self.charge, buckets, &cx),
+            Ok(targets) => runtime::take_from_memory(targets, self.charge, buckets, cx),
             Err(failure) => Some(Err(failure.into())),
         };
         if matches!(answer, Some(Ok(()))) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::bill::{Bill, OpenBill};
 use super::tally::Tally;
-use crate::model::{Error, LimitStatus, Readings};
+use crate::model::{Error, LimitStatus, Reading, Readings};
 use crate::runtime::{BucketLease, BucketLeases, Node, Settlement};
 
 /// The units that an admitted [`Charge`](crate::Charge) took. Dropping it commits them.
@@ -107,7 +107,14 @@ impl Lease {
         self.settle(|_, has_true_cost| !has_true_cost).finish().await
     }
 
+    /// The one reading of the usual lease, which then needs no list of them.
     #[inline]
+    pub(crate) fn only_reading(&self) -> Option<Reading<'_>> {
+        let [leased] = &self.buckets[..] else { return None };
+        let mut readings = leased.readings();
+        readings.next().filter(|_| readings.next().is_none() && !leased.slot.id.shadow)
+    }
+
     pub(crate) fn readings(&self) -> Readings<'_> {
         let mut readings = Readings::new();
         for leased in self.enforced() {

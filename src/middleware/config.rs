@@ -54,6 +54,9 @@ impl Config {
 
     /// `shared` is that of a [`Grant`](super::stack::Grant).
     pub(super) fn standing(&self, lease: &Lease, shared: &[LimitStatus]) -> Standing {
+        if let (Some(reading), []) = (lease.only_reading(), shared) {
+            return Standing::new(self.headers, &[reading], None);
+        }
         let mut readings = lease.readings();
         for status in shared {
             readings.push(status.reading());

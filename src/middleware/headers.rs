@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use http::header::RETRY_AFTER;
+use http::header::{Entry, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::join::{join, shorten_windows};
@@ -16,6 +16,8 @@ const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
 const X_LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
 const X_REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
 const X_RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
+/// Far fewer than a map holds.
+const MANY_HEADERS: usize = 1_000;
 
 /// The headers that describe a client's limits, on admitted and refused requests alike.
 ///
@@ -100,18 +102,21 @@ impl Standing {
     }
 
     /// Adds the headers, merged with any from further in. Those win a clash if they explain a refusal.
+    #[inline]
     pub(super) fn add_to(self, headers: &mut HeaderMap, refused_further_in: bool) {
         // Inserting into a full map would panic, and a proxied response's headers are another server's to choose.
-        if matches!(self, Self::Untold) || headers.try_reserve(3).is_err() {
+        if matches!(self, Self::Untold) || (headers.len() > MANY_HEADERS && headers.try_reserve(3).is_err()) {
             return;
         }
         match self {
             Self::Untold => {}
-            Self::Lists(lists) if headers.contains_key(RATE_LIMIT) => join_lists(&lists, headers, refused_further_in),
-            Self::Lists(Lists { rate_limit, policy }) => {
-                headers.insert(RATE_LIMIT, rate_limit);
-                headers.insert(POLICY, policy);
-            }
+            Self::Lists(lists) => match headers.entry(RATE_LIMIT) {
+                Entry::Occupied(_) => join_lists(&lists, headers, refused_further_in),
+                Entry::Vacant(entry) => {
+                    entry.insert(lists.rate_limit);
+                    headers.insert(POLICY, lists.policy);
+                }
+            },
             Self::Tightest { limit, remaining, reset } => {
                 let inner = headers.get(X_REMAINING).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
                 if inner.is_none_or(|inner| remaining < inner && !refused_further_in) {

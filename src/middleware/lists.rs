@@ -53,6 +53,7 @@ impl Lists {
     }
 }
 
+#[inline]
 fn rate_limit(mut list: List<'_>, readings: &[Reading<'_>], keys: Keys, retry_after: Option<u64>) -> Bytes {
     for reading in readings {
         list.member(reading.limit);
@@ -91,7 +92,7 @@ struct List<'a>(&'a mut BytesMut);
 
 impl List<'_> {
     /// A limit's name has no character that needs an escape.
-    #[inline]
+    #[inline(always)]
     fn member(&mut self, limit: &Limit) {
         if !self.0.is_empty() {
             self.0.extend_from_slice(b", ");
@@ -101,7 +102,7 @@ impl List<'_> {
         self.0.extend_from_slice(b"\"");
     }
 
-    #[inline]
+    #[inline(always)]
     fn parameter(&mut self, key: u8, value: u64) {
         if let Ok(digit @ ..10) = u8::try_from(value) {
             // Most windows are one second.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::{BucketId, Id, Limit, LimitSource, UnitCosts};
 
@@ -58,7 +58,7 @@ impl Charge {
     #[inline]
     pub fn new(entity: impl AsRef<str>, resource: impl AsRef<str>) -> Self {
         let bucket = BucketId::new(Id::new(entity.as_ref()), Id::new(resource.as_ref()));
-        let items = smallvec![Item { bucket, limits: None, costs: UnitCosts::default() }];
+        let items = SmallVec::from_buf([Item { bucket, limits: None, costs: UnitCosts::default() }]);
         Self { items, max_wait: Duration::ZERO, paid: None }
     }
 

@@ -115,6 +115,11 @@ impl Observer {
         self.hooks.push(Arc::new(hook));
     }
 
+    #[inline]
+    pub(crate) fn has_hooks(&self) -> bool {
+        !self.hooks.is_empty()
+    }
+
     pub(crate) fn emit(&self, event: Event<'_>) {
         self.hooks.iter().for_each(|hook| hook(&event));
     }

@@ -1,6 +1,7 @@
 //! Entity and resource ids, which may be any text.
 
 use std::fmt::{self, Write};
+use std::hash::{Hash, Hasher};
 
 use compact_str::CompactString;
 use sha2::{Digest, Sha256};
@@ -60,12 +61,21 @@ impl fmt::Debug for Id {
 }
 
 /// Names one bucket in a namespace.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct BucketId {
     pub(crate) entity: Id,
     pub(crate) resource: Id,
     /// Shadow limits have a bucket of their own, so that nothing they do can hold up an enforced limit.
     pub(crate) shadow: bool,
+}
+
+/// Every request hashes one, and the derived hash takes five steps. The cache's hasher mixes in each text's length.
+impl Hash for BucketId {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write(self.entity.0.as_bytes());
+        hasher.write(self.resource.0.as_bytes());
+    }
 }
 
 impl BucketId {

@@ -132,11 +132,13 @@ impl Limit {
     }
 
     /// The name, by which limits from different sources are merged.
+    #[inline]
     pub fn name(&self) -> &str {
         &self.0.name
     }
 
     /// What the limit counts.
+    #[inline]
     pub fn unit_name(&self) -> &str {
         &self.0.unit
     }
@@ -147,6 +149,7 @@ impl Limit {
     }
 
     /// The most that a full bucket holds: a rate's burst, or a quota's amount.
+    #[inline]
     pub fn capacity(&self) -> u64 {
         if self.0.amount == 0 { 0 } else { self.0.burst }
     }

@@ -38,15 +38,19 @@ pub(crate) struct Own {
 pub(crate) struct Config {
     common: Arc<Common>,
     own: Option<Box<Own>>,
-    /// By the charge's limits, and with `None` for an ancestor. The latest is first.
-    merged: Vec<(Option<Arc<[Limit]>>, InForce)>,
+    /// The latest is first.
+    merged: Box<[Merged]>,
 }
+
+/// What is in force under a charge's limits, or with `None` for an ancestor.
+type Merged = (Option<Arc<[Limit]>>, InForce);
 
 impl Config {
     pub(crate) fn new(common: Arc<Common>, own: Own) -> Self {
-        Self { common, own: (own != Own::default()).then(|| Box::new(own)), merged: Vec::new() }
+        Self { common, own: (own != Own::default()).then(|| Box::new(own)), merged: Box::default() }
     }
 
+    #[inline]
     pub(crate) fn ancestry(&self) -> Option<&Arc<Ancestry>> {
         self.own.as_ref()?.ancestry.as_ref()
     }
@@ -68,9 +72,8 @@ impl Config {
         let own = self.own.as_deref().unwrap_or(&none);
         let stored = [&*common.system, &common.resource, &own.entity, &own.entity_resource];
         let in_force = in_force(&common.defaults, stored, role)?;
-        self.merged.truncate(MOST_ROLES - 1);
-        self.merged.reserve_exact(1);
-        self.merged.insert(0, (limits.map(Arc::from), in_force));
+        let kept = std::mem::take(&mut self.merged).into_iter().take(MOST_ROLES - 1);
+        self.merged = [(limits.map(Arc::from), in_force)].into_iter().chain(kept).collect();
         Ok(&self.merged[0].1)
     }
 }

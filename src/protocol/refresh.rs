@@ -73,10 +73,12 @@ impl Refresh {
     }
 
     /// Whether no read is due, even ahead of need.
+    #[inline]
     pub(crate) fn is_young(&self, now: Nanos) -> bool {
         self.is_under(self.refresh_age, now)
     }
 
+    #[inline]
     fn is_under(&self, age: Nanos, now: Nanos) -> bool {
         self.since.is_some_and(|since| within(since, age, now))
     }

@@ -57,13 +57,19 @@ impl Cache {
     }
 
     /// The slot of `id`, which is made if need be. Fails if there is no room and nothing can be forgotten.
+    #[inline]
     pub(crate) fn slot(&self, id: &BucketId) -> Result<Arc<Slot>, Failure> {
         let hash = self.hasher.hash_one(id);
         // The table inside a stripe uses the hash's lowest and highest bits.
         let mut stripe = self.stripes[(hash >> 32) as usize & (self.stripes.len() - 1)].0.lock();
-        if let Some(slot) = stripe.slots.find(hash, |slot| slot.id == *id) {
-            return Ok(slot.clone());
+        match stripe.slots.find(hash, |slot| slot.id == *id) {
+            Some(slot) => Ok(slot.clone()),
+            None => self.add_slot(&mut stripe, id, hash),
         }
+    }
+
+    #[cold]
+    fn add_slot(&self, stripe: &mut Stripe, id: &BucketId, hash: u64) -> Result<Arc<Slot>, Failure> {
         if stripe.slots.len() >= self.stripe_capacity && stripe.evict().is_none() {
             return Err(Failure::new(Class::Busy, "too many buckets are in use: see `max_buckets`"));
         }

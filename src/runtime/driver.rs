@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::MutexGuard;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::bucket_calls::carry_out;
@@ -20,22 +20,29 @@ use crate::protocol::bucket::{Answer, Context, Step};
 
 /// Has the driver look at the bucket, and keep at it for one deadline.
 pub(super) fn wake(slot: &Arc<Slot>, state: MutexGuard<'_, State>) {
-    assign(slot, state, Job { until: slot.node.host.deadline(), flushes: Vec::new() });
+    assign(slot, state, slot.node.host.deadline(), None);
 }
 
-/// Adds `job` to what the driver has to do, and starts one if none is running.
-pub(super) fn assign(slot: &Arc<Slot>, mut state: MutexGuard<'_, State>, job: Job) {
-    if let Some(running) = &mut state.job {
-        running.until = running.until.max(job.until);
-        running.flushes.extend(job.flushes);
+/// Has the driver keep at it `until` then, and starts one if none is running. `flush` is told when nothing is left to settle.
+pub(super) fn assign(
+    slot: &Arc<Slot>,
+    mut state: MutexGuard<'_, State>,
+    until: Instant,
+    flush: Option<oneshot::Sender<Result<(), Failure>>>,
+) {
+    if let Some(job) = &mut state.job {
+        job.until = job.until.max(until);
+        job.flushes.extend(flush);
+        let wake = job.wake.clone();
         drop(state);
-        slot.wake.notify_one();
+        wake.notify_one();
     } else {
-        state.job = Some(Box::new(job));
+        let wake = Arc::new(Notify::new());
+        state.job = Some(Box::new(Job { until, flushes: flush.into_iter().collect(), wake: wake.clone() }));
         state.bucket.reseed(slot.node.host.random());
         drop(state);
         slot.node.drivers.fetch_add(1, Relaxed);
-        slot.node.host.spawn(Driver { slot: slot.clone(), has_ended: false }.run());
+        slot.node.host.spawn(Driver { slot: slot.clone(), wake, has_ended: false }.run());
     }
 }
 
@@ -47,7 +54,7 @@ pub(crate) async fn flush(slot: &Arc<Slot>, until: Instant) -> Result<(), Failur
         if state.job.is_none() && !state.bucket.has_settlement_due(&slot.node.context()) {
             return Ok(());
         }
-        assign(slot, state, Job { until, flushes: vec![done] });
+        assign(slot, state, until, Some(done));
     }
     let Ok(Ok(result)) = timeout_at(until, is_done).await else { return Err(slot.overdue(began)) };
     result
@@ -55,6 +62,7 @@ pub(crate) async fn flush(slot: &Arc<Slot>, until: Instant) -> Result<(), Failur
 
 struct Driver {
     slot: Arc<Slot>,
+    wake: Arc<Notify>,
     has_ended: bool,
 }
 
@@ -64,7 +72,7 @@ impl Driver {
         loop {
             match self.next_step(&mut progress) {
                 (Step::Rest, _) => return,
-                (Step::Sleep(time), _) => drop(timeout(duration(time), self.slot.wake.notified()).await),
+                (Step::Sleep(time), _) => drop(timeout(duration(time), self.wake.notified()).await),
                 (call, until) => {
                     // Boxed, so that a driver that only sleeps is small.
                     let is_fruitful = Box::pin(carry_out(&self.slot, call, until)).await;

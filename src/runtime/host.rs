@@ -33,6 +33,7 @@ impl Host {
     }
 
     /// The time that the fleet shares.
+    #[inline]
     pub(crate) fn now(&self) -> Nanos {
         self.clock.now()
     }
@@ -48,10 +49,12 @@ impl Host {
     }
 
     /// Whether the process will still be running later, and so may prefetch and put off writes.
+    #[inline]
     pub(crate) fn is_lasting(&self) -> bool {
         !self.settings.serverless && !self.is_closing()
     }
 
+    #[inline]
     pub(super) fn is_closing(&self) -> bool {
         self.is_closing.load(Relaxed)
     }

@@ -57,6 +57,7 @@ impl Monitor {
         self.health.lock()
     }
 
+    #[inline]
     pub(super) fn round_trip(&self) -> Nanos {
         self.round_trip.load(Relaxed)
     }

@@ -61,6 +61,7 @@ impl Node {
     }
 
     /// For answering from memory, which writes nothing and so need not check the clock.
+    #[inline]
     pub(crate) fn context(&self) -> Context {
         let round_trip = self.table.monitor.round_trip();
         Context { now: self.host.now(), round_trip, is_lasting: self.host.is_lasting(), ..self.fixed }

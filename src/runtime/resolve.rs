@@ -66,35 +66,7 @@ async fn read_configs(cache: &Cache, charge: &Charge, until: Instant) -> Result<
     }
 }
 
-#[inline]
 pub(crate) fn resolve(cache: &Cache, charge: &Charge, trust: Trust<'_>, cx: &Context) -> Result<Targets, Failure> {
-    if let Some(target) = lone_target(cache, charge, trust, cx) {
-        return Ok(Targets { enforced: [target].into(), ..Targets::default() });
-    }
-    resolve_cascades(cache, charge, trust, cx)
-}
-
-/// Most charges name one bucket, with no ancestor, shadow or outer layer and no config to read. This gives them what
-/// [`resolve_cascades`] would, and touches fewer counts that all threads share.
-#[inline]
-fn lone_target(cache: &Cache, charge: &Charge, trust: Trust<'_>, cx: &Context) -> Option<Target> {
-    let ([item], None, Trust::Fresh([])) = (charge.items(), charge.paid(), trust) else { return None };
-    let slot = cache.slot(&item.bucket).ok()?;
-    let mut state = slot.lock();
-    let is_young = state.refresh.is_young(cx.now);
-    let config = state.config.as_mut().filter(|config| is_young && config.ancestry().is_none())?;
-    let Ok(InForce { access: Access::Limited, enforced: Some(plan), shadow: None, .. }) = config.in_force(role(item))
-    else {
-        return None;
-    };
-    let plan = plan.clone();
-    state.is_reused = true;
-    drop(state);
-    Some(Target { slot, ask: ask(plan, charge, item) })
-}
-
-#[inline(never)]
-fn resolve_cascades(cache: &Cache, charge: &Charge, trust: Trust<'_>, cx: &Context) -> Result<Targets, Failure> {
     let mut targets = Targets::default();
     let mut reached = SmallVec::<[Reached<'_>; MOST_DEPTH]>::new();
     for item in charge.items() {
@@ -171,15 +143,16 @@ fn ask_among(all: &[Reached<'_>], plan: &Arc<Plan>, bucket: &BucketId, charge: &
 }
 
 #[inline]
-fn ask(plan: Arc<Plan>, charge: &Charge, item: &Item) -> Ask {
-    let mut ask = Ask { plan, costs: Costs::new(), is_patient: !charge.patience().is_zero() };
-    for rule in &ask.plan.rules {
-        ask.costs.push(charge.cost_for(item, rule.limit.unit_name()));
+pub(super) fn ask(plan: Arc<Plan>, charge: &Charge, item: &Item) -> Ask {
+    let mut costs = Costs::new();
+    for rule in &plan.rules {
+        costs.push(charge.cost_for(item, rule.limit.unit_name()));
     }
-    ask
+    Ask { plan, costs, is_patient: !charge.patience().is_zero() }
 }
 
-fn role(item: &Item) -> Role<'_> {
+#[inline]
+pub(super) fn role(item: &Item) -> Role<'_> {
     Role::Named(item.limits.as_deref().unwrap_or_default())
 }
 

@@ -20,8 +20,6 @@ pub(crate) struct Slot {
     pub(crate) id: BucketId,
     pub(crate) node: Arc<Node>,
     state: Mutex<State>,
-    /// Ends the driver's sleep.
-    pub(super) wake: Notify,
 }
 
 #[derive(Debug)]
@@ -54,6 +52,8 @@ pub(super) struct Job {
     pub(super) until: Instant,
     /// Those who wait for the settlements that are due.
     pub(super) flushes: Vec<oneshot::Sender<Result<(), Failure>>>,
+    /// Ends the driver's sleep.
+    pub(super) wake: Arc<Notify>,
 }
 
 /// A read of the bucket's config that is under way.
@@ -79,7 +79,7 @@ impl Slot {
             is_reused: false,
             line: Weak::new(),
         };
-        Self { id, node, state: Mutex::new(state), wake: Notify::new() }
+        Self { id, node, state: Mutex::new(state) }
     }
 
     /// Never held across a call or a user's code, nor while a bucket lease is dropped.

@@ -24,9 +24,8 @@ pub(crate) struct Taken {
 
 /// Answers if that needs no call. It adds to `buckets`, since those are large and each return would copy them. Unless it
 /// admits the charge, the caller must drop them, which gives them back.
-#[inline]
 pub(crate) fn take_from_memory(
-    mut targets: Targets,
+    targets: Targets,
     charge: &Charge,
     buckets: &mut BucketLeases,
     cx: &Context,
@@ -35,9 +34,9 @@ pub(crate) fn take_from_memory(
         return None;
     } else if targets.is_disabled {
         return Some(Err(Rejection::disabled()));
-    } else if targets.enforced.len() == 1 && targets.shadows.is_empty() {
+    } else if let ([target], []) = (&targets.enforced[..], &targets.shadows[..]) {
         // One bucket is all or nothing by itself.
-        return Some(targets.enforced.pop()?.answer(cx)?.map(|leased| buckets.push(leased)));
+        return Some(target.clone().answer(cx)?.map(|leased| buckets.push(leased)));
     } else if let Some(rejection) = refuse_from_memory(&targets.enforced, cx) {
         return Some(Err(rejection));
     }

@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::bucket_lease::BucketLease;
 use super::driver::{assign, wake};
-use super::slot::{Job, Request, Slot, State};
+use super::slot::{Request, Slot, State};
 use crate::ledger::time::duration;
 use crate::model::{Failure, Rejection};
 use crate::protocol::bucket::{Answer, Ask, Context, Outlook};
@@ -28,14 +28,12 @@ impl Target {
     }
 
     /// Answers if that needs no call.
-    #[inline]
     pub(super) fn answer(self, cx: &Context) -> Option<Decision> {
         let answer = self.answer_under(self.slot.lock(), cx).ok()?;
         Some(self.decision(answer))
     }
 
     /// Gives the lock back if the answer needs a call.
-    #[inline]
     fn answer_under<'a>(
         &self,
         mut state: MutexGuard<'a, State>,
@@ -59,7 +57,7 @@ impl Target {
             };
             self.slot.check_reachable(&state)?;
             state.bucket.join(Request { ask: self.ask.clone(), reply }, self.ask.clone(), cx.now, &cx);
-            assign(&self.slot, state, Job { until, flushes: Vec::new() });
+            assign(&self.slot, state, until, None);
         }
         let mut pending = Pending { target: self, replied };
         let Ok(Ok(answer)) = timeout_at(until, &mut pending.replied).await else {
@@ -80,7 +78,6 @@ impl Target {
         Some(self.clone().decision(answer))
     }
 
-    #[inline]
     fn decision(self, answer: Answer) -> Decision {
         match answer {
             Answer::Admitted(receipt) => Ok(BucketLease::new(self.slot, self.ask, receipt)),

@@ -26,6 +26,12 @@ pub(crate) trait Strategy {
     /// Whether to prefetch now, after a request has taken from the account's purse.
     fn is_running_low(&self, account: usize, view: &mut View<'_>) -> bool;
 
+    /// The two calls that each admitted request makes, in one.
+    fn handle_admission(&mut self, account: usize, weight: Weight, view: &mut View<'_>) -> bool {
+        self.observe(Event::Requested(account, weight), view);
+        self.is_running_low(account, view)
+    }
+
     /// How a claim will find a rate. `padded` is its length, if it may start late to make later guesses easier.
     fn guess(&self, account: usize, padded: Option<Length>, is_just_seen: bool, view: &mut View<'_>) -> Guess;
 
@@ -50,6 +56,7 @@ pub(crate) struct View<'a> {
 }
 
 impl<'a> View<'a> {
+    #[inline]
     pub(super) fn account(&self, index: usize) -> &'a Account {
         &self.ledger.accounts()[index]
     }

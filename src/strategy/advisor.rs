@@ -31,6 +31,7 @@ impl Deref for Advisor {
 }
 
 impl DerefMut for Advisor {
+    #[inline]
     fn deref_mut(&mut self) -> &mut Self::Target {
         match self {
             Self::Tuned(tuned) => tuned,

@@ -1,5 +1,6 @@
 //! How much of one limit a node's requests ask for: in the last hold, and over the last half minute.
 
+use super::advice::View;
 use super::tuning;
 use crate::ledger::time::{Nanos, within};
 use crate::ledger::{Shard, Weight};
@@ -8,12 +9,16 @@ use crate::ledger::{Shard, Weight};
 #[derive(Debug, Default)]
 pub(super) struct Demand {
     since: Nanos,
+    /// Half of the hold as it was then.
+    half: Nanos,
     current: Sample,
     past: [Sample; 2],
     /// All that has ended since the tenant was last idle, fading with age.
     faded: Sample,
     /// The time that `faded` covers, which fades in the same way.
     faded_time: f32,
+    /// What the purse is running low below. It is zero unless the purse holds a prefetch.
+    pub(super) low_water: f32,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -46,9 +51,10 @@ impl Sample {
 }
 
 impl Demand {
-    pub(super) fn record(&mut self, requests: f32, weight: Weight, hold: Nanos, now: Nanos) {
-        if !within(self.since, hold / 2, now) {
-            self.end_half(hold, now);
+    #[inline]
+    pub(super) fn record(&mut self, requests: f32, weight: Weight, view: &View<'_>) {
+        if !within(self.since, self.half, view.cx.now) {
+            self.end_half(view.horizon().hold, view.cx.now);
         }
         self.current = self.current.plus(Sample { requests, weight: approximately(weight) });
     }
@@ -66,7 +72,7 @@ impl Demand {
         } else {
             Default::default()
         };
-        (self.since, self.current) = (now, Sample::default());
+        (self.since, self.half, self.current) = (now, hold / 2, Sample::default());
     }
 
     /// What one hold asks for, if that has lasted and is worth a prefetch.
@@ -91,6 +97,7 @@ impl Demand {
 }
 
 /// Through two 64-bit halves, which the processor converts itself.
+#[inline]
 pub(super) fn approximately(weight: Weight) -> f32 {
     let (high, low) = ((weight.get() >> 63) as i64, weight.get() as i64 & i64::MAX);
     high as f32 * (1_u64 << 63) as f32 + low as f32

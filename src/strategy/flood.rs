@@ -17,7 +17,7 @@ pub(super) struct Flood {
     /// The claims in a row that found their shard nearly empty.
     near_empty: u8,
     /// By account. It is empty until the first pause.
-    pauses: Vec<Pausing>,
+    pauses: Box<[Pausing]>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -42,7 +42,9 @@ impl Flood {
     pub(super) fn observe(&mut self, event: Event<'_>, view: &mut View<'_>) {
         let now = view.cx.now;
         match event {
-            Event::Closed(index) if index < self.pauses.len() => drop(self.pauses.remove(index)),
+            Event::Closed(index) if index < self.pauses.len() => {
+                self.pauses = [&self.pauses[..index], &self.pauses[index + 1..]].concat().into()
+            }
             // What was refused under the old amount says nothing about the new one.
             Event::LimitChanged(index) if index < self.pauses.len() => self.pauses[index].last.until = 0,
             Event::Queued(index, weight) if index < self.pauses.len() => self.pauses[index].last.room -= weight,
@@ -94,7 +96,9 @@ impl Flood {
     /// Does nothing unless a reply has come since the last pause. The jitter keeps nodes from claiming in step.
     fn start_pause(&mut self, index: usize, room: Weight, view: &mut View<'_>) {
         let (round, now) = (view.ledger.shards().round(), view.cx.now);
-        self.pauses.resize(self.pauses.len().max(index + 1), Pausing::default());
+        if self.pauses.len() <= index {
+            self.pauses = (0..=index).map(|index| self.pauses.get(index).copied().unwrap_or_default()).collect();
+        }
         let pausing = &mut self.pauses[index];
         if pausing.round >= round {
             return;

@@ -14,15 +14,12 @@ use crate::ledger::{Claim, Purpose, Weight};
 pub(super) struct Prefetcher {
     /// One for each account.
     demands: SmallVec<[Demand; 1]>,
-    /// For each account, what its purse is running low below. It is empty unless the purses hold a prefetch.
-    low_waters: Box<[f32]>,
     /// How long before a purse expires it counts as running low.
     lead: Nanos,
 }
 
 impl Prefetcher {
     pub(super) fn observe(&mut self, event: Event<'_>, flood: &Flood, view: &View<'_>) {
-        let now = view.cx.now;
         match event {
             Event::Opened => {
                 self.demands.reserve_exact(1);
@@ -32,14 +29,17 @@ impl Prefetcher {
                 self.demands.remove(index);
                 self.disarm();
             }
-            Event::Requested(index, weight) => self.demands[index].record(1.0, weight, view.horizon().hold, now),
-            Event::Overran(index, weight) if weight.is_positive() => {
-                self.demands[index].record(0.0, weight, view.horizon().hold, now);
-            }
+            Event::Requested(index, weight) => self.handle_request(index, weight, view),
+            Event::Overran(index, weight) if weight.is_positive() => self.demands[index].record(0.0, weight, view),
             Event::Claimed { claim, .. } if claim.purpose == Purpose::Prefetch => self.arm(claim, flood, view),
             Event::Claimed { claim, .. } if claim.purpose == Purpose::Waiters => self.disarm(),
             _ => {}
         }
+    }
+
+    #[inline]
+    pub(super) fn handle_request(&mut self, index: usize, weight: Weight, view: &View<'_>) {
+        self.demands[index].record(1.0, weight, view);
     }
 
     pub(super) fn plan(&mut self, occasion: Occasion<'_>, flood: &Flood, view: &View<'_>) -> Option<Prefetch> {
@@ -62,12 +62,16 @@ impl Prefetcher {
         }
     }
 
+    #[inline]
     pub(super) fn is_running_low(&self, index: usize, view: &View<'_>) -> bool {
         let (account, soon) = (view.account(index), view.cx.now + self.lead);
-        let Some(low_water) = self.low_waters.get(index).filter(|low_water| **low_water > 0.0) else { return false };
+        let low_water = self.demands[index].low_water;
+        if low_water <= 0.0 {
+            return false;
+        }
         // A quota's slices do not expire, but go back when they are due.
         let is_nearly_due = !account.timeline().is_rate() && account.first_due().is_some_and(|due| due < soon);
-        is_nearly_due || approximately(account.held(soon)) < *low_water
+        is_nearly_due || approximately(account.held(soon)) < low_water
     }
 
     fn arm(&mut self, claim: &Claim, flood: &Flood, view: &View<'_>) {
@@ -90,16 +94,14 @@ impl Prefetcher {
         self.lead =
             if is_far { gap.min(tuning::FAR_LEAD_PART.of(horizon.far)).max(horizon.lead) } else { horizon.lead };
 
-        let mut low_waters = Vec::new();
-        for (demand, account) in self.demands.iter().zip(view.ledger.accounts()) {
+        for (demand, account) in self.demands.iter_mut().zip(view.ledger.accounts()) {
             let needed = meanwhile(demand).map_or(0.0, |sample| sample.weight.max(sample.one_request()));
             // A purse that the limits kept small is still used for half of its time.
-            low_waters.push(needed.min(approximately(account.held(now + self.lead)) / 2.0));
+            demand.low_water = needed.min(approximately(account.held(now + self.lead)) / 2.0);
         }
-        self.low_waters = low_waters.into();
     }
 
     fn disarm(&mut self) {
-        self.low_waters = Box::default();
+        self.demands.iter_mut().for_each(|demand| demand.low_water = 0.0);
     }
 }

@@ -40,8 +40,15 @@ impl Strategy for Tuned {
         self.prefetcher.plan(Occasion { shard, wants, first_try }, &self.flood, view)
     }
 
+    #[inline]
     fn is_running_low(&self, account: usize, view: &mut View<'_>) -> bool {
         self.prefetcher.is_running_low(account, view) && self.pause(account, view.cx.now).is_none()
+    }
+
+    fn handle_admission(&mut self, account: usize, weight: Weight, view: &mut View<'_>) -> bool {
+        // No other part minds a request.
+        self.prefetcher.handle_request(account, weight, view);
+        self.is_running_low(account, view)
     }
 
     fn guess(&self, account: usize, padded: Option<Length>, is_just_seen: bool, view: &mut View<'_>) -> Guess {

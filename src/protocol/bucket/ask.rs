@@ -14,6 +14,7 @@ pub(crate) struct Ask {
 }
 
 impl Ask {
+    #[inline]
     pub(crate) fn rules(&self) -> impl Iterator<Item = (&Rule, u64)> {
         self.plan.rules.iter().zip(self.costs.iter().copied())
     }

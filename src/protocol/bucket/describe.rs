@@ -28,6 +28,7 @@ impl Descriptions {
         }
     }
 
+    #[inline]
     pub(super) fn is_outdated(&self) -> bool {
         self.0.iter().any(|(_, is_outdated)| *is_outdated)
     }

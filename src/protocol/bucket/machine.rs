@@ -25,7 +25,8 @@ pub(crate) struct Bucket<T> {
     queue: Queue<T>,
     writer: Writer,
     settlements: Settlements,
-    throttling: Throttling,
+    /// Only once a call has been throttled or has failed.
+    throttling: Option<Box<Throttling>>,
     seal_wait: SealWait,
     wanted_shift: Option<u8>,
     /// Only in an outage.
@@ -38,6 +39,13 @@ impl<T> Bucket<T> {
         let (queue, writer, settlements, throttling, seal_wait) = Default::default();
         let state = State::new(seed, Advisor::new(hostile_seed));
         Self { state, queue, writer, settlements, throttling, seal_wait, wanted_shift: None, local_shares: None }
+    }
+
+    /// Admits the usual request, which nobody is ahead of and which the ledger [plainly covers](Receipt::draw_plainly).
+    /// Otherwise it changes nothing. It is a short way to what [`answer`](Self::answer) would do.
+    #[inline]
+    pub(crate) fn admit_plainly(&mut self, ask: &Ask, receipt: &mut Receipt, cx: &Context) -> bool {
+        self.queue.is_empty() && self.state.draw_plainly(ask, receipt, cx)
     }
 
     /// Answers a request if that needs no call.
@@ -58,7 +66,7 @@ impl<T> Bucket<T> {
                 }
                 Some(admission::refuse(&mut self.state, ask, &needs, Place::Arriving, cx))
             }
-            Verdict::NeedsTable => self.throttling.shedding(cx.now).map(Answer::Shed),
+            Verdict::NeedsTable => self.throttling.as_ref()?.shedding(cx.now).map(Answer::Shed),
         }
     }
 
@@ -196,7 +204,8 @@ impl<T> Bucket<T> {
         }
         self.close_unused_accounts(cx);
         loop {
-            let (may_refuse, shedding) = (!self.seal_wait.changes_levels(), self.throttling.shedding(cx.now));
+            let may_refuse = !self.seal_wait.changes_levels();
+            let shedding = self.throttling.as_ref().and_then(|throttling| throttling.shedding(cx.now));
             self.queue.serve(&mut self.state, may_refuse, shedding, cx, answers);
             self.settlements.has_debt_had_turn &= answers.is_empty();
             if self.queue.is_empty() && self.state.ledger.owes() {
@@ -210,7 +219,9 @@ impl<T> Bucket<T> {
                 self.writer.start_afresh();
                 return self.next_due().map_or(Step::Rest, |due| Step::Sleep(due - cx.now));
             }
-            if let Some(wait) = self.throttling.remaining(!self.queue.is_empty() || !cx.is_lasting, cx.now) {
+            if let Some(throttling) = &self.throttling
+                && let Some(wait) = throttling.remaining(!self.queue.is_empty() || !cx.is_lasting, cx.now)
+            {
                 return Step::Sleep(wait);
             }
             // With no step, a waiter was refused or something wanted was dropped, so the loop ends.
@@ -245,7 +256,7 @@ impl<T> Bucket<T> {
             return Some(step);
         }
         let is_claim_wanted = !queue.is_empty() || state.is_prefetch_due();
-        let is_retry = writer.has_failed() || throttling.is_failing();
+        let is_retry = writer.has_failed() || throttling.as_deref().is_some_and(Throttling::is_failing);
         if let Some(step) = settlements.debt_step(state, writer, is_claim_wanted, is_retry, cx) {
             return Some(step);
         }
@@ -271,6 +282,7 @@ impl<T> Bucket<T> {
     }
 
     /// Whether a step is wanted though no request waits.
+    #[inline]
     pub(crate) fn wants_step(&self) -> bool {
         self.state.is_prefetch_due() || self.state.descriptions.is_outdated()
     }
@@ -338,7 +350,9 @@ impl<T> Bucket<T> {
     fn handle_applied(&mut self, claim: &Claim, image: &Image, is_open: bool, cx: &Context) {
         self.writer.handle_applied(self.state.ledger.shards().round());
         self.settlements.has_debt_had_turn = claim.purpose == Purpose::Debt;
-        self.throttling.handle_applied();
+        if let Some(throttling) = &mut self.throttling {
+            throttling.handle_applied();
+        }
         if matches!(claim.purpose, Purpose::Waiters | Purpose::Prefetch) {
             self.state.end_prefetch();
         }
@@ -359,7 +373,9 @@ impl<T> Bucket<T> {
 
     /// Says whether the image is of an open shard of the current epoch.
     fn observe(&mut self, shard: Shard, image: &Image, reply: Option<(&Claim, bool)>, cx: &Context) -> bool {
-        self.throttling.handle_answer();
+        if let Some(throttling) = &mut self.throttling {
+            throttling.handle_answer();
+        }
         if !self.state.ledger.shards().is_current(shard) {
             return false;
         }
@@ -402,16 +418,16 @@ impl<T> Bucket<T> {
     /// See [`Throttling::handle_throttle`].
     pub(crate) fn handle_throttle(&mut self, throttle: Throttle, is_blameless: bool, cx: &Context) -> Option<u8> {
         self.give_up_prefetch();
-        self.throttling.handle_throttle(throttle, is_blameless, &mut self.state, cx)
+        self.throttling.get_or_insert_default().handle_throttle(throttle, is_blameless, &mut self.state, cx)
     }
 
     pub(crate) fn handle_retry(&mut self, is_granted: bool, cx: &Context) {
-        self.throttling.handle_retry(is_granted, &mut self.state, cx);
+        self.throttling.get_or_insert_default().handle_retry(is_granted, &mut self.state, cx);
     }
 
     pub(crate) fn handle_failure(&mut self, cx: &Context) {
         self.give_up_prefetch();
-        self.throttling.handle_failure(&mut self.state, cx.now);
+        self.throttling.get_or_insert_default().handle_failure(&mut self.state, cx.now);
     }
 
     /// A prefetch is not worth a retry, unless a request waits for it.

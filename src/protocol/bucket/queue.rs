@@ -11,8 +11,10 @@ use crate::model::MOST_LIMITS;
 use crate::strategy::{Context, Search};
 
 /// `T` is whatever the caller needs in order to answer a request.
+/// Most are empty, and those take one word.
 #[derive(Debug)]
-pub(super) struct Queue<T>(VecDeque<Waiter<T>>);
+#[allow(clippy::box_collection)]
+pub(super) struct Queue<T>(Option<Box<VecDeque<Waiter<T>>>>);
 
 #[derive(Debug)]
 pub(super) struct Waiter<T> {
@@ -24,44 +26,50 @@ pub(super) struct Waiter<T> {
 
 impl<T> Default for Queue<T> {
     fn default() -> Self {
-        Self(VecDeque::new())
+        Self(None)
     }
 }
 
 impl<T> Queue<T> {
     pub(super) fn len(&self) -> usize {
-        self.0.len()
+        self.0.as_ref().map_or(0, |waiters| waiters.len())
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.len() == 0
     }
 
     pub(super) fn push(&mut self, waiter: Waiter<T>) {
-        self.0.push_back(waiter);
+        self.0.get_or_insert_default().push_back(waiter);
     }
 
     pub(super) fn first(&mut self) -> Option<&mut Waiter<T>> {
-        self.0.front_mut()
+        self.0.as_mut()?.front_mut()
     }
 
     pub(super) fn pop(&mut self) -> Option<Waiter<T>> {
-        self.0.pop_front()
+        self.0.as_mut()?.pop_front()
     }
 
     pub(super) fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {
-        self.0.retain(|waiter| keep(&waiter.token));
+        if let Some(waiters) = &mut self.0 {
+            waiters.retain(|waiter| keep(&waiter.token));
+        }
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &Waiter<T>> {
+        self.0.iter().flat_map(|waiters| waiters.iter())
     }
 
     /// Whether the first waiter has set out to gather its cost from several shards.
     pub(super) fn is_gathering(&self) -> bool {
-        self.0.front().is_some_and(|first| first.search.gathers > 0)
+        self.iter().next().is_some_and(|first| first.search.gathers > 0)
     }
 
     /// What the purse of each account lacks for the first waiter.
     pub(super) fn shortfall(&self, ledger: &Ledger, now: Nanos) -> Vec<Weight> {
         let mut wants = vec![Weight::ZERO; ledger.accounts().len()];
-        let Some(first) = self.0.front() else { return wants };
+        let Some(first) = self.iter().next() else { return wants };
         for (rule, cost) in first.ask.rules() {
             if let Some(index) = ledger.find(rule, now) {
                 wants[index] = (rule.weight(cost) - ledger.accounts()[index].in_purse(first.began)).max(Weight::ZERO);
@@ -81,7 +89,7 @@ impl<T> Queue<T> {
         answers: &mut Vec<(T, Answer)>,
     ) {
         let mut ahead = Vec::new();
-        for mut waiter in std::mem::take(&mut self.0) {
+        for mut waiter in self.0.take().into_iter().flat_map(|waiters| *waiters) {
             // The bounds matter only when the clock has been corrected since the request began.
             waiter.began = waiter.began.clamp(cx.now - cx.deadline, cx.now);
             let needs = state.needs(&waiter.ask, cx);
@@ -120,7 +128,7 @@ impl<T> Queue<T> {
         let (mut asked, mut wants, mut start) = (Vec::new(), Vec::new(), Nanos::MIN);
         // Requests may give one limit different amounts, and each must stay within its own.
         let mut tightest: Vec<(usize, &Rule)> = Vec::new();
-        for waiter in self.0.iter().take_while(|waiter| waiter.began <= first_try) {
+        for waiter in self.iter().take_while(|waiter| waiter.began <= first_try) {
             let (needs, taken_so_far) = (state.needs(&waiter.ask, cx), tightest.len());
             asked.resize(state.ledger.accounts().len(), Weight::ZERO);
             for need in &needs {

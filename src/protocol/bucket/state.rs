@@ -8,7 +8,7 @@ use super::describe::Descriptions;
 use super::raise;
 use super::step::Step;
 use crate::ledger::time::Nanos;
-use crate::ledger::{Account, ByTimeline, Claim, Image, Ledger, Length, Need, Rule, Shard};
+use crate::ledger::{Account, ByTimeline, Claim, Image, Ledger, Length, Need, Receipt, Rule, Shard};
 use crate::strategy::tuning;
 use crate::strategy::{Advisor, Context, Event, Horizon, Strategy, View};
 
@@ -118,6 +118,14 @@ impl State {
         self.descriptions = if applied { Descriptions::default() } else { Descriptions::on(image) };
         self.is_raise_due = !self.raises(cx.now).is_empty();
         self.tell(Event::Updated, cx);
+    }
+
+    #[inline]
+    pub(super) fn draw_plainly(&mut self, ask: &Ask, receipt: &mut Receipt, cx: &Context) -> bool {
+        let Self { ledger, advisor, rng, is_prefetch_due, .. } = self;
+        receipt.draw_plainly(ledger, &ask.plan, &ask.costs, |ledger, account, weight| {
+            *is_prefetch_due |= advisor.handle_admission(account, weight, &mut View { ledger, cx, rng });
+        })
     }
 
     /// Asks for a prefetch if the purse of `account` has run low.
