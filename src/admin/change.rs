@@ -62,11 +62,9 @@ impl Admin {
                 if self.commit(&record, &writes).await? == Committed::Stale {
                     continue;
                 }
-                self.announce(scope).await.map_err(unannounced)?;
-            } else {
-                // Another process may have made the change a moment ago.
-                self.limiter.cache().forget(&Changes::to(Subject::of(scope)));
             }
+            // Also if nothing has changed, since this may be the retry of a call that stored it and told nobody.
+            self.announce(scope).await.map_err(unannounced)?;
             return Ok((before, after));
         }
         Err(contended(scope))

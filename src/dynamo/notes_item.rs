@@ -1,15 +1,16 @@
 //! The items that hold the [`Notes`] of operators' changes.
 
+use std::str::FromStr;
+
 use super::expression::Expression;
 use super::record::number;
 use super::{Key, Keys, Record, Store};
 use crate::ledger::time::Nanos;
 use crate::model::Failure;
-use crate::policy::{LINES, Line, Notes, Subject};
+use crate::policy::{Line, Notes, Subject};
 
 /// Every change is noted on each, and a node reads one. A partition serves the reads of about 9,000 serverless instances.
 pub(crate) const NOTES_COPIES: u8 = 4;
-const CHANGED_AT: &str = "t";
 
 impl Keys {
     pub(crate) fn notes(&self, copy: u8) -> Key {
@@ -20,28 +21,35 @@ impl Keys {
 impl Store {
     /// May be sent again, which only makes nodes forget more.
     pub(crate) async fn note_change(&self, copy: u8, subject: Subject, now: Nanos) -> Result<(), Failure> {
-        let (mut write, (changes, last_hash)) = (Expression::upsert(), attributes(subject.line));
+        let (mut write, [changes, last_hash, changed_at]) = (Expression::upsert(), attributes(subject.line));
         write.add(&changes, 1);
         write.set(&last_hash, number(subject.hash));
-        write.set(CHANGED_AT, number(now));
+        write.set(&changed_at, number(now));
         let result = self.update(&self.keys.notes(copy), write).await?;
         result.map(drop).or_else(|found| found.check_format())
     }
 }
 
 impl Record {
+    /// An unreadable attribute counts as zero. The others of its line still show a change, and other lines are unharmed.
     pub(crate) fn notes(&self) -> Result<Notes, Failure> {
         self.check_format()?;
-        let mut lines = [Line::default(); LINES];
-        for (index, line) in lines.iter_mut().enumerate() {
-            let (changes, last_hash) = attributes(index);
-            *line =
-                Line { changes: self.number(&changes)?.unwrap_or(0), last_hash: self.number(&last_hash)?.unwrap_or(0) };
-        }
-        Ok(Notes { lines, changed_at: self.number(CHANGED_AT)? })
+        let line = |index| {
+            let [changes, last_hash, changed_at] = attributes(index);
+            Line {
+                changes: self.or_zero(&changes),
+                last_hash: self.or_zero(&last_hash),
+                changed_at: self.or_zero(&changed_at),
+            }
+        };
+        Ok(Notes { lines: std::array::from_fn(line) })
+    }
+
+    fn or_zero<T: FromStr + Default>(&self, attribute: &str) -> T {
+        self.number(attribute).ok().flatten().unwrap_or_default()
     }
 }
 
-fn attributes(line: usize) -> (String, String) {
-    (format!("c{line}"), format!("s{line}"))
+fn attributes(line: usize) -> [String; 3] {
+    ['c', 's', 't'].map(|letter| format!("{letter}{line}"))
 }

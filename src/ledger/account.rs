@@ -99,7 +99,7 @@ impl Account {
     }
 
     /// What the tenant has left, in the table and on this node.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn available(&self, now: Nanos) -> Weight {
         self.estimated_room(now) + self.held(now)
     }

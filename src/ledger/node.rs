@@ -159,6 +159,11 @@ impl Ledger {
         self.shards.handle_image(shard, image, now);
         for account in &mut self.accounts {
             account.set_estimate(self.shards.estimate(account.timeline(), own(account.timeline())));
+            // A quota that has been reset gives its whole amount again, so what was claimed before must not be spent too.
+            let origin = self.shards.layout().carried(account.timeline()).lineage.origin;
+            if !account.timeline().is_rate() {
+                account.purse().remove(|slice| slice.lineage.origin != origin);
+            }
         }
     }
 

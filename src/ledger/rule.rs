@@ -85,7 +85,7 @@ impl Rule {
     }
 
     /// The figures of a bucket with `room` left on its `2^shift` shards, for a request that has been admitted.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn balance(&self, room: Weight, shift: u8, now: Nanos) -> Balance {
         let full = self.capacity.whole();
         let room = if self.is_rate() { room.min(full) } else { room };

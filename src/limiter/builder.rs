@@ -137,8 +137,10 @@ impl RateLimiterBuilder {
         self
     }
 
-    /// Sets how long stored limits and entities are cached, which is how soon a change reaches this node. The default
-    /// is a minute, and the most is a day.
+    /// Sets how long stored limits and entities are cached. The default is a minute, and the most is a day.
+    ///
+    /// A change through [`Admin`](crate::admin::Admin) or the CLI reaches the node within 2 s whatever this is. It bounds
+    /// those that nodes are not told of, such as an edit of the item itself.
     pub fn config_cache_time(mut self, time: Duration) -> Self {
         self.settings.config_cache_time = time;
         self

@@ -55,7 +55,7 @@ pub(crate) struct Item {
 
 impl Charge {
     /// Charges `entity` for a use of `resource`. Each limit costs 1 unless its unit is given a [`cost`](Self::cost).
-    #[inline]
+    #[inline(always)]
     pub fn new(entity: impl AsRef<str>, resource: impl AsRef<str>) -> Self {
         let bucket = BucketId::new(Id::new(entity.as_ref()), Id::new(resource.as_ref()));
         let items = SmallVec::from_buf([Item { bucket, limits: None, costs: UnitCosts::default() }]);

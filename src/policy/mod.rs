@@ -2,14 +2,14 @@
 
 mod config;
 mod in_force;
-mod notes;
+pub(crate) mod notes;
 mod split;
 mod stack;
 mod units;
 
 pub(crate) use config::{Common, Config, Own};
 pub(crate) use in_force::{InForce, Role, in_force};
-pub(crate) use notes::{Changes, LINES, Line, Notes, Subject};
+pub(crate) use notes::{Changes, Line, Notes, Subject};
 pub(crate) use split::{CostSplit, Holder};
 pub(crate) use stack::{beyond_outer_layers, public_name};
 pub(crate) use units::{borrow_units, borrow_units_among};

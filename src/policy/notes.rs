@@ -27,13 +27,13 @@ pub(crate) struct Subject {
 pub(crate) struct Line {
     pub(crate) changes: u64,
     pub(crate) last_hash: u32,
+    /// When the last change was noted, by its operator's clock.
+    pub(crate) changed_at: Nanos,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Notes {
     pub(crate) lines: [Line; LINES],
-    /// When the last change was noted, by its operator's clock.
-    pub(crate) changed_at: Option<Nanos>,
 }
 
 /// What may have changed, line by line.
@@ -77,8 +77,6 @@ fn hash(id: &Id) -> u32 {
 }
 
 impl Changes {
-    pub(crate) const EVERYTHING: Self = Self([Changed::Anything; LINES]);
-
     pub(crate) fn to(subject: Subject) -> Self {
         let mut lines = [Changed::Nothing; LINES];
         lines[subject.line] = Changed::Only(subject.hash);
@@ -93,6 +91,12 @@ impl Changes {
             _ => Changed::Anything,
         };
         (old.lines != new.lines).then(|| Self(std::array::from_fn(changed)))
+    }
+
+    /// What `notes` alone tell of the changes after `time`. `None` if there are none.
+    pub(crate) fn since(time: Nanos, notes: &Notes) -> Option<Self> {
+        let lines = notes.lines.map(|line| if line.changed_at > time { Changed::Anything } else { Changed::Nothing });
+        lines.contains(&Changed::Anything).then_some(Self(lines))
     }
 
     pub(crate) fn bear_on(&self, bucket: &BucketId) -> bool {
@@ -112,10 +116,10 @@ proptest::proptest! {
 
     #[test]
     fn a_change_is_never_missed_however_many_follow(entities in proptest::collection::vec("[a-z]{1,2}", 1..80)) {
-        let old = Notes { lines: [Line::default(); LINES], changed_at: None };
+        let old = Notes { lines: [Line::default(); LINES] };
         let mut new = old.clone();
         for subject in entities.iter().map(|entity| Subject::of(&Scope::entity(entity))) {
-            new.lines[subject.line] = Line { changes: new.lines[subject.line].changes + 1, last_hash: subject.hash };
+            new.lines[subject.line] = Line { changes: new.lines[subject.line].changes + 1, last_hash: subject.hash, changed_at: 1 };
         }
         let changes = Changes::between(&old, &new).unwrap();
         let bears_on = |entity: &str| changes.bear_on(&BucketId::new(Id::new(entity), Id::new("api")));

@@ -25,6 +25,11 @@ impl<T> Line<T> {
         self.news.insert(status.limit.clone(), (status.clone(), now));
     }
 
+    /// Takes in an operator's change, after which nothing that was heard can be trusted.
+    pub(crate) fn handle_change(&mut self) {
+        self.news.clear();
+    }
+
     pub(crate) fn join(&mut self, arrival: u64, ask: Ask, waker: T) {
         for (rule, cost) in ask.rules() {
             *self.demand.entry(rule.limit.clone()).or_default() += u128::from(cost);

@@ -37,7 +37,7 @@ impl Watch {
         let changes = match &self.known {
             Some(known) => Changes::between(known, &notes),
             // There is nothing to compare with, and the configs that were read meanwhile may have missed the last change.
-            None => (notes.changed_at > Some(first_asked_at - tuning::RECENT_CHANGE)).then_some(Changes::EVERYTHING),
+            None => Changes::since(first_asked_at - tuning::RECENT_CHANGE, &notes),
         };
         self.known = Some(Box::new(notes));
         changes
@@ -57,15 +57,16 @@ impl Watch {
 mod tests {
     use super::*;
     use crate::ledger::time::{HOUR, SECOND};
-    use crate::policy::{LINES, Line};
+    use crate::policy::Line;
+    use crate::policy::notes::LINES;
 
     #[test]
     fn the_first_notes_void_the_configs_only_if_a_change_may_have_passed_them() {
-        for (changed_at, changes) in [(0, None), (HOUR - SECOND, Some(Changes::EVERYTHING))] {
+        for (changed_at, is_voided) in [(0, false), (HOUR - SECOND, true)] {
             let (mut watch, notes) =
-                (Watch::default(), Notes { lines: [Line::default(); LINES], changed_at: Some(changed_at) });
+                (Watch::default(), Notes { lines: [Line { changed_at, ..Line::default() }; LINES] });
             assert_eq!(watch.handle_read(None, HOUR), None);
-            assert_eq!(watch.handle_read(Some(notes.clone()), 2 * HOUR), changes);
+            assert_eq!(watch.handle_read(Some(notes.clone()), 2 * HOUR).is_some(), is_voided);
             assert_eq!(watch.handle_read(Some(notes), 2 * HOUR), None);
         }
     }

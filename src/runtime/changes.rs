@@ -1,9 +1,13 @@
 //! Making the cache follow operators' changes.
 
+use std::sync::Arc;
+
+use parking_lot::MutexGuard;
 use tokio::time::{Instant, timeout_at};
 
 use super::cache::Cache;
 use super::driver::wake;
+use super::slot::{Slot, State};
 use crate::model::Charge;
 use crate::policy::Changes;
 use crate::protocol::Freshness;
@@ -48,7 +52,8 @@ impl Cache {
         buckets.filter_map(|id| self.slot(&id).ok()).map(|slot| u32::from(slot.lock().refresh.changes())).sum()
     }
 
-    /// Makes each bucket that `changes` bear on give up its purses, and read its config for its next request.
+    /// Makes each bucket that `changes` bear on give up its purses, wake the charges that wait for room, and read
+    /// its config for its next request.
     ///
     /// The order matters: a read that a slot starts once it is marked is consistent, and shares no older policy.
     pub(crate) fn forget(&self, changes: &Changes) {
@@ -60,10 +65,16 @@ impl Cache {
         for slot in self.pick(|slot| changes.bear_on(&slot.id)) {
             let mut state = slot.lock();
             state.refresh.handle_change();
-            state.bucket.handle_change(&cx);
-            if state.bucket.has_settlement_due(&cx) {
-                wake(&slot, state);
-            }
+            let line = state.line.upgrade();
+            give_up_purses(&slot, state, &cx);
+            line.inspect(|line| line.handle_change());
         }
+    }
+}
+
+pub(super) fn give_up_purses(slot: &Arc<Slot>, mut state: MutexGuard<'_, State>, cx: &Context) {
+    state.bucket.handle_change(cx);
+    if state.bucket.has_settlement_due(cx) {
+        wake(slot, state);
     }
 }

@@ -1,10 +1,11 @@
 //! Shares a bucket's [`Line`] between the tasks that stand in it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use crate::ledger::time::{Nanos, nanos};
 use crate::model::{BucketId, LimitStatus, Rejection};
@@ -17,6 +18,8 @@ pub(super) struct SharedLine {
     bucket: BucketId,
     origin: Instant,
     line: Mutex<Line<Arc<Notify>>>,
+    /// Wakes those who sleep until there is room.
+    changed: Notify,
 }
 
 /// One charge in a line, which it leaves when this is dropped.
@@ -29,7 +32,7 @@ pub(super) struct Member {
 
 impl SharedLine {
     pub(super) fn new(bucket: BucketId) -> Arc<Self> {
-        Arc::new(Self { bucket, origin: Instant::now(), line: Mutex::default() })
+        Arc::new(Self { bucket, origin: Instant::now(), line: Mutex::default(), changed: Notify::new() })
     }
 
     /// Takes in those of `statuses` that are of this bucket.
@@ -37,6 +40,11 @@ impl SharedLine {
         for status in statuses.iter().filter(|status| status.bucket == self.bucket) {
             self.line.lock().handle_status(status, self.now());
         }
+    }
+
+    pub(super) fn handle_change(&self) {
+        self.line.lock().handle_change();
+        self.changed.notify_waiters();
     }
 
     pub(super) fn forecast(&self, arrival: u64, ask: &Ask) -> Option<Rejection> {
@@ -61,6 +69,11 @@ impl Member {
             self.waker.notified().await;
         }
         self.shared.line.lock().next_after(self.arrival).inspect(|next| next.notify_one());
+    }
+
+    /// Sleeps for `time`, or until the node hears that an operator has changed the bucket.
+    pub(super) async fn sleep(&self, time: Duration) {
+        let _ = timeout(time, self.shared.changed.notified()).await;
     }
 
     pub(super) fn forecast(&self) -> Option<Rejection> {

@@ -30,7 +30,10 @@ pub(crate) fn take_lone(
         return None;
     };
     let (ask, mut receipt) = (ask(plan.clone(), charge, item), Receipt::empty(cx.now, None));
-    state.is_reused = true;
+    // A write would take the cache line from the other threads, even if it changed nothing.
+    if !state.is_reused {
+        state.is_reused = true;
+    }
     if !state.bucket.admit_plainly(&ask, &mut receipt, cx) {
         drop(state);
         return Some(Target { slot, ask }.answer(cx)?.map(|leased| buckets.push(leased)));

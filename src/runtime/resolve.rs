@@ -142,7 +142,7 @@ fn ask_among(all: &[Reached<'_>], plan: &Arc<Plan>, bucket: &BucketId, charge: &
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn ask(plan: Arc<Plan>, charge: &Charge, item: &Item) -> Ask {
     let mut costs = Costs::new();
     for rule in &plan.rules {

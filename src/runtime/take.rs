@@ -5,6 +5,7 @@ use tokio::time::{Instant, sleep};
 
 use super::bucket_lease::{BucketLease, BucketLeases};
 use super::cache::Cache;
+use super::changes::give_up_purses;
 use super::host::{step_deadline, time_left};
 use super::node::Node;
 use super::resolve::{Targets, Trust, resolve, resolve_by};
@@ -86,7 +87,11 @@ async fn take_while_catching_up(cache: &Cache, charge: &Charge, until: Instant) 
     if cache.changes_heard(charge) == changes {
         return Some(answer);
     }
+    // That puts what it took back into purses, which are from before the change.
     drop(answer);
+    for Target { slot, .. } in targets.enforced.iter().chain(&targets.shadows) {
+        give_up_purses(slot, slot.lock(), &node.context());
+    }
     await_refunds(node, &targets, until).await;
     None
 }

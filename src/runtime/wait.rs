@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use super::bucket_lease::BucketLease;
 use super::cache::Cache;
+use super::host::step_deadline;
 use super::line::{Member, SharedLine};
 use super::resolve::{Targets, Trust, resolve};
 use super::slot::Slot;
@@ -45,10 +46,14 @@ pub(crate) fn must_queue(targets: &Targets) -> bool {
 pub(crate) async fn wait_and_take(cache: &Cache, charge: &Charge) -> Result<Taken, Rejection> {
     let until = Instant::now() + charge.patience().min(LONGEST_WAIT);
     let patience = Patience { arrival: ARRIVALS.fetch_add(1, Relaxed), until };
-    let mut in_line = match resolve(cache, charge, Trust::Fresh(&[]), &cache.node.context()) {
-        Ok(targets) => longest_line(&targets).map(|target| patience.join(target.clone(), None)).transpose()?,
-        Err(_) => None,
-    };
+    let queue_at = || longest_line(&resolve(cache, charge, Trust::Fresh(&[]), &cache.node.context()).ok()?).cloned();
+    let mut target = queue_at();
+    if target.is_some() && !cache.is_up_to_date(&cache.node.context()) {
+        // A line refuses with no call, and must not do so on what an operator has changed.
+        cache.catch_up(step_deadline(cache.node.host.deadline())).await;
+        target = queue_at();
+    }
+    let mut in_line = target.map(|target| patience.join(target, None)).transpose()?;
     loop {
         if let Some(InLine { member, .. }) = &in_line
             && timeout_at(until, member.turn()).await.is_err()
@@ -67,10 +72,11 @@ pub(crate) async fn wait_and_take(cache: &Cache, charge: &Charge) -> Result<Take
         let Some(wait) = patience.sleep_after(&refusal) else { return Err(refusal) };
         let Some(refuser) = slowest_refuser(cache, charge, &refusal) else { return Err(refusal) };
         // Staying first in the line of a bucket that has room would hold up charges that need only that one.
-        if in_line.as_ref().is_none_or(|in_line| in_line.slot.id != refuser.slot.id) {
-            in_line = Some(patience.join(refuser, Some(&refusal))?);
-        }
-        sleep(wait).await;
+        let place = match in_line.take_if(|in_line| in_line.slot.id == refuser.slot.id) {
+            Some(place) => place,
+            None => patience.join(refuser, Some(&refusal))?,
+        };
+        in_line.insert(place).member.sleep(wait).await;
     }
 }
 

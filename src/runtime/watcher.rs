@@ -17,8 +17,8 @@ use crate::strategy::tuning;
 
 #[derive(Debug)]
 pub(super) struct Watcher {
-    /// Configs that expire as soon as notes would need none.
-    is_needed: bool,
+    /// Whoever caches configs so briefly wants them to be the very latest.
+    is_cache_brief: bool,
     /// The copies count apart, so a node keeps to one.
     copy: u8,
     /// When the notes were last asked for. Every request reads it.
@@ -31,7 +31,7 @@ pub(super) struct Watcher {
 impl Watcher {
     pub(super) fn new(host: &Host) -> Self {
         Self {
-            is_needed: nanos(host.settings.config_cache_time) > tuning::NOTES_LIFE,
+            is_cache_brief: nanos(host.settings.config_cache_time) <= tuning::NOTES_LIFE,
             copy: host.random() as u8 % NOTES_COPIES,
             asked_at: Nanos::MIN.into(),
             watch: Mutex::default(),
@@ -44,7 +44,6 @@ impl Watcher {
     pub(super) fn handle_request(&self, cx: &Context) -> Freshness {
         let asked_at = self.asked_at.load(Relaxed);
         match Watch::freshness(asked_at, cx.is_lasting, cx.now) {
-            _ if !self.is_needed => Freshness::Fresh,
             Freshness::Ageing if self.asked_at.compare_exchange(asked_at, cx.now, Relaxed, Relaxed).is_err() => {
                 Freshness::Fresh
             }
@@ -75,6 +74,6 @@ impl Watcher {
     }
 
     pub(super) fn needs_consistent_reads(&self, now: Nanos) -> bool {
-        !self.is_needed || self.watch.lock().needs_consistent_reads(now)
+        self.is_cache_brief || self.watch.lock().needs_consistent_reads(now)
     }
 }

@@ -62,7 +62,11 @@ impl<'a> Planner<'a> {
         // Such a refund lies within the horizon, and will have refilled as a sweep does.
         let has_room = self.account.timeline().is_rate() && self.account.estimate() <= Some(Level::at(now + far));
         let most = self.allowance(self.stretch_time(room), room);
-        held >= Weight::ZERO - most && (held <= most || has_room)
+        // The fleet holds about one request for each node, which is harmless only if it is about what a request costs.
+        let is_in_proportion = self.is_over_limit
+            || !self.account.timeline().is_rate()
+            || approximately(refund) <= self.steady.one_request() * tuning::MOST_KEPT_REFUND;
+        held >= Weight::ZERO - most && (has_room || (held <= most && is_in_proportion))
     }
 
     fn sweep(&self, shard: Shard, want: Weight) -> Option<Ahead> {

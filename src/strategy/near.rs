@@ -27,15 +27,16 @@ pub(super) fn plan(demands: &[Demand], occasion: Occasion<'_>, has_refused: bool
         if room < Length::ZERO && (want.is_positive() || wish > 0.0) {
             return None;
         }
+        let allowed = allowance(account, room, wish, has_refused, view).min(shard.weight(room)).max(Weight::ZERO);
         if wish > 0.0 {
-            let allowed = allowance(account, room, wish, has_refused, view).min(shard.weight(room));
             share = share.min(allowed.get() as f64 / wish);
             requests = requests.max(wish / f64::from(demand.one_request()));
         }
-        wishes.push((wish, shard.weight(room.max(Length::ZERO))));
+        let spare = if account.timeline().is_rate() { 0.0 } else { demand.weight * tuning::QUOTA_SPARE_HOLDS };
+        wishes.push((wish + f64::from(spare), allowed));
     }
-    let part = |(wish, room): (f64, Weight)| Ahead {
-        extra: Weight::new((wish * share) as i128).min(room),
+    let part = |(wish, allowed): (f64, Weight)| Ahead {
+        extra: Weight::new((wish * share) as i128).min(allowed),
         start,
         gap: Weight::ZERO,
     };

@@ -251,6 +251,12 @@ pub(crate) const STRETCH_PART: Fraction = Fraction(1, 4);
 pub(crate) const QUOTA_MARGIN: f32 = 4.0;
 /// And a slow tenant's next requests may be larger than its last.
 pub(crate) const QUOTA_SPARE_REQUESTS: f32 = 4.0;
+/// A rate's old slices last into a late prefetch, and a quota's would run out before it. So a near prefetch of a quota
+/// takes this many more holds of demand.
+pub(crate) const QUOTA_SPARE_HOLDS: f32 = 1.0;
+/// A refund of over half a request comes of a poor estimate. Kept on every node, such refunds would hold back far more of
+/// the burst than the tenant uses.
+pub(crate) const MOST_KEPT_REFUND: f32 = 0.5;
 /// Only a request starts a prefetch, so a purse is renewed when about this many more will come before it expires,
 pub(crate) const FAR_LEAD_REQUESTS: f32 = 2.0;
 /// but only in this last part of its life. Earlier would add as many writes as it saves waits.

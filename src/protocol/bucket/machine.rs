@@ -29,6 +29,8 @@ pub(crate) struct Bucket<T> {
     throttling: Option<Box<Throttling>>,
     seal_wait: SealWait,
     wanted_shift: Option<u8>,
+    /// Whether an operator's change has come since the last step was given out.
+    is_step_overtaken: bool,
     /// Only in an outage.
     local_shares: Option<Box<LocalShares>>,
 }
@@ -38,7 +40,17 @@ impl<T> Bucket<T> {
     pub(crate) fn new(seed: u64, hostile_seed: Option<u64>) -> Self {
         let (queue, writer, settlements, throttling, seal_wait) = Default::default();
         let state = State::new(seed, Advisor::new(hostile_seed));
-        Self { state, queue, writer, settlements, throttling, seal_wait, wanted_shift: None, local_shares: None }
+        Self {
+            state,
+            queue,
+            writer,
+            settlements,
+            throttling,
+            seal_wait,
+            wanted_shift: None,
+            is_step_overtaken: false,
+            local_shares: None,
+        }
     }
 
     /// Admits the usual request, which nobody is ahead of and which the ledger [plainly covers](Receipt::draw_plainly).
@@ -193,6 +205,7 @@ impl<T> Bucket<T> {
     /// Answers the waiters that can be answered, and says what to do next. The caller reports how that step went
     /// before it asks for another.
     pub(crate) fn next_step(&mut self, cx: &Context, answers: &mut Vec<(T, Answer)>) -> Step {
+        self.is_step_overtaken = false;
         // A node that may freeze after any response reshards while its request still waits.
         if !cx.is_lasting
             && let Some(step) = self.reshard_step(cx)
@@ -345,6 +358,9 @@ impl<T> Bucket<T> {
             let met_reshard = !is_open || claim.shard.shift != self.state.ledger.shards().layout().shift;
             self.writer.handle_failed_condition(claim, met_reshard);
         }
+        if self.is_step_overtaken && claim.purpose == Purpose::Prefetch {
+            self.settlements.hurry(&mut self.state, cx.now);
+        }
     }
 
     fn handle_applied(&mut self, claim: &Claim, image: &Image, is_open: bool, cx: &Context) {
@@ -447,6 +463,7 @@ impl<T> Bucket<T> {
 
     /// Takes in an operator's change, after which neither the purses nor the last image are to be relied on.
     pub(crate) fn handle_change(&mut self, cx: &Context) {
+        self.is_step_overtaken = true;
         self.state.end_prefetch();
         self.settlements.hurry(&mut self.state, cx.now);
         self.doubt_levels();

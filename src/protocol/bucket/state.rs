@@ -124,7 +124,9 @@ impl State {
     pub(super) fn draw_plainly(&mut self, ask: &Ask, receipt: &mut Receipt, cx: &Context) -> bool {
         let Self { ledger, advisor, rng, is_prefetch_due, .. } = self;
         receipt.draw_plainly(ledger, &ask.plan, &ask.costs, |ledger, account, weight| {
-            *is_prefetch_due |= advisor.handle_admission(account, weight, &mut View { ledger, cx, rng });
+            if advisor.handle_admission(account, weight, &mut View { ledger, cx, rng }) {
+                *is_prefetch_due = true;
+            }
         })
     }
 
