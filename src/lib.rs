@@ -1,8 +1,8 @@
 //! Tower middleware that rate-limits a whole fleet with token buckets in one DynamoDB table.
 //!
-//! A limit holds across every server and Lambda function that shares the table. A quiet tenant costs about one write a
-//! request. A busy one is answered from memory, out of units that the node claimed ahead, so it neither runs up the bill
-//! nor throttles its neighbours.
+//! A limit holds across every server and Lambda function that shares the table. A tenant with steady traffic is answered
+//! from memory, out of units that the node claimed ahead, so it neither runs up the bill nor throttles its neighbours. An
+//! occasional one, and any on Lambda, costs about one write a request.
 //!
 //! ```no_run
 //! use axum::{Router, routing::get};

@@ -26,10 +26,10 @@ use crate::support::{Capacity, Table};
 use crate::{builder, heading, median};
 
 const CONNECTIONS: usize = 32;
-const ROUNDS: usize = 9;
-/// A node claims ahead only once demand has lasted for half a second.
-const WARM_UP: Duration = Duration::from_millis(1200);
-const MEASURED: Duration = Duration::from_millis(1000);
+/// Many short rounds, so that the three servers of one meet the machine under the same load.
+const ROUNDS: usize = 75;
+const WARM_UP: Duration = Duration::from_millis(30);
+const MEASURED: Duration = Duration::from_millis(200);
 const HELLO: &[u8] = b"Hello!\n";
 
 pub(crate) fn run() {

@@ -26,7 +26,7 @@ impl Admin {
     /// they were charged, and a quota keeps top-ups that are unspent. Its own amount counts as spent before any top-up.
     ///
     /// It is done once for each `operation_id` on a bucket, so it is safe to retry. The result is `false` if an earlier
-    /// call had done it. Other nodes see it within a second.
+    /// call had done it. Other nodes see it within 2 s.
     ///
     /// # Errors
     ///

@@ -8,13 +8,13 @@
 //!
 //! 1. **Claims never overlap.** A [`Debit`](debit::Debit) is a conditional write that moves the level up. The table
 //!    applies the writes to an item one at a time, so the stretch that one covers, its [`Slice`](purse::Slice), is no
-//!    other's.
+//!    other's. A *sweep* also gets the stretch that it skips, which the reply shows that nobody had claimed.
 //! 2. **Claims stay under a ceiling.** For a quota that is its amount. For a rate it is one *window* ahead of now, which is
 //!    the time that the rate's burst takes to refill.
 //! 3. **Only a reply fills a purse.** [`Claim::deposit`] puts the slice in the node's [`Purse`](purse::Purse). A claim with
 //!    no reply adds nothing, so doubt loses units and never makes them.
-//! 4. **A request is admitted only with slices.** [`Receipt::draw`] moves them out of the purse, and uses no part of a
-//!    rate's slice that lies before the request began.
+//! 4. **A request is admitted only with slices.** [`Receipt::draw`] and its short cut [`Receipt::draw_plainly`] move them
+//!    out of the purse, and use no part of a rate's slice that lies before the request began.
 //!
 //! So the requests that begin and end in a span `T` hold separate slices between its start and one window after its end,
 //! which is room for `burst + rate × T` units.
@@ -28,7 +28,7 @@
 //! | A reshard | A unit is N times as long on one of N [shards](Shard). A [`Seal`] closes them to claims, and the next ones start from the [mean](Snapshot::successor) of their levels. |
 //! | A raised burst | A used unit is never made shorter than the largest burst makes it. See [`Marks`]. |
 //! | Removal, by a claim or by TTL | A level goes only long after it has stopped holding anything back. |
-//! | A reset or a top-up | It does make units: those that the operator asked for, in one reshard. |
+//! | A reset or a top-up | It does make units: those that the operator asked for, in one reshard. A node that sees a reset drops its older slices of that quota. |
 //!
 //! A refund or a reshard can leave the level below a slice that some node still holds. [`Account::most_in_hand`] caps what
 //! a node holds beyond its requests' needs, and with it that allowance. In an outage, [`LocalShares`] admits with no table,

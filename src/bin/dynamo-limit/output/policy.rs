@@ -10,7 +10,7 @@ use super::grid::Grid;
 use super::json;
 use super::text::count;
 
-pub(crate) const TAKES_EFFECT: &str = "Done. Each node follows within its config cache time, a minute by default.";
+pub(crate) const TAKES_EFFECT: &str = "Done. Each node follows within two seconds.";
 
 /// One thing that a scope holds: a limit, or its access.
 #[derive(Clone, Debug, PartialEq, Eq)]
