@@ -62,7 +62,7 @@ fn play(fleet: Fleet, rate: u64, limits: &[Limit]) -> Outcome {
     let (least_warm_up, least_measured) = match fleet {
         Fleet::LongLived(_) | Fleet::WritingThrough(_) => (30.0, 60.0),
         Fleet::Serverless => (1.5, 0.5),
-        Fleet::PlainWrites => (0.0, 0.0),
+        Fleet::PlainWrites => (0.02, 0.1),
     };
     let rate = rate as f64;
     // From nothing to a hundred partitions' worth in an instant is more than splitting can follow, so a serverless load

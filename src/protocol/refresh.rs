@@ -5,9 +5,9 @@ use crate::model::{Class, Failure};
 use crate::strategy::tuning;
 
 /// The age of a config. The default is that of one which has never been read.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Refresh {
-    since: Option<Nanos>,
+    since: Nanos,
     life: Nanos,
     /// The age at which it is read again ahead of need. It is never above `life`.
     refresh_age: Nanos,
@@ -24,10 +24,16 @@ pub(crate) enum Freshness {
     Expired,
 }
 
+impl Default for Refresh {
+    fn default() -> Self {
+        Self { since: Nanos::MIN, life: 0, refresh_age: 0, changes: 0 }
+    }
+}
+
 impl Refresh {
     /// Takes in a config that was true at `since`.
     pub(crate) fn handle_read(&mut self, since: Nanos, life: Nanos) {
-        (self.since, self.life, self.refresh_age) = (Some(since), life, tuning::REFRESH_AGE.of(life));
+        (self.since, self.life, self.refresh_age) = (since, life, tuning::REFRESH_AGE.of(life));
     }
 
     /// Takes in an operator's change. An outage can still fall back on the old config.
@@ -41,11 +47,12 @@ impl Refresh {
 
     /// Only a node that `is_lasting` reads ahead of need, since any other may be frozen before the reply.
     pub(crate) fn handle_request(&mut self, is_lasting: bool, now: Nanos) -> Freshness {
-        let Some(since) = self.since.filter(|_| self.is_usable(now)) else { return Freshness::Expired };
-        if !is_lasting || self.is_young(now) {
+        if !self.is_usable(now) {
+            return Freshness::Expired;
+        } else if !is_lasting || self.is_young(now) {
             return Freshness::Fresh;
         }
-        self.refresh_age = (now - since + tuning::REFRESH_INTERVAL).min(self.life);
+        self.refresh_age = (now - self.since + tuning::REFRESH_INTERVAL).min(self.life);
         Freshness::Ageing
     }
 
@@ -58,8 +65,7 @@ impl Refresh {
     pub(crate) fn stand_in(&mut self, now: Nanos) -> bool {
         let may = self.may_stand_in(now);
         if may && !self.is_usable(now + tuning::STAND_IN_TIME) {
-            (self.since, self.life, self.refresh_age) =
-                (Some(now), tuning::STAND_IN_TIME, tuning::STAND_IN_REFRESH_AGE);
+            (self.since, self.life, self.refresh_age) = (now, tuning::STAND_IN_TIME, tuning::STAND_IN_REFRESH_AGE);
         }
         may
     }
@@ -80,7 +86,7 @@ impl Refresh {
 
     #[inline]
     fn is_under(&self, age: Nanos, now: Nanos) -> bool {
-        self.since.is_some_and(|since| within(since, age, now))
+        within(self.since, age, now)
     }
 }
 

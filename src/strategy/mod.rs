@@ -14,6 +14,7 @@ mod forms;
 pub(crate) mod heat;
 mod hostile;
 mod near;
+mod pace;
 mod prefetch;
 mod routing;
 mod tuned;

@@ -8,8 +8,18 @@ use super::demand::{Demand, Occasion};
 use super::tuning;
 use crate::ledger::{Account, Length, Weight};
 
+/// How the tenant is using its limit, as far as the node can tell.
+#[derive(Clone, Copy)]
+pub(super) enum Usage {
+    /// It may be spending its whole burst.
+    Rush,
+    Steady,
+    /// It has just been refused.
+    Over,
+}
+
 /// `None` if the limits allow too little to be worth it.
-pub(super) fn plan(demands: &[Demand], occasion: Occasion<'_>, has_refused: bool, view: &View<'_>) -> Option<Prefetch> {
+pub(super) fn plan(demands: &[Demand], occasion: Occasion<'_>, usage: Usage, view: &View<'_>) -> Option<Prefetch> {
     let (Occasion { shard, wants, first_try }, horizon) = (occasion, view.horizon());
     let start = first_try + horizon.reach();
     let holds_ahead = horizon.reach() as f64 / horizon.hold as f64;
@@ -27,7 +37,7 @@ pub(super) fn plan(demands: &[Demand], occasion: Occasion<'_>, has_refused: bool
         if room < Length::ZERO && (want.is_positive() || wish > 0.0) {
             return None;
         }
-        let allowed = allowance(account, room, wish, has_refused, view).min(shard.weight(room)).max(Weight::ZERO);
+        let allowed = allowance(account, room, wish, usage, view).min(shard.weight(room)).max(Weight::ZERO);
         if wish > 0.0 {
             share = share.min(allowed.get() as f64 / wish);
             requests = requests.max(wish / f64::from(demand.one_request()));
@@ -48,13 +58,17 @@ pub(super) fn plan(demands: &[Demand], occasion: Occasion<'_>, has_refused: bool
 }
 
 /// The most of `wish` that may be prefetched from a shard with `room` left.
-fn allowance(account: &Account, room: Length, wish: f64, has_refused: bool, view: &View<'_>) -> Weight {
+fn allowance(account: &Account, room: Length, wish: f64, usage: Usage, view: &View<'_>) -> Weight {
     let reach = Length::of_time(view.horizon().reach());
     let refill = if account.timeline().is_rate() { reach.whole() } else { Weight::ZERO };
     let part_of_reach = room.get() as f64 / tuning::PREFETCH_PARTS / reach.get() as f64;
     let is_half_full = room * 2 >= account.capacity() - reach;
-    // A node that refuses already has nobody to keep room for.
-    let usual =
-        if is_half_full || has_refused { refill } else { refill.min(Weight::new((wish * part_of_reach) as i128)) };
+    let usual = match usage {
+        _ if is_half_full => refill,
+        Usage::Rush => Weight::ZERO,
+        Usage::Steady => refill.min(Weight::new((wish * part_of_reach) as i128)),
+        // A node that refuses already has nobody to keep room for.
+        Usage::Over => refill,
+    };
     usual.max(room.whole() / tuning::HARMLESS_PARTS)
 }

@@ -6,7 +6,9 @@ use super::advice::{Event, Prefetch, View};
 use super::demand::{Demand, Occasion, approximately};
 use super::far::{self, Planner};
 use super::flood::Flood;
-use super::{near, tuning};
+use super::near::{self, Usage};
+use super::pace::Pace;
+use super::tuning;
 use crate::ledger::time::Nanos;
 use crate::ledger::{Claim, Purpose, Weight};
 
@@ -16,6 +18,7 @@ pub(super) struct Prefetcher {
     demands: SmallVec<[Demand; 1]>,
     /// How long before a purse expires it counts as running low.
     lead: Nanos,
+    pace: Option<Box<Pace>>,
 }
 
 impl Prefetcher {
@@ -28,9 +31,11 @@ impl Prefetcher {
             Event::Closed(index) => {
                 self.demands.remove(index);
                 self.disarm();
+                self.pace = None;
             }
             Event::Requested(index, weight) => self.handle_request(index, weight, view),
             Event::Overran(index, weight) if weight.is_positive() => self.demands[index].record(0.0, weight, view),
+            Event::Updated if self.has_lasting_demand(view) => self.pace.get_or_insert_default().measure(view),
             Event::Claimed { claim, .. } if claim.purpose == Purpose::Prefetch => self.arm(claim, flood, view),
             Event::Claimed { claim, .. } if claim.purpose == Purpose::Waiters => self.disarm(),
             _ => {}
@@ -45,9 +50,15 @@ impl Prefetcher {
     pub(super) fn plan(&mut self, occasion: Occasion<'_>, flood: &Flood, view: &View<'_>) -> Option<Prefetch> {
         // Until a prefetch is applied, only a request that misses the purse asks for another.
         self.disarm();
-        let has_just_refused = flood.has_refused(2 * view.horizon().hold, view.cx.now);
+        let usage = if flood.has_refused(2 * view.horizon().hold, view.cx.now) {
+            Usage::Over
+        } else if self.pace.as_ref().is_some_and(|pace| pace.is_steady()) {
+            Usage::Steady
+        } else {
+            Usage::Rush
+        };
         far::plan(&self.demands, occasion, flood.is_over_limit(view.cx.now), view)
-            .or_else(|| near::plan(&self.demands, occasion, has_just_refused, view))
+            .or_else(|| near::plan(&self.demands, occasion, usage, view))
     }
 
     pub(super) fn settlement_delay(&self, index: usize, refund: Weight, flood: &Flood, view: &View<'_>) -> Nanos {
@@ -55,7 +66,7 @@ impl Prefetcher {
             (view.horizon(), Planner::new(index, &self.demands[index], flood.is_over_limit(view.cx.now), view));
         if planner.is_some_and(|planner| planner.is_small(refund)) {
             horizon.longest_kept()
-        } else if self.demands.iter().any(|demand| demand.lasting(horizon.hold, view.cx.now).is_some()) {
+        } else if self.has_lasting_demand(view) {
             horizon.hold
         } else {
             0
@@ -83,9 +94,7 @@ impl Prefetcher {
             None => demand.steady(horizon.lead, 0, now).filter(|_| is_far),
         };
         // Over its limit a slow tenant is better served by fewer, fuller claims.
-        if flood.is_over_limit(view.cx.now)
-            && self.demands.iter().all(|demand| demand.lasting(horizon.hold, now).is_none())
-        {
+        if flood.is_over_limit(now) && !self.has_lasting_demand(view) {
             return;
         }
         // The lead should see a request, since only a request starts a prefetch.
@@ -99,6 +108,10 @@ impl Prefetcher {
             // A purse that the limits kept small is still used for half of its time.
             demand.low_water = needed.min(approximately(account.held(now + self.lead)) / 2.0);
         }
+    }
+
+    fn has_lasting_demand(&self, view: &View<'_>) -> bool {
+        self.demands.iter().any(|demand| demand.lasting(view.horizon().hold, view.cx.now).is_some())
     }
 
     fn disarm(&mut self) {

@@ -236,6 +236,12 @@ pub(crate) const MOST_DEMAND_OVER_QUIETER_HALF: f32 = 4.0;
 pub(crate) const HARMLESS_PARTS: i128 = 1_000;
 /// In a bucket that is under half full, each node claims for this part of the time left, so purses never hold it all.
 pub(crate) const PREFETCH_PARTS: f64 = 4.0;
+/// It does so only while the fleet spends at most this many times the refill,
+pub(crate) const STEADY_PACE: Fraction = Fraction(3, 2);
+/// measured over enough holds to take in every node's prefetch,
+pub(crate) const PACE_HOLDS: i64 = 2;
+/// and over few enough that a calm spell does not hide a rush.
+pub(crate) const LONGEST_PACE_HOLDS: i64 = 8;
 
 // Planning far ahead.
 

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use fastrand::Rng;
 use futures_util::future::join_all;
 use tokio::time::sleep;
 use tower_dynamo_limit::{Charge, ErrorKind, Limit, RateLimiter};
 
 use crate::rig::{Rig, refusal, timed, tokens};
-use crate::support::{ms, secs};
+use crate::support::{Faults, ms, secs};
 
 fn fleet(rig: &Rig, size: usize, claim_ahead: f64) -> Vec<RateLimiter> {
     (0..size).map(|_| rig.builder().claim_ahead(claim_ahead).build().unwrap()).collect()
@@ -118,5 +119,27 @@ async fn purses_do_not_fill_the_cache_and_shut_new_tenants_out() {
             assert_eq!(refusal(&node, Charge::new(tenant, "api")).await, None);
         }
         sleep(secs(1)).await;
+    }
+}
+
+/// Whether nodes have begun to prefetch by the end depends on how long the burst takes, and so on the round trip.
+#[tokio::test(start_paused = true)]
+async fn a_fresh_tenant_can_spend_its_whole_burst_as_fast_as_it_is_answered() {
+    for round_trip in [6, 8, 10, 20] {
+        let rig = Rig::new([Limit::per_minute("tokens", 1_200)]).await;
+        let node = |_| {
+            let link = rig.table.link();
+            link.set_faults(Faults::latency_ms(round_trip - 1..=round_trip + 1));
+            rig.builder_on(&link).build().unwrap()
+        };
+        let nodes: Vec<_> = (0..8).map(node).collect();
+        let client = async |number: u64| {
+            let (mut rng, mut refused) = (Rng::with_seed(number), 0);
+            for _ in 0..75 {
+                refused += u32::from(refusal(&nodes[rng.usize(..8)], tokens(1)).await.is_some());
+            }
+            refused
+        };
+        assert_eq!(join_all((0..16).map(client)).await, [0; 16], "at {round_trip} ms");
     }
 }
