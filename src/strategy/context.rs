@@ -42,22 +42,22 @@ pub(crate) struct Horizon {
 
 impl Horizon {
     pub(crate) fn of(ledger: &Ledger, cx: &Context) -> Self {
-        let hold = Self::hold(ledger.window(), cx.claim_ahead, cx);
+        let hold = Self::hold(ledger.window(), cx.claim_ahead, cx.round_trip);
         let lead = (tuning::LEAD_ROUND_TRIPS * cx.round_trip).clamp(hold / 4, hold / 2);
         let far = tuning::FAR_PART.of(cx.claim_ahead.of(ledger.window().min(tuning::LONGEST_PLANNED_WINDOW)));
         let is_worth_it = far >= tuning::FEWEST_FAR_REACHES * (hold + lead) && !cx.is_crowded;
         Self { hold, lead, far: if is_worth_it { far } else { 0 } }
     }
 
-    /// A flooded node's first pause. Purses have no part in it, so it is the same whatever they may hold.
-    pub(super) fn pause(ledger: &Ledger, cx: &Context) -> Nanos {
-        Self::hold(ledger.window(), tuning::CLAIM_AHEAD, cx)
+    /// A flooded node's first pause. It is the same whatever purses may hold, and one slow reply does not stretch it.
+    pub(super) fn pause(ledger: &Ledger) -> Nanos {
+        Self::hold(ledger.window(), tuning::CLAIM_AHEAD, 0)
     }
 
-    fn hold(window: Nanos, claim_ahead: Fraction, cx: &Context) -> Nanos {
+    fn hold(window: Nanos, claim_ahead: Fraction, round_trip: Nanos) -> Nanos {
         let allowed = claim_ahead.of(window);
         let usual = tuning::HOLD_PART.of(allowed).min(tuning::LONGEST_HOLD);
-        usual.max(tuning::HOLD_ROUND_TRIPS * cx.round_trip).min(tuning::SLOW_HOLD_PART.of(allowed)).max(MILLI)
+        usual.max(tuning::HOLD_ROUND_TRIPS * round_trip).min(tuning::SLOW_HOLD_PART.of(allowed)).max(MILLI)
     }
 
     /// How far ahead a near prefetch claims: one hold of demand, and the time to claim the next.

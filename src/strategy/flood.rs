@@ -104,7 +104,7 @@ impl Flood {
             return;
         }
         let (mean, longest) = (
-            Horizon::pause(view.ledger, view.cx) << pausing.doublings,
+            Horizon::pause(view.ledger) << pausing.doublings,
             view.account(index).timeline().window().min(tuning::LONGEST_FLOOD_PAUSE),
         );
         let most = (mean + mean / 3).min(longest);
@@ -149,7 +149,7 @@ impl Flood {
 
 /// The time whose refill makes a flooded node's claim worth its write. A shard refills only its share in that time.
 fn worth_a_write(view: &View<'_>) -> Nanos {
-    let hold = Horizon::pause(view.ledger, view.cx);
+    let hold = Horizon::pause(view.ledger);
     if view.ledger.shards().layout().shift == 0 {
         return hold;
     }
