@@ -2,7 +2,7 @@
 
 mod config;
 mod in_force;
-pub(crate) mod notes;
+mod notes;
 mod split;
 mod stack;
 mod units;

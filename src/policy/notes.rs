@@ -14,7 +14,7 @@ use crate::model::{BucketId, Id, Scope};
 const ENTITY_LINES: usize = 32;
 const RESOURCE_LINES: usize = 4;
 const SYSTEM_LINE: usize = ENTITY_LINES + RESOURCE_LINES;
-pub(crate) const LINES: usize = SYSTEM_LINE + 1;
+const LINES: usize = SYSTEM_LINE + 1;
 
 /// What a change was to: its scope's entity, or else its resource, or else the system.
 #[derive(Clone, Copy, Debug)]

@@ -58,13 +58,11 @@ mod tests {
     use super::*;
     use crate::ledger::time::{HOUR, SECOND};
     use crate::policy::Line;
-    use crate::policy::notes::LINES;
 
     #[test]
     fn the_first_notes_void_the_configs_only_if_a_change_may_have_passed_them() {
         for (changed_at, is_voided) in [(0, false), (HOUR - SECOND, true)] {
-            let (mut watch, notes) =
-                (Watch::default(), Notes { lines: [Line { changed_at, ..Line::default() }; LINES] });
+            let (mut watch, notes) = (Watch::default(), Notes { lines: [Line { changed_at, ..Line::default() }; _] });
             assert_eq!(watch.handle_read(None, HOUR), None);
             assert_eq!(watch.handle_read(Some(notes.clone()), 2 * HOUR).is_some(), is_voided);
             assert_eq!(watch.handle_read(Some(notes), 2 * HOUR), None);
