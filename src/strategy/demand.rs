@@ -10,7 +10,7 @@ use crate::ledger::{Shard, Weight};
 pub(super) struct Demand {
     since: Nanos,
     /// Half of the hold as it was then.
-    half: Nanos,
+    half: ShortTime,
     current: Sample,
     past: [Sample; 2],
     /// All that has ended since the tenant was last idle, fading with age.
@@ -19,6 +19,23 @@ pub(super) struct Demand {
     faded_time: f32,
     /// What the purse is running low below. It is zero unless the purse holds a prefetch.
     pub(super) low_water: f32,
+    /// How long before the purse expires it counts as running low.
+    pub(super) lead: ShortTime,
+}
+
+/// Up to about four seconds, in half the memory of `Nanos`. Every bucket has a `Demand`.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct ShortTime(u32);
+
+impl ShortTime {
+    pub(super) fn new(time: Nanos) -> Self {
+        Self(time.try_into().unwrap_or(u32::MAX))
+    }
+
+    #[inline]
+    pub(super) fn get(self) -> Nanos {
+        self.0.into()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -53,7 +70,7 @@ impl Sample {
 impl Demand {
     #[inline]
     pub(super) fn record(&mut self, requests: f32, weight: Weight, view: &View<'_>) {
-        if !within(self.since, self.half, view.cx.now) {
+        if !within(self.since, self.half.get(), view.cx.now) {
             self.end_half(view.horizon().hold, view.cx.now);
         }
         self.current = self.current.plus(Sample { requests, weight: approximately(weight) });
@@ -72,7 +89,7 @@ impl Demand {
         } else {
             Default::default()
         };
-        (self.since, self.half, self.current) = (now, hold / 2, Sample::default());
+        (self.since, self.half, self.current) = (now, ShortTime::new(hold / 2), Sample::default());
     }
 
     /// What one hold asks for, if that has lasted and is worth a prefetch.

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::advice::{Event, Prefetch, View};
-use super::demand::{Demand, Occasion, approximately};
+use super::demand::{Demand, Occasion, ShortTime, approximately};
 use super::far::{self, Planner};
 use super::flood::Flood;
 use super::near::{self, Usage};
@@ -16,8 +16,6 @@ use crate::ledger::{Claim, Purpose, Weight};
 pub(super) struct Prefetcher {
     /// One for each account.
     demands: SmallVec<[Demand; 1]>,
-    /// How long before a purse expires it counts as running low.
-    lead: Nanos,
     pace: Option<Box<Pace>>,
 }
 
@@ -75,8 +73,8 @@ impl Prefetcher {
 
     #[inline]
     pub(super) fn is_running_low(&self, index: usize, view: &View<'_>) -> bool {
-        let (account, soon) = (view.account(index), view.cx.now + self.lead);
-        let low_water = self.demands[index].low_water;
+        let Demand { low_water, lead, .. } = self.demands[index];
+        let (account, soon) = (view.account(index), view.cx.now + lead.get());
         if low_water <= 0.0 {
             return false;
         }
@@ -100,13 +98,13 @@ impl Prefetcher {
         // The lead should see a request, since only a request starts a prefetch.
         let requests = self.demands.iter().filter_map(meanwhile).map(|sample| sample.requests).fold(0.0, f32::max);
         let gap = (horizon.lead as f32 / requests * tuning::FAR_LEAD_REQUESTS) as Nanos;
-        self.lead =
-            if is_far { gap.min(tuning::FAR_LEAD_PART.of(horizon.far)).max(horizon.lead) } else { horizon.lead };
+        let lead = if is_far { gap.min(tuning::FAR_LEAD_PART.of(horizon.far)).max(horizon.lead) } else { horizon.lead };
 
         for (demand, account) in self.demands.iter_mut().zip(view.ledger.accounts()) {
             let needed = meanwhile(demand).map_or(0.0, |sample| sample.weight.max(sample.one_request()));
             // A purse that the limits kept small is still used for half of its time.
-            demand.low_water = needed.min(approximately(account.held(now + self.lead)) / 2.0);
+            demand.low_water = needed.min(approximately(account.held(now + lead)) / 2.0);
+            demand.lead = ShortTime::new(lead);
         }
     }
 

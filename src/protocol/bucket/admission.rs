@@ -3,7 +3,7 @@
 use super::ask::{Answer, Ask};
 use super::state::State;
 use crate::ledger::time::{MILLI, Nanos};
-use crate::ledger::{Balances, Need, Receipt, Verdict, Weight};
+use crate::ledger::{Balances, Need, Receipt, Shard, Verdict, Weight};
 use crate::model::Balance;
 use crate::strategy::tuning;
 use crate::strategy::{Context, Event, Pause};
@@ -107,9 +107,10 @@ fn wait_for_one_shard(balance: &mut Balance, state: &State, need: &Need<'_>, sho
 }
 
 /// Refuses a request because the shards that it tried had no room, though others may have some. Its wait is by the last
-/// of them, and short.
+/// of them that a wait can help, and short.
 pub(super) fn give_up(state: &mut State, ask: &Ask, cx: &Context) -> Answer {
-    let (needs, shard) = (state.needs(ask, cx), state.ledger.shards().latest());
+    let needs = state.needs(ask, cx);
+    let shard = last_shard_with_quota(state, &needs, cx.now);
     state.descriptions.check(ask);
     state.tell(Event::Refused { is_patient: ask.is_patient }, cx);
     let mut balances = Balances::new();
@@ -127,6 +128,17 @@ pub(super) fn give_up(state: &mut State, ask: &Ask, cx: &Context) -> Answer {
         balances.push(balance);
     }
     refusal(balances)
+}
+
+/// A quota must not be blamed for one shard's lack while another has room, since its wait is the rest of the period.
+fn last_shard_with_quota(state: &State, needs: &[Need<'_>], now: Nanos) -> Shard {
+    let shards = state.ledger.shards();
+    let has_quota = |shard: &Shard| {
+        let mut quotas = needs.iter().filter(|need| !need.rule.is_rate());
+        quotas.all(|need| shard.length(need.weight) <= shards.room(*shard, state.account(need), now))
+    };
+    let seen_in = |shard: &Shard| (shards.sighting(shard.index).map(|seen| seen.round), *shard == shards.latest());
+    shards.layout().shards().filter(has_quota).max_by_key(seen_in).unwrap_or(shards.latest())
 }
 
 /// A refusal must name a limit, also if only advice was behind it.

@@ -91,6 +91,7 @@ fn seeds_that_have_failed() {
     let raised_to_an_amount_that_had_been_cut = [808, 1997];
     let raised_a_rate_for_another_limits_top_up = [3336];
     let refused_on_a_breaker_that_opened_long_ago = [6356, 9327];
+    let blamed_a_quota_for_one_shards_lack = [6623];
     let missed_the_time_of_a_new_epoch = [7365];
     let seeds = [
         &never_recovered_from_a_brief_outage[..],
@@ -101,6 +102,7 @@ fn seeds_that_have_failed() {
         &raised_to_an_amount_that_had_been_cut,
         &raised_a_rate_for_another_limits_top_up,
         &refused_on_a_breaker_that_opened_long_ago,
+        &blamed_a_quota_for_one_shards_lack,
         &missed_the_time_of_a_new_epoch,
     ];
     check_each(seeds.concat(), |seed| check(seed, &Census::default()));

@@ -153,6 +153,8 @@ fn check_audit(model: &Model<'_>, case: &Case<'_>, Audit { at, statuses, .. }: &
     Ok(())
 }
 
+const SHARE_LAPSE_TIME: Duration = secs(3);
+
 /// Checks each node in each outage that failed every call, since a reply may end an outage and start a new share.
 fn check_shares(model: &Model<'_>, case: &Case<'_>) -> Result<(), String> {
     let FailureMode::Local { nodes, .. } = model.scenario.failure_mode else { return Ok(()) };
@@ -170,8 +172,14 @@ fn check_shares(model: &Model<'_>, case: &Case<'_>) -> Result<(), String> {
         }
         for &link in links.iter().filter(|link| outage.is_on_link(**link)) {
             let (share, uses) = admitted_alone(model, case, link, silence, nodes);
-            check_share(share, &uses)
-                .map_err(|fault| format!("link {link} of {nodes}, cut off during {}: {fault}", outage.during))?;
+            // Other trouble can open the breaker and let it close within one tenant's outage. To the node an outage has
+            // then ended, and a share that goes unused lapses.
+            let is_beside = |other: &Spell| other.during != outage.during && other.during.overlaps(outage.during);
+            let may_lapse = outage.tenant.is_some() && model.history.spells.met().any(is_beside);
+            for uses in uses.chunk_by(|a, b| !may_lapse || b.acquire.ended < a.acquire.ended + SHARE_LAPSE_TIME) {
+                check_share(share, uses)
+                    .map_err(|fault| format!("link {link} of {nodes}, cut off during {}: {fault}", outage.during))?;
+            }
         }
     }
     Ok(())

@@ -34,8 +34,9 @@ pub(crate) fn check_share(share: Share, uses: &[Use]) -> Result<(), String> {
 /// The least that the node can have counted for `used` at `now`.
 fn least_cost(used: &Use, now: Duration) -> u64 {
     match used.fate {
-        Fate::Degraded { true_cost, during } if during.began < now => true_cost,
-        Fate::Degraded { true_cost, during } if during.began == now => true_cost.min(used.units),
+        // A lease that a shutdown overtook has the shutdown's span, which does not say when its cost was set.
+        Fate::Degraded { true_cost, during } if (used.acquire.ended..now).contains(&during.began) => true_cost,
+        Fate::Degraded { true_cost, during } if during.began <= now => true_cost.min(used.units),
         _ => used.units,
     }
 }
