@@ -12,7 +12,7 @@ pub(crate) struct Series {
 
 pub(crate) fn draw(all: &[Series]) -> String {
     let x = |rate: f64| 70.0 + 96.0 * rate.log10();
-    let y = |units: f64| 70.0 - 60.0 * units.log10();
+    let y = |units: f64| 70.0 - 48.0 * units.log10();
     let mut svg = String::from(
         r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 720 370" font-family="sans-serif" font-size="13" fill="#374151">
 <rect width="720" height="370" rx="8" fill="#fff"/>
@@ -20,7 +20,7 @@ pub(crate) fn draw(all: &[Series]) -> String {
 <text x="310" y="356" text-anchor="middle">requests a second</text>
 "##,
     );
-    for label in ["1", "0.1", "0.01", "0.001", "0.0001"] {
+    for label in ["1", "0.1", "0.01", "0.001", "0.0001", "0.00001"] {
         let y = y(label.parse().unwrap());
         let _ = writeln!(svg, r##"<path d="M70 {y:.0}H550" stroke="#e5e7eb"/>"##);
         let _ = writeln!(svg, r#"<text x="62" y="{:.0}" text-anchor="end">{label}</text>"#, y + 4.0);
