@@ -64,11 +64,11 @@ async fn a_wrong_guess_is_corrected_from_the_failed_condition() {
                 counter.fetch_add(1, Relaxed);
             }
         }));
-        // A node that has seen nothing takes the bucket for new or busy, and this leaves it idle.
-        node(&builder).acquire(tokens(100)).await.unwrap().compensate().await.unwrap();
-        sleep(ms(50)).await;
+        // It last sees the bucket idle, and another node then makes it busy.
+        stale.acquire(tokens(100)).await.unwrap().compensate().await.unwrap();
+        assert_eq!(refusal(&node(&builder), tokens(100)).await, None);
         assert_eq!(refusal(&stale, tokens(100)).await, None);
-        assert_eq!((failed.load(Relaxed), remaining(&builder).await), (1, vec![900, 900]));
+        assert_eq!((failed.load(Relaxed), remaining(&builder).await), (1, vec![800, 800]));
     })
     .await;
 }
