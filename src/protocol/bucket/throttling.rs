@@ -74,17 +74,15 @@ impl Throttling {
         let (backoff, attempt) = match self.is_shedding {
             true if cx.is_lasting => (tuning::SHED_BACKOFF, strikes - grace),
             true => (tuning::SERVERLESS_SHED_BACKOFF, strikes - grace),
-            false if is_heavy => {
-                // A read shows the split once it has begun.
-                state.ledger.doubt_layout();
-                (tuning::SPLIT_BACKOFF, strikes)
-            }
+            false if is_heavy => (tuning::SPLIT_BACKOFF, strikes),
             false if self.throttles < tuning::THROTTLES_TO_HURRY => (tuning::THROTTLE_BACKOFF, self.throttles),
             false => (tuning::HURRY_BACKOFF, 0),
         };
         self.stay_away(backoff, attempt, state, cx.now);
         (self.throttles, self.failures) = (self.throttles.saturating_add(1), 0);
         if is_heavy {
+            // A heavy bucket may split during the pause. A write to the old layout would fail, and be billed all the same.
+            state.ledger.doubt_layout();
             (self.strikes, self.struck_until) = ((strikes + 1).min(grace + tuning::MOST_STRIKES), cx.now + self.length);
         }
     }

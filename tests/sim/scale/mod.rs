@@ -85,6 +85,22 @@ async fn a_throttled_shard_passes_its_requests_to_the_others() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_node_that_has_backed_off_wastes_no_write_on_the_old_shards() {
+    let mut site = Site::new(partitions(4), per_second(1_000)).await;
+    site.rig.reshard(2).await;
+    site.start_nodes(1, true);
+    assert_nobody_refused(&site.run(1_000, ms(1)).await);
+    site.rig.table.script(|call| call.is_write().then_some(Fault::Refuse(ServiceError::TableOnDemandMaximum)));
+    assert_eq!(site.run(1_000, ms(1)).await.hot.shed, 1);
+
+    site.rig.table.clear_scripts();
+    site.rig.reshard(8).await;
+    sleep(secs(3)).await;
+    let back = site.run(1_000, ms(1)).await;
+    assert_eq!((back.hot.admitted, back.bill.write_units), (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_thousand_serverless_nodes_flood_ten_a_second_and_throttle_nothing() {
     let mut site = Site::new(partitions(4), per_second(10)).await;
     site.start_nodes(1_000, true);
