@@ -1,12 +1,22 @@
 //! The stored policies that bear on a bucket. They remember what [`in_force`] made of them.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use super::in_force::{InForce, Role, in_force};
 use crate::model::{Ancestry, Error, Limit, Policy};
 
 /// The different sets of limits from charges that one bucket remembers having merged.
 const MOST_ROLES: usize = 4;
+/// More threads than this share the copies of a [`Common`]'s limits, a few to each.
+const COPIES: usize = 16;
+
+static THREADS: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    /// The one that this thread uses.
+    static COPY: usize = THREADS.fetch_add(1, Relaxed) % COPIES;
+}
 
 /// The policies of one resource that are the same for every entity.
 #[derive(Debug)]
@@ -14,15 +24,23 @@ pub(crate) struct Common {
     pub(crate) defaults: Arc<[Limit]>,
     pub(crate) system: Arc<Policy>,
     pub(crate) resource: Policy,
-    /// For a bucket with no limits of its own, which is most of them.
-    in_force: Result<InForce, Error>,
+    /// For a bucket with no limits of its own, which is most of them. Each lease holds a reference to its plan, so with
+    /// one copy all requests would contend for one count.
+    in_force: [OnceLock<Box<Result<InForce, Error>>>; COPIES],
 }
 
 impl Common {
     pub(crate) fn new(defaults: Arc<[Limit]>, system: Arc<Policy>, resource: Policy) -> Arc<Self> {
-        let none = Policy::default();
-        let in_force = in_force(&defaults, [&system, &resource, &none, &none], Role::Named(&[]));
-        Arc::new(Self { defaults, system, resource, in_force })
+        Arc::new(Self { defaults, system, resource, in_force: Default::default() })
+    }
+
+    #[inline]
+    fn in_force(&self) -> Result<&InForce, Error> {
+        let copy = self.in_force[COPY.with(|copy| *copy)].get_or_init(|| {
+            let none = Policy::default();
+            Box::new(in_force(&self.defaults, [&self.system, &self.resource, &none, &none], Role::Named(&[])))
+        });
+        (**copy).as_ref().map_err(Error::clone)
     }
 }
 
@@ -58,7 +76,7 @@ impl Config {
     #[inline]
     pub(crate) fn in_force(&mut self, role: Role<'_>) -> Result<&InForce, Error> {
         match role {
-            Role::Named([]) if self.own.is_none() => self.common.in_force.as_ref().map_err(Error::clone),
+            Role::Named([]) if self.own.is_none() => self.common.in_force(),
             _ => self.own_in_force(role),
         }
     }
