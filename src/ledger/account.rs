@@ -142,7 +142,7 @@ impl Account {
     }
 
     /// Whether this is the account of `rule`, and last served a request under that very rule.
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_following(&self, rule: &Rule, now: Nanos) -> bool {
         self.limit == rule.limit
             && (self.source, self.capacity, self.burst.units) == (rule.source, rule.capacity(), rule.limit.capacity())
@@ -150,7 +150,7 @@ impl Account {
     }
 
     /// The piece of the purse's first slice that pays for `weight`, unless a debt or an overdrawn quota stands against it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn plain_piece(&self, weight: Weight, now: Nanos) -> Option<Slice> {
         let is_clear = !self.has_debt() && (self.timeline.is_rate() || self.estimated_room(now) >= Weight::ZERO);
         if is_clear { self.purse.front(weight, self.timeline.valid_from(now)) } else { None }

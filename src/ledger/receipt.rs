@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::node::{Ledger, Need, Verdict};
 use super::purse::Slice;
-use super::rule::Plan;
+use super::rule::{Plan, Rule};
 use super::time::Nanos;
 use super::units::Weight;
 use crate::model::Balance;
@@ -57,7 +57,7 @@ impl Receipt {
 
     /// Fills an empty receipt if there is nothing to judge: each rule is the one that its account last saw, and each cost
     /// is above zero and in one slice. Otherwise it takes nothing. `drawn` is told what each account has given.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn draw_plainly(
         &mut self,
         ledger: &mut Ledger,
@@ -65,27 +65,19 @@ impl Receipt {
         costs: &[u64],
         mut drawn: impl FnMut(&Ledger, usize, Weight),
     ) -> bool {
-        let (now, mut needs) = (self.admitted_at, SmallVec::<[Need<'_>; 3]>::new());
-        for (position, (rule, &cost)) in plan.rules.iter().zip(costs).enumerate() {
-            let (accounts, weight) = (ledger.accounts(), rule.weight(cost));
-            if (1..=rule.limit.capacity()).contains(&cost)
-                && let Some(account) = accounts.iter().position(|account| account.is_following(rule, now))
-                && let Some(piece) = accounts[account].plain_piece(weight, now)
-            {
-                let need = Need { rule, cost, weight, account };
-                debug_assert_eq!(ledger.verdict(&need, Weight::ZERO, now, false, now), Verdict::Covered);
-                needs.push(need);
-                self.slices.push((position, piece));
-            } else {
-                self.slices.clear();
-                return false;
-            }
+        let (now, shift) = (self.admitted_at, ledger.shards().layout().shift);
+        // The others are checked first, so that below only the first rule can fail, when nothing has been taken.
+        if plan.rules.len() > 1 && !has_plain_pieces(ledger, &plan.rules[1..], &costs[1..], now) {
+            return false;
         }
-        let shift = ledger.shards().layout().shift;
-        for (need, (_, piece)) in needs.iter().zip(&self.slices) {
+        for (position, (rule, &cost)) in plan.rules.iter().zip(costs).enumerate() {
+            let Some((need, piece)) = plain_piece(ledger, rule, cost, now) else { return false };
+            debug_assert_eq!(ledger.verdict(&need, Weight::ZERO, now, false, now), Verdict::Covered);
             let account = &mut ledger.accounts_mut()[need.account];
-            account.spend(piece, now);
-            self.balances.push(need.rule.balance(account.available(now), shift, now));
+            account.spend(&piece, now);
+            let balance = rule.balance(account.available(now), shift, now);
+            self.slices.push((position, piece));
+            self.balances.push(balance);
             drawn(ledger, need.account, need.weight);
         }
         true
@@ -134,4 +126,20 @@ impl Receipt {
         account.pay_from_purse(now);
         debt
     }
+}
+
+#[inline(always)]
+fn plain_piece<'a>(ledger: &Ledger, rule: &'a Rule, cost: u64, now: Nanos) -> Option<(Need<'a>, Slice)> {
+    for (index, account) in ledger.accounts().iter().enumerate() {
+        if account.is_following(rule, now) && (1..=rule.limit.capacity()).contains(&cost) {
+            let need = Need { rule, cost, weight: rule.weight(cost), account: index };
+            return Some((need, account.plain_piece(need.weight, now)?));
+        }
+    }
+    None
+}
+
+#[inline(never)]
+fn has_plain_pieces(ledger: &Ledger, rules: &[Rule], costs: &[u64], now: Nanos) -> bool {
+    rules.iter().zip(costs).all(|(rule, cost)| plain_piece(ledger, rule, *cost, now).is_some())
 }

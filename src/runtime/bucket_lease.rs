@@ -32,7 +32,7 @@ pub(crate) struct BucketLease {
 }
 
 impl BucketLease {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(slot: Arc<Slot>, ask: Ask, receipt: Receipt) -> Self {
         Self { slot, ask, receipt, charged: None, split: None, is_settled: false }
     }

@@ -57,7 +57,7 @@ impl Cache {
     }
 
     /// The slot of `id`, which is made if need be. Fails if there is no room and nothing can be forgotten.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn slot(&self, id: &BucketId) -> Result<Arc<Slot>, Failure> {
         let hash = self.hasher.hash_one(id);
         // The table inside a stripe uses the hash's lowest and highest bits.

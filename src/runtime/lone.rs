@@ -5,12 +5,13 @@
 use super::bucket_lease::{BucketLease, BucketLeases};
 use super::cache::Cache;
 use super::driver::wake;
-use super::resolve::{ask, role};
+use super::resolve::{costs, role};
+use super::slot::State;
 use super::target::Target;
 use crate::ledger::Receipt;
 use crate::model::{Access, Charge, Rejection};
 use crate::policy::InForce;
-use crate::protocol::bucket::Context;
+use crate::protocol::bucket::{Ask, Context};
 
 /// `None` if it has taken nothing, because the charge is another kind or needs a call. `buckets` must be empty.
 #[inline]
@@ -22,27 +23,35 @@ pub(crate) fn take_lone(
 ) -> Option<Result<(), Rejection>> {
     let ([item], None, true) = (charge.items(), charge.paid(), charge.patience().is_zero()) else { return None };
     let slot = cache.slot(&item.bucket).ok()?;
-    let mut state = slot.lock();
-    let is_young = state.refresh.is_young(cx.now);
-    let config = state.config.as_mut().filter(|config| is_young && config.ancestry().is_none())?;
+    let mut guard = slot.lock();
+    let State { bucket, config, refresh, is_reused, .. } = &mut *guard;
+    let config = config.as_mut().filter(|config| refresh.is_young(cx.now) && config.ancestry().is_none())?;
     let Ok(InForce { access: Access::Limited, enforced: Some(plan), shadow: None, .. }) = config.in_force(role(item))
     else {
         return None;
     };
-    let (ask, mut receipt) = (ask(plan.clone(), charge, item), Receipt::empty(cx.now, None));
     // A write would take the cache line from the other threads, even if it changed nothing.
-    if !state.is_reused {
-        state.is_reused = true;
+    if !*is_reused {
+        *is_reused = true;
     }
-    if !state.bucket.admit_plainly(&ask, &mut receipt, cx) {
-        drop(state);
-        return Some(Target { slot, ask }.answer(cx)?.map(|leased| buckets.push(leased)));
+    let (costs, mut receipt) = (costs(plan, charge, item), Receipt::empty(cx.now, None));
+    let is_admitted = bucket.admit_plainly(plan, &costs, &mut receipt, cx);
+    // Only now, since an atomic step would keep the processor from fetching the bucket's memory all at once.
+    let ask = Ask { plan: plan.clone(), costs, is_patient: false };
+    if !is_admitted {
+        drop(guard);
+        return ask_in_full(Target { slot, ask }, buckets, cx);
     }
-    if state.bucket.wants_step() {
-        wake(&slot, state);
+    if bucket.wants_step() {
+        wake(&slot, guard);
     } else {
-        drop(state);
+        drop(guard);
     }
     *buckets = BucketLeases::from_buf([BucketLease::new(slot, ask, receipt)]);
     Some(Ok(()))
+}
+
+#[inline(never)]
+fn ask_in_full(target: Target, buckets: &mut BucketLeases, cx: &Context) -> Option<Result<(), Rejection>> {
+    Some(target.answer(cx)?.map(|leased| buckets.push(leased)))
 }

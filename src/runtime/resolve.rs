@@ -142,13 +142,17 @@ fn ask_among(all: &[Reached<'_>], plan: &Arc<Plan>, bucket: &BucketId, charge: &
     }
 }
 
+fn ask(plan: Arc<Plan>, charge: &Charge, item: &Item) -> Ask {
+    Ask { costs: costs(&plan, charge, item), plan, is_patient: !charge.patience().is_zero() }
+}
+
 #[inline(always)]
-pub(super) fn ask(plan: Arc<Plan>, charge: &Charge, item: &Item) -> Ask {
+pub(super) fn costs(plan: &Plan, charge: &Charge, item: &Item) -> Costs {
     let mut costs = Costs::new();
     for rule in &plan.rules {
         costs.push(charge.cost_for(item, rule.limit.unit_name()));
     }
-    Ask { plan, costs, is_patient: !charge.patience().is_zero() }
+    costs
 }
 
 #[inline]

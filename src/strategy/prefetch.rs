@@ -71,7 +71,7 @@ impl Prefetcher {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_running_low(&self, index: usize, view: &View<'_>) -> bool {
         let Demand { low_water, lead, .. } = self.demands[index];
         let (account, soon) = (view.account(index), view.cx.now + lead.get());

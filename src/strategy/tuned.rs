@@ -40,7 +40,7 @@ impl Strategy for Tuned {
         self.prefetcher.plan(Occasion { shard, wants, first_try }, &self.flood, view)
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_running_low(&self, account: usize, view: &mut View<'_>) -> bool {
         self.prefetcher.is_running_low(account, view) && self.pause(account, view.cx.now).is_none()
     }

@@ -56,8 +56,8 @@ impl<T> Bucket<T> {
     /// Admits the usual request, which nobody is ahead of and which the ledger [plainly covers](Receipt::draw_plainly).
     /// Otherwise it changes nothing. It is a short way to what [`answer`](Self::answer) would do.
     #[inline]
-    pub(crate) fn admit_plainly(&mut self, ask: &Ask, receipt: &mut Receipt, cx: &Context) -> bool {
-        self.queue.is_empty() && self.state.draw_plainly(ask, receipt, cx)
+    pub(crate) fn admit_plainly(&mut self, plan: &Plan, costs: &[u64], receipt: &mut Receipt, cx: &Context) -> bool {
+        self.queue.is_empty() && self.state.draw_plainly(plan, costs, receipt, cx)
     }
 
     /// Answers a request if that needs no call.

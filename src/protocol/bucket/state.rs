@@ -8,7 +8,7 @@ use super::describe::Descriptions;
 use super::raise;
 use super::step::Step;
 use crate::ledger::time::Nanos;
-use crate::ledger::{Account, ByTimeline, Claim, Image, Ledger, Length, Need, Receipt, Rule, Shard};
+use crate::ledger::{Account, ByTimeline, Claim, Image, Ledger, Length, Need, Plan, Receipt, Rule, Shard};
 use crate::strategy::tuning;
 use crate::strategy::{Advisor, Context, Event, Horizon, Strategy, View};
 
@@ -120,10 +120,10 @@ impl State {
         self.tell(Event::Updated, cx);
     }
 
-    #[inline]
-    pub(super) fn draw_plainly(&mut self, ask: &Ask, receipt: &mut Receipt, cx: &Context) -> bool {
+    #[inline(always)]
+    pub(super) fn draw_plainly(&mut self, plan: &Plan, costs: &[u64], receipt: &mut Receipt, cx: &Context) -> bool {
         let Self { ledger, advisor, rng, is_prefetch_due, .. } = self;
-        receipt.draw_plainly(ledger, &ask.plan, &ask.costs, |ledger, account, weight| {
+        receipt.draw_plainly(ledger, plan, costs, |ledger, account, weight| {
             if advisor.handle_admission(account, weight, &mut View { ledger, cx, rng }) {
                 *is_prefetch_due = true;
             }
