@@ -8,6 +8,7 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderValue, Method, Response};
 
+use super::handle::FreshHandle;
 use super::headers::{Standing, agree_with_retry_after};
 use super::outcome::RefundPolicy;
 use super::{Extraction, HeaderStyle, LeaseHandle, reply};
@@ -39,9 +40,10 @@ pub(super) struct Admission {
 }
 
 impl Config {
-    /// Puts a clone of `lease` in the request.
+    /// Puts a clone of `handle` in the request.
     #[inline]
-    pub(super) fn admit(&self, lease: LeaseHandle, standing: Standing, request: &mut Parts) -> Admission {
+    pub(super) fn admit(&self, handle: FreshHandle, standing: Standing, request: &mut Parts) -> Admission {
+        let lease = handle.share();
         request.extensions.insert(lease.clone());
         Admission {
             lease,
@@ -55,7 +57,7 @@ impl Config {
     /// `shared` is that of a [`Grant`](super::stack::Grant).
     pub(super) fn standing(&self, lease: &Lease, shared: &[LimitStatus]) -> Standing {
         if let (Some(reading), []) = (lease.only_reading(), shared) {
-            return Standing::new(self.headers, &[reading], None);
+            return Standing::of_one(self.headers, reading);
         }
         let mut readings = lease.readings();
         for status in shared {

@@ -13,11 +13,12 @@ use http_body::Body;
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
+use super::ResponseBody;
 use super::config::{Admission, Config};
 use super::grpc_web::StatusScanner;
+use super::handle::FreshHandle;
 use super::holdback::Holdback;
 use super::stack::Grant;
-use super::{LeaseHandle, ResponseBody};
 use crate::Rejection;
 
 const POLLED_AGAIN: &str = "a response future was polled after it completed";
@@ -54,8 +55,7 @@ pub(super) struct Waiting<S, B> {
     pub(super) service: S,
     pub(super) request: Request<B>,
     pub(super) config: Arc<Config>,
-    /// Its lease is empty until the limiter answers.
-    pub(super) handle: LeaseHandle,
+    pub(super) handle: FreshHandle,
 }
 
 impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
@@ -79,7 +79,7 @@ impl<S: Service<Request<B>>, B> Waiting<S, B> {
         match answer {
             Ok(Grant { lease, shared }) => {
                 let standing = self.config.standing(&lease, &shared);
-                self.handle.with_lease(|empty| *empty = lease);
+                *self.handle.lease() = lease;
                 let admission = self.config.admit(self.handle, standing, &mut parts);
                 ResponseFuture::calling(self.service.call(Request::from_parts(parts, body)), admission)
             }

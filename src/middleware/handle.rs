@@ -1,11 +1,13 @@
 //! A request's lease, shared between its handler and its response.
 
+use std::cell::Cell;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use http::request::Parts;
 use parking_lot::Mutex;
+use triomphe::UniqueArc;
 
 use super::headers::{HeaderStyle, Standing};
 use super::nesting::Nesting;
@@ -32,7 +34,10 @@ use crate::runtime::Settlement;
 /// }
 /// ```
 #[derive(Clone)]
-pub struct LeaseHandle(Arc<Shared>);
+pub struct LeaseHandle(
+    /// `None` only while it is dropped. This `Arc` has no weak count, so it can tell that it is alone with no atomic write.
+    Option<triomphe::Arc<Shared>>,
+);
 
 #[derive(Default)]
 struct Shared {
@@ -70,15 +75,12 @@ impl LeaseHandle {
     /// A handle on no lease, for testing a handler alone. [`cost`](Self::cost) shows what the handler set.
     #[inline]
     pub fn detached() -> Self {
-        Self(Arc::default())
+        FreshHandle::new(None, None).share()
     }
 
-    /// Gives a handle that has no clone yet an empty lease, for the limiter to fill.
     #[inline]
-    pub(super) fn attach(&mut self, policy: Option<Arc<RefundPolicy>>, enclosing: Option<Enclosing>) -> &mut Lease {
-        let shared = Arc::get_mut(&mut self.0).expect("a handle was cloned before it had a lease");
-        (shared.policy, shared.enclosing) = (policy, enclosing);
-        shared.held.get_mut().lease.get_or_insert_with(Lease::empty)
+    fn shared(&self) -> &Shared {
+        self.0.as_ref().expect("a handle is used after it was dropped")
     }
 
     /// Sets the true cost for each limit that counts `unit`. The last call wins.
@@ -87,38 +89,38 @@ impl LeaseHandle {
     pub fn set_cost(&self, unit: impl AsRef<str>, cost: u64) {
         let unit = unit.as_ref();
         for handle in std::iter::successors(Some(self), |handle| Some(&handle.enclosing()?.lease)) {
-            handle.0.held.lock().set_cost(unit, cost);
+            handle.shared().held.lock().set_cost(unit, cost);
         }
     }
 
     /// The true cost that was last set for `unit`, if any.
     pub fn cost(&self, unit: impl AsRef<str>) -> Option<u64> {
         let unit = unit.as_ref();
-        self.0.held.lock().true_costs.get(unit)
+        self.shared().held.lock().true_costs.get(unit)
     }
 
     #[inline]
     pub(super) fn ending(&self) -> &Ending {
-        &self.0.ending
+        &self.shared().ending
     }
 
     pub(super) fn enclosing(&self) -> Option<&Enclosing> {
-        self.0.enclosing.as_ref()
+        self.shared().enclosing.as_ref()
     }
 
     pub(super) fn nesting(&self) -> &Nesting {
-        &self.0.nesting
+        &self.shared().nesting
     }
 
     /// `None` once the lease has settled. `visit` runs under the handle's lock.
     pub(super) fn with_lease<T>(&self, visit: impl FnOnce(&mut Lease) -> T) -> Option<T> {
-        self.0.held.lock().lease.as_mut().map(visit)
+        self.shared().held.lock().lease.as_mut().map(visit)
     }
 
     /// Replaces the client's standing, if a layer further in has made the one at admission untrue.
     #[inline]
     pub(super) fn revise(&self, standing: &mut Standing, style: HeaderStyle) {
-        if self.0.nesting.is_withdrawn.load(Relaxed) {
+        if self.shared().nesting.is_withdrawn.load(Relaxed) {
             self.with_lease(|lease| *standing = Standing::new(style, &lease.readings(), None));
         }
     }
@@ -126,8 +128,46 @@ impl LeaseHandle {
     /// Settles without waiting for the other handles to go.
     pub(super) fn settle_now(&self) -> Option<Settlement> {
         // The policy is the user's code, so it runs after the lock is released.
-        let lease = self.0.held.lock().lease.take()?;
-        Some(self.0.settle(lease))
+        let lease = self.shared().held.lock().lease.take()?;
+        Some(self.shared().settle(lease))
+    }
+}
+
+impl Drop for LeaseHandle {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(Ok(mut last)) = self.0.take().map(triomphe::Arc::try_unique) {
+            last.end();
+            let _ = SPARE.try_with(|spare| spare.set(Some(last)));
+        }
+    }
+}
+
+/// A handle that has no clone yet, and so needs no lock. A lease is large, so it is filled in the place where it will stay.
+pub(super) struct FreshHandle(UniqueArc<Shared>);
+
+thread_local! {
+    /// The memory of the last lease that ended on this thread, for the next.
+    static SPARE: Cell<Option<UniqueArc<Shared>>> = const { Cell::new(None) };
+}
+
+impl FreshHandle {
+    #[inline(always)]
+    pub(super) fn new(policy: Option<Arc<RefundPolicy>>, enclosing: Option<Enclosing>) -> Self {
+        let mut shared = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_else(|| UniqueArc::new(Shared::default()));
+        (shared.policy, shared.enclosing) = (policy, enclosing);
+        Self(shared)
+    }
+
+    /// Empty until the limiter has filled it.
+    #[inline]
+    pub(super) fn lease(&mut self) -> &mut Lease {
+        self.0.held.get_mut().lease.get_or_insert_with(Lease::empty)
+    }
+
+    #[inline]
+    pub(super) fn share(self) -> LeaseHandle {
+        LeaseHandle(Some(self.0.shareable()))
     }
 }
 
@@ -142,6 +182,20 @@ impl Held {
 }
 
 impl Shared {
+    /// Settles the lease if that is still to do, and leaves all as new.
+    #[inline]
+    fn end(&mut self) {
+        let held = self.held.get_mut();
+        // Most requests cost their estimates, and a lease commits those when it is dropped.
+        if self.policy.is_some() || !held.true_costs.is_empty() || self.ending.is_server_fault() {
+            held.true_costs = UnitCosts::default();
+            drop(held.lease.take().map(|lease| self.settle(lease)));
+        }
+        let Self { held, ending, policy, enclosing, nesting } = self;
+        held.get_mut().lease = None;
+        (*ending, *policy, *enclosing, *nesting) = Default::default();
+    }
+
     fn settle(&self, lease: Lease) -> Settlement {
         lease.settle(|unit, has_true_cost| {
             let outcome = Outcome::new(&self.ending, unit, has_true_cost);
@@ -151,22 +205,35 @@ impl Shared {
 }
 
 impl Drop for Shared {
-    #[inline]
     fn drop(&mut self) {
-        let held = self.held.get_mut();
-        // Most requests cost their estimates, and a lease commits those when it is dropped.
-        if self.policy.is_none() && held.true_costs.is_empty() && !self.ending.is_server_fault() {
-            return;
-        }
-        if let Some(lease) = held.lease.take() {
-            drop(self.settle(lease));
-        }
+        self.end();
     }
 }
 
 impl fmt::Debug for LeaseHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let true_costs = self.0.held.lock().true_costs.clone();
+        let true_costs = self.shared().held.lock().true_costs.clone();
         f.debug_struct("LeaseHandle").field("true_costs", &true_costs).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_handle_inherits_nothing_from_the_one_whose_memory_it_has() {
+        let outer = Enclosing { lease: LeaseHandle::detached(), is_first: true };
+        let first = FreshHandle::new(Some(Arc::new(|_| true)), Some(outer)).share();
+        first.set_cost("tokens", 7);
+        first.ending().record_error();
+        first.nesting().is_passed_on.store(true, Relaxed);
+        let memory = std::ptr::from_ref(first.shared());
+        drop(first);
+
+        let second = LeaseHandle::detached();
+        assert_eq!(std::ptr::from_ref(second.shared()), memory);
+        assert!(second.cost("tokens").is_none() && !second.ending().is_server_fault());
+        assert!(!second.nesting().is_passed_on.load(Relaxed));
     }
 }

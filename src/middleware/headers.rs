@@ -67,8 +67,18 @@ pub(super) enum Standing {
 
 impl Standing {
     /// `retry_after` is the response's, in seconds, if that is known by now.
-    #[inline]
     pub(super) fn new(style: HeaderStyle, readings: &[Reading<'_>], retry_after: Option<u64>) -> Self {
+        Self::inlined(style, readings, retry_after)
+    }
+
+    /// The same for an admission under one limit, which compiles to no loops.
+    #[inline]
+    pub(super) fn of_one(style: HeaderStyle, reading: Reading<'_>) -> Self {
+        Self::inlined(style, &[reading], None)
+    }
+
+    #[inline(always)]
+    fn inlined(style: HeaderStyle, readings: &[Reading<'_>], retry_after: Option<u64>) -> Self {
         let keys = match style {
             HeaderStyle::Draft11 => Keys { remaining: b'r', window: b't' },
             HeaderStyle::Draft12 => Keys { remaining: b'a', window: b'w' },
@@ -102,7 +112,7 @@ impl Standing {
     }
 
     /// Adds the headers, merged with any from further in. Those win a clash if they explain a refusal.
-    #[inline]
+    #[inline(always)]
     pub(super) fn add_to(self, headers: &mut HeaderMap, refused_further_in: bool) {
         // Inserting into a full map would panic, and a proxied response's headers are another server's to choose.
         if matches!(self, Self::Untold) || (headers.len() > MANY_HEADERS && headers.try_reserve(3).is_err()) {

@@ -1,6 +1,6 @@
 //! The texts of the drafts' two fields, `RateLimit` and `RateLimit-Policy`, which are lists with a member for each limit.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 
 use bytes::{Bytes, BytesMut};
 use http::HeaderValue;
@@ -19,7 +19,7 @@ const BUFFER_SIZE: usize = 1024;
 
 thread_local! {
     /// Each `RateLimit` list is split off its front, so that many responses share one allocation.
-    static BUFFER: RefCell<BytesMut> = RefCell::new(BytesMut::with_capacity(BUFFER_SIZE));
+    static BUFFER: Cell<Option<BytesMut>> = const { Cell::new(None) };
     static POLICIES: Memo<Option<HeaderValue>> = const { Memo::new() };
 }
 
@@ -37,15 +37,16 @@ pub(super) struct Lists {
 
 impl Lists {
     /// `readings` has each name once, and with none there are no lists. No window is given as longer than `retry_after`, in seconds.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(readings: &[Reading<'_>], keys: Keys, retry_after: Option<u64>) -> Option<Self> {
         if readings.is_empty() {
             return None;
         }
-        let write = |buffer: &mut BytesMut| rate_limit(List(buffer), readings, keys, retry_after);
         // A thread that is ending may have dropped its buffer.
-        let text =
-            BUFFER.try_with(|buffer| write(&mut buffer.borrow_mut())).unwrap_or_else(|_| write(&mut BytesMut::new()));
+        let mut buffer =
+            BUFFER.try_with(Cell::take).ok().flatten().unwrap_or_else(|| BytesMut::with_capacity(BUFFER_SIZE));
+        let text = rate_limit(List(&mut buffer), readings, keys, retry_after);
+        let _ = BUFFER.try_with(|kept| kept.set(Some(buffer)));
         let rate_limit = HeaderValue::from_maybe_shared(text).ok()?;
         let limits = readings.iter().map(|reading| reading.limit);
         let policy = Memo::recall(&POLICIES, limits.clone(), || policy(limits.clone()))?;
@@ -53,7 +54,7 @@ impl Lists {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn rate_limit(mut list: List<'_>, readings: &[Reading<'_>], keys: Keys, retry_after: Option<u64>) -> Bytes {
     for reading in readings {
         list.member(reading.limit);

@@ -16,7 +16,7 @@ impl<T: Clone> Memo<T> {
     }
 
     /// What `make` gave for these limits before, or gives now.
-    #[inline]
+    #[inline(always)]
     pub(super) fn recall<'a>(
         memo: &'static LocalKey<Self>,
         limits: impl Iterator<Item = &'a Limit> + Clone,
@@ -27,14 +27,18 @@ impl<T: Clone> Memo<T> {
             if let Some((_, text)) = entries.iter().find(|(known, _)| limits.clone().eq(known)) {
                 return text.clone();
             }
-            if entries.len() == CAPACITY {
-                entries.remove(0);
-            }
-            let text = make();
-            entries.push((limits.cloned().collect(), text.clone()));
-            text
+            Self::learn(&mut entries, limits.cloned().collect(), make())
         });
         recalled.unwrap_or_else(|_| make())
+    }
+
+    #[cold]
+    fn learn(entries: &mut Vec<(Vec<Limit>, T)>, limits: Vec<Limit>, text: T) -> T {
+        if entries.len() == CAPACITY {
+            entries.remove(0);
+        }
+        entries.push((limits, text.clone()));
+        text
     }
 }
 

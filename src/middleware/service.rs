@@ -13,9 +13,9 @@ use tower_service::Service;
 use super::config::Config;
 use super::extraction::Answer;
 use super::future::Waiting;
-use super::handle::Enclosing;
+use super::handle::{Enclosing, FreshHandle};
 use super::stack::{Grant, Stack};
-use super::{Extraction, LeaseHandle, ResponseBody, ResponseFuture};
+use super::{Extraction, ResponseBody, ResponseFuture};
 use crate::{RateLimiter, Rejection};
 
 /// A service behind a [`RateLimitLayer`](crate::RateLimitLayer).
@@ -59,7 +59,7 @@ impl<S: Clone> RateLimit<S> {
         &mut self,
         extraction: Extraction,
         stack: Option<Stack>,
-        handle: LeaseHandle,
+        handle: FreshHandle,
         request: Request<B>,
     ) -> ResponseFuture<S, B>
     where
@@ -95,9 +95,8 @@ where
         let (config, extraction) = (&*self.config, (self.config.extract)(&parts));
         let enclosing = Enclosing::of(&parts);
         let stack = enclosing.as_ref().and_then(|enclosing| Stack::under(enclosing, &config.limiter));
-        // A lease is large, so it is filled in the place where it will stay.
-        let mut handle = LeaseHandle::detached();
-        let lease = handle.attach(config.refund_if.clone(), enclosing);
+        let mut handle = FreshHandle::new(config.refund_if.clone(), enclosing);
+        let lease = handle.lease();
         let answer = match &extraction.0 {
             Answer::Now(Ok(charge)) if stack.is_none() => config.limiter.acquiring(charge).start(lease),
             Answer::Now(Err(rejection)) => {
