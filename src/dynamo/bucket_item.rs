@@ -224,7 +224,7 @@ fn marks(attributes: &Attributes) -> Result<Marks, &str> {
     Ok(marks.into_iter().collect())
 }
 
-/// Release 0.1.0 leaves no marks, but its description of a limit in code tells the burst of a level that it wrote.
+/// Version 0.1.0 leaves no marks, but its description of a limit in code tells the burst of a level that it wrote.
 fn with_implied_marks(marks: Marks, levels: &Levels, described: &[(Limit, LimitSource)]) -> Marks {
     let mut implied = Vec::new();
     for (timeline, end) in

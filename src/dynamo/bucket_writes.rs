@@ -8,7 +8,7 @@ use super::expression::Expression;
 use super::limit_text::{limit_attribute, limit_value};
 use super::record::{TTL, number};
 use super::{Key, Record, Store};
-use crate::ledger::{Claim, Credit, Form, Image, Marking, Part, Precondition, Proof, Refund, Seal, Shard, Written};
+use crate::ledger::{Claim, Credit, CreditPart, Form, Image, Marking, Part, Precondition, Proof, Seal, Shard, Written};
 use crate::model::{BucketId, Failure, Limit, LimitSource};
 
 impl Store {
@@ -71,7 +71,7 @@ impl Store {
         let mut write = if credit.expiry.is_some() { Expression::upsert() } else { Expression::existing() };
         write.require_absent(NEXT);
         require_epoch(&mut write, credit.shard);
-        for Refund { timeline, length, seed } in &credit.refunds {
+        for CreditPart { timeline, length, seed } in &credit.refunds {
             let (level, length) = (write.name(&timeline.to_string()), write.number(length));
             let before = match seed {
                 Some(seed) => format!("if_not_exists({level}, {})", write.number(seed)),

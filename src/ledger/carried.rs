@@ -4,7 +4,7 @@ use super::time::{Nanos, SECOND};
 use super::units::{Length, Level};
 use crate::model::LimitSource;
 
-/// The guarantees give a raise this long to reach every node and outlast the leases from before it.
+/// A raise has this long to reach every node and outlast the leases from before it, as `docs/tenants.md` states.
 const ROLLOUT_TIME: Nanos = 600 * SECOND;
 
 /// Invariant: only a reset changes the origin, or lowers any of the rest.

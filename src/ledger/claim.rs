@@ -16,7 +16,8 @@ use crate::model::{Limit, LimitSource};
 /// An expression has room for only so many, and the next claim removes the rest.
 const MOST_REMOVALS: usize = 4;
 
-/// One conditional write, which applies every part or none. It fails on a sealed shard, and on another epoch's.
+/// One conditional write, which applies every part or none. It fails on a sealed shard. A sharded claim also fails in
+/// another epoch, and an unsharded one if the bucket has been split.
 #[derive(Debug)]
 pub(crate) struct Claim {
     pub(crate) shard: Shard,
@@ -31,7 +32,8 @@ pub(crate) struct Claim {
     pub(crate) stale_levels: Vec<(Timeline, Level)>,
     /// Marks to remove, on the same condition.
     pub(crate) stale_marks: Vec<Mark>,
-    /// The names of the limits whose descriptions are to be removed.
+    /// The names of the limits whose descriptions are to be removed. Those are the item's copies of limits that are set
+    /// in code, for operators to read.
     pub(crate) undescribed: Vec<String>,
     /// Only for a debt.
     pub(crate) proof: Option<(Proof, Precondition)>,
@@ -48,7 +50,7 @@ pub(crate) enum Purpose {
     Waiters,
     /// For requests to come as well.
     Prefetch,
-    /// For what has been used already. It has no ceiling, and so brings no slice.
+    /// For what has been used already. It may take the level past the limit's ceiling, and so brings no slice.
     Debt,
     /// Only to correct the item's descriptions.
     Describe,

@@ -21,7 +21,7 @@ use crate::model::MOST_LIMITS;
 #[derive(Debug)]
 pub(crate) struct Credit {
     pub(crate) shard: Shard,
-    pub(crate) refunds: Vec<Refund>,
+    pub(crate) refunds: Vec<CreditPart>,
     /// The TTL for a shard that this may be the first write to.
     pub(crate) expiry: Option<u64>,
     /// What to add to the item's count of writes.
@@ -32,7 +32,7 @@ pub(crate) struct Credit {
 
 /// The length to take off one level.
 #[derive(Debug)]
-pub(crate) struct Refund {
+pub(crate) struct CreditPart {
     pub(crate) timeline: Timeline,
     pub(crate) length: Length,
     /// What the level is if it is absent. With none, it must be there.
@@ -82,7 +82,7 @@ impl Credit {
             let length = shard.length_within(claimed_on.weight(length));
             if length.is_positive() {
                 let seed = layout.seeds.get(&timeline).filter(|_| claimed_on != shard);
-                credit.refunds.push(Refund { timeline, length, seed });
+                credit.refunds.push(CreditPart { timeline, length, seed });
             }
         }
         if shard.index > 0 {

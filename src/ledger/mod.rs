@@ -1,5 +1,5 @@
-//! All that exactness rests on, in integers, with no I/O and no clock. Its few constants are bounds that
-//! `docs/guarantees.md` states, and caps on size. `docs/how-it-works.md` has a glossary.
+//! All that exactness rests on, in integers, with no I/O and no clock. Its few constants are lifetimes and caps on
+//! size, each with its reason. `docs/how-it-works.md` has a glossary.
 //!
 //! # Why two nodes cannot spend one unit
 //!
@@ -9,8 +9,8 @@
 //! 1. **Claims never overlap.** A [`Debit`](debit::Debit) is a conditional write that moves the level up. The table
 //!    applies the writes to an item one at a time, so the stretch that one covers, its [`Slice`](purse::Slice), is no
 //!    other's. A *sweep* also gets the stretch that it skips, which the reply shows that nobody had claimed.
-//! 2. **Claims stay under a ceiling.** For a quota that is its amount. For a rate it is one *window* ahead of now, which is
-//!    the time that the rate's burst takes to refill.
+//! 2. **A claim that brings a slice stays under a ceiling.** For a quota that is its amount. For a rate it is one *window*
+//!    ahead of now, which is the time that the rate's burst takes to refill.
 //! 3. **Only a reply fills a purse.** [`Claim::deposit`] puts the slice in the node's [`Purse`](purse::Purse). A claim with
 //!    no reply adds nothing, so doubt loses units and never makes them.
 //! 4. **A request is admitted only with slices.** [`Receipt::draw`] and its short cut [`Receipt::draw_plainly`] move them
@@ -30,26 +30,29 @@
 //! | Removal, by a claim or by TTL | A level goes only long after it has stopped holding anything back. |
 //! | A reset or a top-up | It does make units: those that the operator asked for, in one reshard. A node that sees a reset drops its older slices of that quota. |
 //!
-//! A refund or a reshard can leave the level below a slice that some node still holds. [`Account::most_in_hand`] caps what
-//! a node holds beyond its requests' needs, and with it that allowance. In an outage, [`LocalShares`] admits with no table,
-//! and stays apart from all of the above.
+//! A credit or a reshard can leave the level below a slice that some node still holds, and that part of the timeline can
+//! then be claimed again. The units add up, but may be spent closer together. `protocol` bounds that: it keeps prefetches
+//! within [`Account::most_in_hand`], and soon sends back a refund that exceeds it.
+//!
+//! In an outage, [`LocalShares`] admits with no table, and stays apart from all of the above.
 //!
 //! # What it takes on trust
 //!
 //! - The times that it is given. Clocks that differ add `rate ×` their difference.
-//! - `dynamo/bucket_writes.rs` sends each [`Form`] as it is described here, and a write that has been answered only once.
+//! - `dynamo/bucket_writes.rs` sends each [`Form`] as it is described here. The SDK's retries are off, so none is sent twice.
 //! - `protocol` deposits each reply once, caps each prefetch, never sends a credit again after an unclear result, and seals
 //!   every shard before it asks for their successor.
 //!
-//! It trusts nothing that `strategy` chooses, which is the shard, the amount ahead, the start, the gap and the [`Guess`].
+//! It trusts nothing that `strategy` chooses, which is the shard, how much to claim ahead, where the slice should start,
+//! how much to sweep up before that, and the [`Guess`] of a form.
 //!
 //! # Reading order
 //!
 //! | For | Read |
 //! |---|---|
-//! | the argument above | `units`, `timeline`, `rule`, `debit`, `purse`, `account`, `receipt` |
+//! | the argument above | `units`, `timeline`, `rule`, `debit`, `purse`, `account`, `claim`, `receipt`; `properties` tests it |
 //! | what one node keeps | `node`, `shard_map`, `local_share` |
-//! | its three writes | `claim`, `credit`, `payment` with `proof` |
+//! | its other writes | `credit`, `payment` with `proof` |
 //! | reshards and raises | `shard`, `image`, `snapshot`, `marks`, `carried` |
 
 mod account;
@@ -78,7 +81,7 @@ mod units;
 pub(crate) use account::Account;
 pub(crate) use carried::{Carried, Lineage, Raise};
 pub(crate) use claim::{Claim, Order, Part, Purpose};
-pub(crate) use credit::{Credit, Refund};
+pub(crate) use credit::{Credit, CreditPart};
 pub(crate) use debit::{Form, Guess};
 pub(crate) use image::{Checkpoint, Edit, Heat, Image, Seal, Written};
 pub(crate) use local_share::LocalShares;

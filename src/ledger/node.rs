@@ -14,7 +14,8 @@ use super::timeline::Timeline;
 use super::units::{Length, Weight};
 use crate::model::Balance;
 
-/// Invariant: a timeline has at most one account, which stays for as long as it holds or owes anything.
+/// Invariant: a timeline has at most one account, which stays while a payment is pending, and while it holds or owes
+/// anything of a period that has not ended.
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {
     /// The first is inline, which spares a request a cache miss.
@@ -115,6 +116,7 @@ impl Ledger {
     }
 
     /// Judges a request that began at `began`, and is queued behind others who want `ahead` of the same account.
+    /// `is_fresh` is whether the last image is recent enough to answer on.
     pub(crate) fn verdict(&self, need: &Need<'_>, ahead: Weight, began: Nanos, is_fresh: bool, now: Nanos) -> Verdict {
         let (account, wanted) = (&self.accounts[need.account], need.weight + ahead);
         let short = wanted - account.held(began);

@@ -9,7 +9,8 @@ use super::units::{Length, Level, Weight};
 /// Past this many slices, a refund joins one that is already there.
 const MOST_SLICES: usize = 32;
 
-/// A stretch of one shard's timeline that the table has charged to this node.
+/// A length that the table has charged to this node, and where it lies on one shard's timeline. [`Purse::put_back`] may
+/// move it earlier, which only makes it refill sooner.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Slice {
     pub(super) start: Level,

@@ -12,7 +12,7 @@ use super::time::{Nanos, SECOND, within};
 use super::timeline::{Levels, Timeline};
 use super::units::{Length, Level, Weight};
 
-/// The guarantees let another node's refund, debt or reset go unseen for this long.
+/// How long a node may refuse on an image. The guarantees let another node's refund go unseen for this long.
 const IMAGE_LIFE: Nanos = SECOND;
 /// How long a sharded layout is used with no reply to confirm it. A seal lives for at least a day, so no node can write
 /// to a shard whose seal TTL has deleted.

@@ -2,8 +2,8 @@
 //!
 //! | A limit that is | Is claimed by | Which lasts |
 //! |---|---|---|
-//! | a rate with room | a *sweep*: all that is unclaimed up to the far horizon | until then |
-//! | a rate in use beyond that | a *stretch* of the size of the demand | less, the less room there is |
+//! | a rate with room, on one shard | a *sweep*: all that is unclaimed up to the far horizon | until then |
+//! | any other rate | a *portion* of the size of the demand | less, the less room there is |
 //! | a quota | a few times the demand, up to a thousandth of what remains | until the node falls idle |
 //!
 //! Sweeps all end at the horizon, so together they hold back no more of the burst than one does, however many nodes there
@@ -42,7 +42,7 @@ pub(super) fn plan(
             continue;
         }
         let planner = Planner::new(index, demand, is_over_limit, view)?;
-        parts.push(planner.sweep(occasion.shard, *want).or_else(|| planner.stretch(occasion, *want))?);
+        parts.push(planner.sweep(occasion.shard, *want).or_else(|| planner.portion(occasion, *want))?);
     }
     Some(Prefetch { shard: occasion.shard.index, parts, kept_for: horizon.longest_kept() })
 }
@@ -61,7 +61,7 @@ impl<'a> Planner<'a> {
         let (held, room) = (self.account.held(now) + refund, self.account.room(self.account.estimate(), now));
         // Such a refund lies within the horizon, and will have refilled as a sweep does.
         let has_room = self.account.timeline().is_rate() && self.account.estimate() <= Some(Level::at(now + far));
-        let most = self.allowance(self.stretch_time(room), room);
+        let most = self.allowance(self.portion_time(room), room);
         // The fleet holds about one request for each node, which is harmless only if it is about what a request costs.
         let is_in_proportion = self.is_over_limit
             || !self.account.timeline().is_rate()
@@ -82,14 +82,14 @@ impl<'a> Planner<'a> {
         (timeline.is_rate() && shard.shift == 0 && is_free).then_some(Ahead { extra, start, gap })
     }
 
-    fn stretch(&self, Occasion { shard, first_try, .. }: Occasion<'_>, want: Weight) -> Option<Ahead> {
+    fn portion(&self, Occasion { shard, first_try, .. }: Occasion<'_>, want: Weight) -> Option<Ahead> {
         let (horizon, now, timeline) = (self.view.horizon(), self.view.cx.now, self.account.timeline());
         // Unlike a sweep's, these units are lost in a crash, so the traffic must have gone on for as long as they last.
         if timeline.is_rate() && !self.is_over_limit {
             self.demand.steady(horizon.far, horizon.far, now)?;
         }
         let level = self.view.ledger.shards().level(shard.index, timeline);
-        let time = self.stretch_time(self.account.room(level, now));
+        let time = self.portion_time(self.account.room(level, now));
         let start = first_try + time;
         let room = self.account.room(Some(timeline.next_start(level, start)), now) - shard.length(want);
         if room < Length::ZERO || time < horizon.reach() {
@@ -108,12 +108,12 @@ impl<'a> Planner<'a> {
         (approximately(target) >= self.steady.one_request()).then_some(Ahead { extra, start, gap: Weight::ZERO })
     }
 
-    /// How long a stretch should last, on a shard with `room` left. While the tenant is inside its rate, all nodes' stretches
+    /// How long a portion should last, on a shard with `room` left. While the tenant is inside its rate, all nodes' portions
     /// for that time are together at most its refill.
-    fn stretch_time(&self, room: Length) -> Nanos {
+    fn portion_time(&self, room: Length) -> Nanos {
         let room = if self.is_over_limit || !self.account.timeline().is_rate() { Nanos::MAX } else { room.time() };
         let allowed = self.view.cx.claim_ahead.of(room.min(self.account.timeline().window()));
-        tuning::STRETCH_PART.of(allowed).min(self.view.horizon().far)
+        tuning::PORTION_PART.of(allowed).min(self.view.horizon().far)
     }
 
     /// The most that one node should hold for `time`.

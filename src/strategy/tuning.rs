@@ -252,7 +252,7 @@ pub(crate) const IDLE_TIME: Nanos = 20 * SECOND;
 /// Traffic is steady once it has gone on for this part of the far horizon. A burst from idle is over sooner.
 pub(crate) const STEADY_PART: Fraction = Fraction(1, 3);
 /// Units that do not lapse are claimed for this part of the room that may be claimed ahead: what a sweep leaves of it.
-pub(crate) const STRETCH_PART: Fraction = Fraction(1, 4);
+pub(crate) const PORTION_PART: Fraction = Fraction(1, 4);
 /// Real traffic comes in bursts, and spare units of a quota cost no write until the node falls idle.
 pub(crate) const QUOTA_MARGIN: f32 = 4.0;
 /// And a slow tenant's next requests may be larger than its last.
