@@ -8,7 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::tally::Tally;
 use crate::model::UnitCosts;
-use crate::runtime::{BucketLease, BucketLeases, Node, OpenLease, Settlement};
+use crate::runtime::{BucketLeases, Node, OpenLease, Settlement};
 
 /// What a lease has taken, and what it is known to have cost.
 #[derive(Debug, Default)]
@@ -23,8 +23,6 @@ impl Bill {
     /// Charges what has changed since it last did. `is_refunded` is asked about each unit, and told whether its true cost
     /// was set.
     pub(super) fn settle(&mut self, mut is_refunded: impl FnMut(&str, bool) -> bool) -> Settlement {
-        // So that a policy which panics leaves the estimates charged.
-        self.buckets.iter_mut().for_each(BucketLease::keep_estimate);
         let mut last = |unit: &str, estimate| {
             let true_cost = self.true_costs.get(unit);
             if is_refunded(unit, true_cost.is_some()) { 0 } else { true_cost.unwrap_or(estimate) }

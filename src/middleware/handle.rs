@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -19,7 +20,7 @@ use crate::runtime::Settlement;
 /// Lets a handler report what its request really cost.
 ///
 /// The layer puts one in the extensions of every request that it admits, also when the request is exempt or the limiter
-/// failed open. Under stacked layers it reaches every enclosing lease.
+/// failed open. Under stacked layers it reaches every enclosing lease, but none that is taken further in.
 ///
 /// The lease settles once, when the response body has ended and the last handle is gone, so a stream or a spawned task
 /// can keep a clone and report last. In serverless mode it settles when the body ends, and a later report is ignored.
@@ -199,7 +200,9 @@ impl Shared {
     fn settle(&self, lease: Lease) -> Settlement {
         lease.settle(|unit, has_true_cost| {
             let outcome = Outcome::new(&self.ending, unit, has_true_cost);
-            self.policy.as_ref().map_or_else(|| outcome.is_refunded_by_default(), |policy| policy(&outcome))
+            let Some(policy) = &self.policy else { return outcome.is_refunded_by_default() };
+            // This may run in a drop while a handler's panic unwinds, where a second panic would abort the process.
+            catch_unwind(AssertUnwindSafe(|| policy(&outcome))).unwrap_or(false)
         })
     }
 }

@@ -109,7 +109,7 @@ impl RateLimitLayer {
     /// costs its true cost, or else its estimate.
     ///
     /// The default is `outcome.is_server_fault() && !outcome.has_true_cost()`. So a client's own errors count, and
-    /// hanging up frees no work.
+    /// hanging up frees no work. A policy that panics gives nothing back.
     ///
     /// ```
     /// # use tower_dynamo_limit::RateLimitLayer;

@@ -190,6 +190,19 @@ async fn a_panic_is_charged_once() {
     assert_eq!(*settled.lock(), [None]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_policy_that_panics_refunds_nothing_even_while_a_handler_panics() {
+    async fn crash(request: Request<Body>) -> Result<Response<String>, Infallible> {
+        request.extensions().get::<LeaseHandle>().unwrap().set_cost("tokens", 30);
+        panic!("the handler crashed");
+    }
+    let fleet = fleet().await;
+    let layer = estimating(&fleet).refund_if(|outcome| outcome.status().unwrap().is_server_error());
+    let call = layer.layer(service_fn(crash)).oneshot(Request::new(Body::empty()));
+    assert!(tokio::spawn(call).await.unwrap_err().is_panic());
+    assert_eq!(spent(&fleet).await, (1, 30));
+}
+
 #[tokio::test]
 async fn a_detached_handle_shows_what_a_handler_set() {
     let lease = LeaseHandle::detached();
