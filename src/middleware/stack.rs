@@ -54,13 +54,16 @@ impl Stack {
                 }
                 Ok(Grant { lease, shared })
             }
-            Err(rejection) => {
+            Err(mut rejection) => {
                 for outer in &self.0 {
                     outer.with_lease(|outer| outer.withdraw_from(&reach));
                 }
                 // Only now has every layer's part gone back.
                 for outer in &self.0 {
-                    outer.with_lease(|outer| outer.read_again(&reach));
+                    outer.with_lease(|outer| {
+                        outer.read_again(&reach);
+                        rejection.revise(outer.statuses());
+                    });
                     outer.nesting().is_withdrawn.store(true, Relaxed);
                 }
                 Err(rejection)

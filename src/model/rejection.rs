@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::{Error, ErrorKind, LimitStatus};
+use super::{Balance, Error, ErrorKind, LimitStatus};
 
 /// How long a client is asked to stay away when the table cannot answer.
 const UNAVAILABLE_WAIT: Duration = Duration::from_secs(1);
@@ -82,6 +82,16 @@ impl Rejection {
         }
         if self.0.retry_after.is_none() {
             self.0.kind = RejectionKind::NeverFits;
+        }
+    }
+
+    /// Replaces the figures of the limits that had room with `fresh` ones. The violated ones stand, with their wait.
+    pub(crate) fn revise(&mut self, fresh: impl IntoIterator<Item = LimitStatus>) {
+        for fresh in fresh {
+            let is_same = |own: &&mut LimitStatus| own.bucket == fresh.bucket && own.limit == fresh.limit;
+            if let Some(own) = self.0.statuses.iter_mut().filter(|own| !own.is_violated()).find(is_same) {
+                own.balance = Balance { wait_nanos: 0, ..fresh.balance };
+            }
         }
     }
 

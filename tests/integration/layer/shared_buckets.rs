@@ -100,6 +100,16 @@ async fn a_limit_of_the_inner_layer_alone_is_charged_and_its_refusals_cost_the_b
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_inner_refusal_shows_the_outer_charge_as_unspent_on_a_limit_that_both_charged() {
+    let fleet = Fleet::new([Limit::daily_quota("tokens", 1_000)]).await;
+    let app = stack_of(&fleet.node(), tenant().cost("tokens", 100), hourly("search", 1).cost("tokens", 150));
+    assert_eq!(send(&app, get("/route")).await.status(), 200);
+    let refusal = send(&app, get("/route")).await;
+    let standings = header(&refusal, "ratelimit").unwrap();
+    assert!(refusal.status() == 429 && standings.contains(r#""tokens";r=850;"#), "{standings}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_bucket_of_the_outer_layer_alone_pays_for_what_the_inner_one_refuses() {
     let fleet = ten_an_hour().await;
     let guard = Charge::new("address", "api").limits([Limit::daily_quota("day", 100), Limit::unlimited("rph")]);
