@@ -176,12 +176,13 @@ async fn a_hang_up_in_the_body_is_charged_once_at_the_cost_so_far() {
     assert_eq!(*settled.lock(), [Some(200)]);
 }
 
+async fn crash(request: Request<Body>) -> Result<Response<String>, Infallible> {
+    request.extensions().get::<LeaseHandle>().unwrap().set_cost("tokens", 30);
+    panic!("the handler crashed");
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_panic_is_charged_once() {
-    async fn crash(request: Request<Body>) -> Result<Response<String>, Infallible> {
-        request.extensions().get::<LeaseHandle>().unwrap().set_cost("tokens", 30);
-        panic!("the handler crashed");
-    }
     let fleet = fleet().await;
     let (layer, settled) = recording(&fleet);
     let call = layer.layer(service_fn(crash)).oneshot(Request::new(Body::empty()));
@@ -192,10 +193,6 @@ async fn a_panic_is_charged_once() {
 
 #[tokio::test(start_paused = true)]
 async fn a_policy_that_panics_refunds_nothing_even_while_a_handler_panics() {
-    async fn crash(request: Request<Body>) -> Result<Response<String>, Infallible> {
-        request.extensions().get::<LeaseHandle>().unwrap().set_cost("tokens", 30);
-        panic!("the handler crashed");
-    }
     let fleet = fleet().await;
     let layer = estimating(&fleet).refund_if(|outcome| outcome.status().unwrap().is_server_error());
     let call = layer.layer(service_fn(crash)).oneshot(Request::new(Body::empty()));
