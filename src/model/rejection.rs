@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::{Balance, Error, ErrorKind, LimitStatus};
+use super::{Error, ErrorKind, LimitStatus};
 
 /// How long a client is asked to stay away when the table cannot answer.
 const UNAVAILABLE_WAIT: Duration = Duration::from_secs(1);
@@ -85,12 +85,12 @@ impl Rejection {
         }
     }
 
-    /// Replaces the figures of the limits that had room with `fresh` ones. The violated ones stand, with their wait.
+    /// Replaces the figures of the limits that had room with those of a lease. The violated ones stand, with their wait.
     pub(crate) fn revise(&mut self, fresh: impl IntoIterator<Item = LimitStatus>) {
         for fresh in fresh {
             let is_same = |own: &&mut LimitStatus| own.bucket == fresh.bucket && own.limit == fresh.limit;
             if let Some(own) = self.0.statuses.iter_mut().filter(|own| !own.is_violated()).find(is_same) {
-                own.balance = Balance { wait_nanos: 0, ..fresh.balance };
+                own.balance = fresh.balance;
             }
         }
     }
