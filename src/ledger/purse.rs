@@ -1,5 +1,7 @@
 //! The slices of one limit that a node has claimed and not yet spent.
 
+use smallvec::SmallVec;
+
 use super::carried::Lineage;
 use super::shard::Shard;
 use super::time::Nanos;
@@ -53,7 +55,10 @@ impl Slice {
 
 /// Invariant: each stretch that goes in comes out at most once, and is never good for longer than it was.
 #[derive(Debug, Default)]
-pub(super) struct Purse(Vec<Slice>);
+pub(super) struct Purse(
+    /// Most hold one slice. That is inline, which spares a request a cache miss.
+    SmallVec<[Slice; 1]>,
+);
 
 impl Purse {
     pub(super) fn slices(&self) -> &[Slice] {
@@ -85,6 +90,7 @@ impl Purse {
             slice.start = end;
             if end == slice.end {
                 self.0.remove(0);
+                self.move_inline();
             }
         }
         wanted.max(Weight::ZERO)
@@ -106,7 +112,7 @@ impl Purse {
     }
 
     pub(super) fn add(&mut self, slice: Slice) {
-        // Most buckets are quiet, and hold one slice for a moment.
+        // Few purses grow further, so spare room would only cost memory.
         self.0.reserve_exact(1);
         self.0.push(slice);
     }
@@ -138,11 +144,21 @@ impl Purse {
 
     /// Takes out the slices that are `wanted`.
     pub(super) fn remove(&mut self, mut wanted: impl FnMut(&Slice) -> bool) -> Vec<Slice> {
-        let removed = self.0.extract_if(.., |slice| wanted(slice)).collect();
-        if self.0.is_empty() {
-            self.0 = Vec::new();
-        }
+        let mut removed = Vec::new();
+        self.0.retain(|slice| {
+            let is_wanted = wanted(slice);
+            removed.extend(is_wanted.then_some(*slice));
+            !is_wanted
+        });
+        self.move_inline();
         removed
+    }
+
+    /// Frees the heap, if the slices no longer need it.
+    fn move_inline(&mut self) {
+        if self.0.len() <= self.0.inline_size() {
+            self.0.shrink_to_fit();
+        }
     }
 }
 
@@ -165,7 +181,7 @@ mod tests {
 
         #[test]
         fn it_gives_what_it_has_and_nothing_expired(slices in slices(), wanted in 0..1_i128 << 21, from in 0..1_000_i128) {
-            let (mut purse, wanted, from) = (Purse(slices), Weight::new(wanted), Level::new(from));
+            let (mut purse, wanted, from) = (Purse(slices.into()), Weight::new(wanted), Level::new(from));
             let (before, mut pieces) = (purse.weight_from(from), Vec::new());
             let short = purse.take(wanted, from, |piece| pieces.push(piece));
             assert_eq!(short, (wanted - before).max(Weight::ZERO));
@@ -175,7 +191,7 @@ mod tests {
 
         #[test]
         fn refunds_keep_their_weight_and_never_stay_good_for_longer(slices in slices(), from in 0..1_000_i128) {
-            let (mut joined, apart) = (Purse::default(), Purse(slices));
+            let (mut joined, apart) = (Purse::default(), Purse(slices.into()));
             apart.0.iter().for_each(|slice| joined.put_back(*slice));
             assert_eq!(joined.weight_from(Level::MIN), apart.weight_from(Level::MIN));
             assert!(joined.weight_from(Level::new(from)) <= apart.weight_from(Level::new(from)));
