@@ -45,6 +45,7 @@
 //! | wait for room instead of being refused | [`Charge::max_wait`] |
 //! | choose what happens when DynamoDB is down | [`FailureMode`] |
 //! | change one customer's limits with no deploy | [`admin`] |
+//! | sell plans, budgets and credits | [`admin::Scope::tier`], [`Limit::pooled`], [`Limit::fallback`] |
 //! | change what is refunded, or how a refusal reads | [`RateLimitLayer::refund_if`], [`RateLimitLayer::on_reject`] |
 //! | try a limit without enforcing it | [`Limit::shadow`] |
 //!
@@ -62,6 +63,7 @@
 //! | `lambda` | the source address of a `lambda_http` 1 event |
 //! | `blocking` | a limiter for programs with no async runtime |
 //! | `metrics` | counters and histograms, through `metrics` 0.25 |
+//! | `serde` | `Serialize` for limits, statuses and usage |
 //! | `cli` | the operator's `dynamo-limit` binary |
 //!
 //! The layer itself works with axum, hyper, tonic and `lambda_http` with no feature on. A feature sees only the version
@@ -109,6 +111,10 @@ struct Guide;
 #[cfg(all(doctest, feature = "local"))]
 #[doc = include_str!("../docs/tenants.md")]
 struct Tenants;
+
+#[cfg(all(doctest, feature = "local"))]
+#[doc = include_str!("../docs/budgets.md")]
+struct Budgets;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

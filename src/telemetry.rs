@@ -24,6 +24,9 @@ const BREAKER_TRIPS: &str = "dynamo_limit_breaker_trips_total";
 const OPEN_BREAKERS: &str = "dynamo_limit_open_breakers";
 const CLOCK_SKEWS: &str = "dynamo_limit_clock_skews_total";
 
+const THRESHOLDS: &str = "dynamo_limit_thresholds_total";
+const PENALTIES: &str = "dynamo_limit_penalties_total";
+
 /// The source of the decisions that involve no charge.
 const EXTRACTOR: &str = "extractor";
 
@@ -50,6 +53,8 @@ fn describe() {
     describe_counter!(RESHARDS, "Moves of a bucket to a new set of shards.");
     describe_counter!(BREAKER_TRIPS, "Times that the breaker opened.");
     describe_gauge!(OPEN_BREAKERS, "Limiters whose breaker is open.");
+    describe_counter!(THRESHOLDS, "Thresholds that this node reported.");
+    describe_counter!(PENALTIES, "Penalties that this node started.");
     describe_counter!(CLOCK_SKEWS, "Times that this node's clock was found to disagree with DynamoDB's.");
 }
 
@@ -69,6 +74,8 @@ struct Meters {
     /// This listener's part of `open_breakers`, which it takes back when it is dropped.
     own_open_breakers: AtomicU32,
     clock_skews: Counter,
+    thresholds: Counter,
+    penalties: Counter,
 }
 
 struct Decisions {
@@ -100,6 +107,8 @@ impl Meters {
             open_breakers: gauge!(OPEN_BREAKERS),
             own_open_breakers: AtomicU32::new(0),
             clock_skews: counter!(CLOCK_SKEWS),
+            thresholds: counter!(THRESHOLDS),
+            penalties: counter!(PENALTIES),
         }
     }
 
@@ -136,6 +145,8 @@ impl Meters {
                 self.open_breakers.decrement(1);
             }
             Event::ClockSkew { .. } => self.clock_skews.increment(1),
+            Event::Threshold { .. } => self.thresholds.increment(1),
+            Event::Penalized { .. } => self.penalties.increment(1),
         }
     }
 

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::Admin;
-use super::standing::Inspected;
+use super::inspection::Inspected;
 use crate::dynamo::Found;
 use crate::ledger::{Image, Snapshot};
-use crate::model::{BucketId, Entity, Entry, Error, Id, LimitStatus, MOST_DEPTH, Scope};
+use crate::model::{BucketId, Entity, Error, Id, LimitStatus, MOST_DEPTH, Scope};
 
 /// Where every entity that has lately used a resource stands. Made by [`Admin::capacity`].
 #[derive(Clone, Debug)]
@@ -93,15 +93,17 @@ impl CapacityTotal {
 }
 
 impl Admin {
-    /// Reads every bucket of `resource`. It scans the table, so the buckets are not all seen at one moment.
+    /// Reads every bucket of `resource`, which leaves out pooled limits and balances. It scans the table, so the buckets are not all seen at one moment.
     pub async fn capacity(&self, resource: impl AsRef<str>) -> Result<Capacity, Error> {
         let resource = Id::listed(resource.as_ref());
-        let (mut entries, mut firsts, mut others) = (HashMap::<Scope, Entry>::new(), BTreeMap::new(), HashMap::new());
+        let (mut entries, mut firsts, mut others) = (BTreeMap::new(), BTreeMap::new(), HashMap::new());
+        let mut timers = HashMap::new();
         let keep = |found| {
             match found {
                 Found::Entry(entry) if entry.stored.scope.resource.as_ref().is_none_or(|own| *own == resource) => {
-                    entries.insert(entry.stored.scope.clone(), *entry);
+                    self.add_part(&mut entries, *entry);
                 }
+                Found::Timer(timer, end) => drop(timers.insert(timer, end)),
                 Found::Shard(id, place, image) if id.resource == resource => drop(match place {
                     None => firsts.insert(id.entity, *image),
                     Some((epoch, index)) => others.insert((id.entity, epoch, index), *image),
@@ -119,10 +121,10 @@ impl Admin {
             let other = |index| others.remove(&(entity.clone(), layout.epoch, index)).unwrap_or_default();
             let snapshot =
                 Snapshot { images: [first].into_iter().chain((1..layout.count()).map(other)).collect(), layout };
-            let policy = |scope| entries.get(&scope).map(|entry| entry.stored.policy.clone()).unwrap_or_default();
-            let plan = self.in_force(Scope::over(&entity, &resource).map(policy), &[&snapshot], true)?.enforced;
             let id = BucketId::new(entity, resource.clone());
-            let bucket = Inspected { id, snapshot, plan: plan.unwrap_or_default() };
+            let plan = self.in_force(&id, |scope| entries.get(scope), std::slice::from_ref(&snapshot), true)?.enforced;
+            let mut bucket = Inspected { id, snapshot, plan: plan.unwrap_or_default(), timers: Vec::new() };
+            bucket.learn_timers(|timer| timers.get(timer).copied());
             // An ancestor's bucket is not charged for the limits that every entity has.
             statuses.extend(bucket.statuses(now).filter(|status| has_level(&bucket.snapshot, status.limit.name())));
         }

@@ -7,8 +7,9 @@ use tokio::time::sleep;
 
 use super::Admin;
 use crate::dynamo::{Committed, NOTES_COPIES, Write};
-use crate::ledger::time::duration;
-use crate::model::{Access, Action, AuditRecord, Entry, Error, ErrorKind, Failure, Scope};
+use crate::ledger::time::{SECOND, duration};
+use crate::model::moment::with_expiry;
+use crate::model::{Access, Action, AuditRecord, Entry, Error, ErrorKind, Failure, Scope, Subscription};
 use crate::policy::{Changes, Subject};
 use crate::protocol::CallKind;
 use crate::strategy::tuning;
@@ -28,11 +29,25 @@ impl Draft {
         Self { action, before: entry.clone(), after: entry, others: Vec::new() }
     }
 
-    /// Deletes the whole item, with any attributes that this release does not know.
+    /// Deletes the scope's items, with any attributes that this release does not know.
     pub(super) fn deletion(action: Action, entry: Entry) -> Self {
         let mut draft = Self::new(action, entry);
         draft.after.clear();
         draft
+    }
+
+    /// Records a move of the entity's calendar at the Unix `second`, unless the entity is new and has no period to finish.
+    fn note_move(&mut self, second: i64) {
+        let (old, new) = (&self.before.stored.policy.subscription, &mut self.after.stored.policy.subscription);
+        let was_unknown =
+            self.before.entity.is_none() && (self.before.stored.is_empty() || self.after.entity.is_some());
+        let is_new = was_unknown && !old.has_calendar();
+        if old.calendar != new.calendar && !is_new && self.action != Action::DeleteEntity {
+            new.note_move(old.calendar.clone(), second);
+        }
+        if let Some(entity) = &mut self.after.entity {
+            entity.subscription.clone_from(new);
+        }
     }
 }
 
@@ -45,19 +60,28 @@ impl Admin {
         for round in 0..tuning::MOST_CHANGE_ROUNDS {
             self.give_way(round).await;
             let entry = self.entry(scope).await?;
-            let revision = entry.revision;
-            let Draft { action, before, after, others: mut writes } = match plan(entry).await {
+            let planned = async {
+                let mut draft = plan(entry.clone()).await?;
+                draft.others.extend(self.tier_writes(&draft.before.stored, &draft.after.stored).await?);
+                // Every node must have heard of a move by the time that it counts from.
+                draft.note_move((self.table.host.now() + tuning::RECENT_CHANGE) / SECOND);
+                Ok::<_, Error>(draft)
+            };
+            let Draft { action, before, after, others: mut writes } = match planned.await {
                 Ok(draft) => draft,
                 Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
                 // The plan's reads may have seen only half of another change.
-                Err(_) if self.entry(scope).await?.revision != revision => continue,
+                Err(_) if !self.entry(scope).await?.has_same_revisions(&entry) => continue,
                 Err(error) => return Err(error),
             };
             let (mut old, mut new) = (fields(&before), fields(&after));
             if old != new {
                 let kept: Vec<_> = old.extract_if(.., |name, value| new.get(name) == Some(value)).collect();
                 kept.iter().for_each(|(name, _)| drop(new.remove(name)));
-                writes.push(Write::Entry { before: before.clone().into(), after: after.clone().into() });
+                writes.extend(Write::of_entry(&before, &after));
+                if after.needs_terms_item() && scope.tier.is_none() {
+                    self.declare_terms().await?;
+                }
                 let record = AuditRecord { before: old, after: new, ..self.record(action, scope) };
                 if self.commit(&record, &writes).await? == Committed::Stale {
                     continue;
@@ -68,6 +92,16 @@ impl Admin {
             return Ok((before, after));
         }
         Err(contended(scope))
+    }
+
+    /// It must come before the namespace's first terms are stored, or nodes would not look for them.
+    async fn declare_terms(&self) -> Result<(), Failure> {
+        let policies = &self.limiter.cache().node.policies;
+        if policies.has_terms() != Some(true) {
+            self.call(CallKind::UPDATE.repeatable(), || self.table.store.declare_terms()).await?;
+            policies.learn_of_terms(true);
+        }
+        Ok(())
     }
 
     /// Tells this node and all others of a change that has been committed.
@@ -119,16 +153,24 @@ pub(super) fn contended(scope: &Scope) -> Error {
 }
 
 /// An entry under the names that [`AuditRecord`] lists.
-fn fields(Entry { stored, entity, unknown, .. }: &Entry) -> BTreeMap<String, String> {
+fn fields(entry @ Entry { stored, entity, .. }: &Entry) -> BTreeMap<String, String> {
     let mut fields = BTreeMap::new();
     let mut set = |name: &str, value: Option<String>| fields.extend(value.map(|value| (name.to_owned(), value)));
     for limit in stored.limits() {
-        set(&format!("limit.{}", limit.name()), Some(limit.to_string()));
-        set(&format!("manifest.{}", limit.name()), stored.managed_by(limit.name()).map(String::from));
+        set(&format!("limit.{}", limit.key()), Some(limit.to_string()));
     }
     set("access", (stored.access() != Access::Limited).then(|| stored.access().to_string()));
+    for (access, expiry) in stored.temporary_access() {
+        set(&with_expiry("access", Some(*expiry)), Some(access.to_string()));
+    }
+    for (field, value) in Subscription::FIELDS.into_iter().zip(stored.policy.subscription.values()) {
+        set(field, value);
+    }
+    set("exists", stored.is_tier.then(|| true.to_string()));
     set("manifest", stored.access_manager.clone());
-    set("unknown", (!unknown.is_empty()).then(|| Vec::from_iter(unknown.iter().cloned()).join(", ")));
+    stored.managers.iter().for_each(|(key, manager)| set(&format!("manifest.{key}"), Some(manager.clone())));
+    let unknown: Vec<_> = entry.unknown_attributes().map(String::as_str).collect();
+    set("unknown", (!unknown.is_empty()).then(|| unknown.join(", ")));
     if let Some(entity) = entity {
         set("name", entity.name.clone());
         set("parent", entity.parent().map(String::from));

@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use super::change::Draft;
 use super::{Admin, EntityFields};
-use crate::dynamo::{Found, Write};
+use crate::dynamo::Write;
 use crate::ledger::time::SECOND;
 use crate::model::{Action, Entity, Entry, Error, ErrorKind, Id, Scope};
 
@@ -30,6 +30,7 @@ impl Admin {
                 cascade: true,
                 further_ancestors: Vec::new(),
                 metadata: BTreeMap::new(),
+                subscription: entry.stored.policy.subscription.clone(),
                 created_at: UNIX_EPOCH + Duration::from_secs((self.table.host.now() / SECOND).unsigned_abs()),
             };
             self.draft_entity(Draft::new(Action::CreateEntity, entry), entity, fields).await
@@ -51,9 +52,9 @@ impl Admin {
     ///
     /// # Errors
     ///
-    /// [`NotFound`](ErrorKind::NotFound) if the entity or its new parent is not registered;
+    /// [`NotFound`](ErrorKind::NotFound) if the entity or its new parent is not registered, or its new tier does not exist;
     /// [`Cycle`](ErrorKind::Cycle) if it would be its own ancestor; [`Invalid`](ErrorKind::Invalid) if a field is too
-    /// long, or the tree would be more than four deep.
+    /// long, its time zone or billing day does not exist, or the tree would be more than four deep.
     pub async fn update_entity(&self, id: impl AsRef<str>, fields: EntityFields) -> Result<Entity, Error> {
         let (id, fields) = (&Id::listed(id.as_ref()), &fields);
         let plan = |entry: Entry| async move {
@@ -77,7 +78,7 @@ impl Admin {
         self.update_entity(id, fields).await
     }
 
-    /// Deletes an entity, and the limits and access that are stored for it. Its buckets, usage and audit records stay.
+    /// Deletes an entity, and the limits and access that are stored for it. Its buckets, balances, usage and audit records stay.
     ///
     /// Its id is then limited like any that is not registered. To shut it out, [disable](Self::set_access) it instead.
     ///
@@ -127,10 +128,8 @@ impl Admin {
     /// Every registered entity, by id. It scans the table.
     pub async fn entities(&self) -> Result<Vec<Entity>, Error> {
         let holds_entity = |scope: &Scope| scope.entity.is_some() && scope.resource.is_none();
-        let pick = |found| if let Found::Entry(entry) = found { entry.entity } else { None };
-        let mut entities = self.list_needing(self.table.store.keys.all_entries(), holds_entity, pick).await?;
-        entities.sort_by(|a, b| a.id.cmp(&b.id));
-        Ok(entities)
+        let entries = self.list_entries_needing([self.table.store.keys.all_entries()], holds_entity).await?;
+        Ok(entries.into_iter().filter_map(|entry| entry.entity).collect())
     }
 
     pub(super) async fn registered(&self, id: &Id) -> Result<Entity, Error> {
@@ -140,6 +139,7 @@ impl Admin {
     async fn draft_entity(&self, mut draft: Draft, mut entity: Entity, fields: &EntityFields) -> Result<Draft, Error> {
         fields.set_on(&mut entity)?;
         draft.others = self.place(&mut entity, draft.before.entity.as_ref()).await?;
+        draft.after.stored.policy.subscription.clone_from(&entity.subscription);
         draft.after.entity = Some(entity);
         Ok(draft)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Entity, Error, Id};
+use crate::model::{Calendar, Entity, Error, Id};
 
 const LONGEST_NAME: usize = 256;
 /// Nodes read an entity's whole item, so it is kept small.
@@ -13,7 +13,7 @@ const MOST_METADATA: usize = 8192;
 /// ```
 /// use tower_dynamo_limit::admin::EntityFields;
 ///
-/// let fields = EntityFields::new().name("Acme's CI key").parent("acme").metadata("plan", "pro");
+/// let fields = EntityFields::new().name("Acme's CI key").parent("acme").metadata("team", "ci");
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
@@ -21,6 +21,8 @@ pub struct EntityFields {
     name: Option<String>,
     pub(super) parent: Option<Option<Id>>,
     cascade: Option<bool>,
+    tier: Option<Option<Id>>,
+    calendar: Calendar,
     metadata: BTreeMap<String, Option<String>>,
 }
 
@@ -48,6 +50,38 @@ impl EntityFields {
         self
     }
 
+    /// Puts the entity on a [tier](super::Scope::tier), which must exist.
+    pub fn tier(mut self, tier: impl AsRef<str>) -> Self {
+        self.tier = Some(Some(Id::listed(tier.as_ref())));
+        self
+    }
+
+    /// Takes the entity off its tier.
+    pub fn no_tier(mut self) -> Self {
+        self.tier = Some(None);
+        self
+    }
+
+    /// Sets the time zone of the entity's calendar quotas, such as `America/New_York`. The default is `UTC`.
+    ///
+    /// A change to this, the billing day or the billing month gives no fresh quota: the running period ends when it would have.
+    pub fn time_zone(mut self, name: impl AsRef<str>) -> Self {
+        self.calendar.zone = Some(name.as_ref().into());
+        self
+    }
+
+    /// Sets the day on which the entity's monthly and yearly quotas start, from 1 to 31. A day that a month lacks is its last.
+    pub fn billing_day(mut self, day: u32) -> Self {
+        self.calendar.day = Some(day);
+        self
+    }
+
+    /// Sets the month in which the entity's yearly quotas start, from 1 to 12.
+    pub fn billing_month(mut self, month: u32) -> Self {
+        self.calendar.month = Some(month);
+        self
+    }
+
     /// Sets one key of the metadata. Keys and values may take 8 KB in all.
     pub fn metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.metadata.insert(key.into(), Some(value.into()));
@@ -68,6 +102,11 @@ impl EntityFields {
             entity.parent.clone_from(parent);
         }
         entity.cascade = self.cascade.unwrap_or(entity.cascade);
+        if let Some(tier) = &self.tier {
+            entity.subscription.tier.clone_from(tier);
+        }
+        entity.subscription.calendar = self.calendar.or(&entity.subscription.calendar);
+        entity.subscription.validate()?;
         for (key, value) in &self.metadata {
             match value {
                 Some(value) => entity.metadata.insert(key.clone(), value.clone()),

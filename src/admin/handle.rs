@@ -1,5 +1,6 @@
 //! The operator's handle, and how it reads the table.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -93,10 +94,21 @@ impl Admin {
         result.map_err(|last| first.into_inner().filter(|_| is_outage(&last)).unwrap_or(last))
     }
 
+    /// What has expired is left out, here and in listings.
     pub(super) async fn entries(&self, scopes: &[Scope]) -> Result<Vec<Entry>, Error> {
-        let keys: Vec<_> = scopes.iter().map(|scope| self.table.store.keys.policy(scope)).collect();
-        let records = self.read(&keys).await?;
-        Ok(records.iter().zip(scopes).map(|(record, scope)| record.entry(scope.clone())).collect::<Result<_, _>>()?)
+        let (keys, has_policy) = (&self.table.store.keys, |scope: &Scope| scope.tier.is_none());
+        let keys_of = |scope| [keys.terms(scope)].into_iter().chain(has_policy(scope).then(|| keys.policy(scope)));
+        let mut records = self.read(&Vec::from_iter(scopes.iter().flat_map(keys_of))).await?.into_iter();
+        let mut entries = Vec::new();
+        for scope in scopes {
+            let terms = records.next().unwrap_or_default().terms_entry(scope.clone())?;
+            let policy = if has_policy(scope) { records.next() } else { None };
+            let mut entry = policy.unwrap_or_default().entry(scope.clone())?;
+            entry.absorb(terms);
+            entry.stored.remove_expired(self.table.host.now());
+            entries.push(entry);
+        }
+        Ok(entries)
     }
 
     pub(super) async fn entry(&self, scope: &Scope) -> Result<Entry, Error> {
@@ -138,11 +150,39 @@ impl Admin {
         }
     }
 
-    pub(super) async fn list_entries(&self, listing: Listing) -> Result<Vec<Entry>, Error> {
-        let pick = |found| if let Found::Entry(entry) = found { Some(*entry) } else { None };
-        let mut entries = self.list(listing, pick).await?;
-        entries.sort_by(|a, b| a.stored.scope.cmp(&b.stored.scope));
-        Ok(entries)
+    /// By scope.
+    pub(super) async fn list_entries<const N: usize>(&self, listings: [Listing; N]) -> Result<Vec<Entry>, Error> {
+        self.list_entries_needing(listings, |_| true).await
+    }
+
+    /// The same, of the scopes that the answer `needs`.
+    pub(super) async fn list_entries_needing<const N: usize>(
+        &self,
+        listings: [Listing; N],
+        needs: impl Fn(&Scope) -> bool,
+    ) -> Result<Vec<Entry>, Error> {
+        let mut entries = BTreeMap::new();
+        for listing in listings {
+            let keep = |found| {
+                if let Found::Entry(part) = found
+                    && needs(&part.stored.scope)
+                {
+                    self.add_part(&mut entries, *part);
+                }
+                None::<()>
+            };
+            self.list_needing(listing, &needs, keep).await?;
+        }
+        Ok(entries.into_values().collect())
+    }
+
+    /// Adds what one of a scope's two items holds.
+    pub(super) fn add_part(&self, entries: &mut BTreeMap<Scope, Entry>, mut part: Entry) {
+        part.stored.remove_expired(self.table.host.now());
+        match entries.get_mut(&part.stored.scope) {
+            Some(other) => other.absorb(part),
+            None => drop(entries.insert(part.stored.scope.clone(), part)),
+        }
     }
 }
 

@@ -2,15 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use futures_util::future::join_all;
+use std::time::SystemTime;
 
-use super::Admin;
-use crate::model::{Access, Action, Error, ErrorKind, Limit, Scope, StoredPolicy, validate_limits};
-use crate::strategy::tuning;
+use crate::model::{
+    Access, Error, ErrorKind, Id, Limit, Policy, Scope, StoredPolicy, Subscription, field_key, validate_limits,
+};
 
 const LONGEST_NAME: usize = 64;
+/// The field that the manifest which made a tier manages.
+const EXISTS: &str = "exists";
 
-/// The limits and access that should be stored, for [`Admin::plan`] and [`Admin::apply`].
+/// The limits, tiers and access that should be stored, for [`Admin::plan`](super::Admin::plan) and
+/// [`Admin::apply`](super::Admin::apply).
 ///
 /// A manifest *manages* what it declares, under its name. Applying it deletes what it used to manage and no longer
 /// declares, and leaves everything else alone.
@@ -33,26 +36,9 @@ pub struct Manifest {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Declared {
     limits: Vec<Limit>,
-    access: Option<Access>,
-}
-
-/// What applying a [`Manifest`] does to one scope.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Difference {
-    before: StoredPolicy,
-    after: StoredPolicy,
-}
-
-impl Difference {
-    /// What is stored there before.
-    pub fn before(&self) -> &StoredPolicy {
-        &self.before
-    }
-
-    /// What is stored there afterwards. It may differ only in what the manifest manages.
-    pub fn after(&self) -> &StoredPolicy {
-        &self.after
-    }
+    /// By expiry.
+    access: BTreeMap<Option<SystemTime>, Access>,
+    subscription: Subscription,
 }
 
 impl Manifest {
@@ -61,19 +47,45 @@ impl Manifest {
         Self { name: name.into(), scopes: BTreeMap::new() }
     }
 
-    /// Declares more limits at `scope`.
+    /// Declares more limits at `scope`. If that is a tier or one of its overrides, it declares the tier.
     pub fn limits(mut self, scope: Scope, limits: impl IntoIterator<Item = Limit>) -> Self {
-        self.scopes.entry(scope).or_default().limits.extend(limits);
+        self.at(scope).limits.extend(limits);
         self
     }
 
     /// Declares the access of `scope`. Where none is declared, an entity that an operator has disabled stays so.
     pub fn access(mut self, scope: Scope, access: Access) -> Self {
-        self.scopes.entry(scope).or_default().access = Some(access);
+        self.at(scope).access.insert(None, access);
         self
     }
 
-    /// Checks the name and the limits, as [`Admin::plan`] does before it reads the table.
+    /// Declares an access that lies over the lasting one until `expiry`.
+    pub fn access_until(mut self, scope: Scope, access: Access, expiry: SystemTime) -> Self {
+        self.at(scope).access.insert(Some(expiry), access);
+        self
+    }
+
+    /// Declares the tier that `entity` is on. It need not be registered.
+    pub fn tier(self, entity: impl AsRef<str>, tier: impl AsRef<str>) -> Self {
+        self.subscribe(entity.as_ref(), |own| own.tier = Some(Id::listed(tier.as_ref())))
+    }
+
+    /// Declares the [time zone](super::EntityFields::time_zone) of `entity`.
+    pub fn time_zone(self, entity: impl AsRef<str>, name: impl AsRef<str>) -> Self {
+        self.subscribe(entity.as_ref(), |own| own.calendar.zone = Some(name.as_ref().into()))
+    }
+
+    /// Declares the [billing day](super::EntityFields::billing_day) of `entity`.
+    pub fn billing_day(self, entity: impl AsRef<str>, day: u32) -> Self {
+        self.subscribe(entity.as_ref(), |own| own.calendar.day = Some(day))
+    }
+
+    /// Declares the [billing month](super::EntityFields::billing_month) of `entity`.
+    pub fn billing_month(self, entity: impl AsRef<str>, month: u32) -> Self {
+        self.subscribe(entity.as_ref(), |own| own.calendar.month = Some(month))
+    }
+
+    /// Checks the name, the limits and the calendars, as [`Admin::plan`](super::Admin::plan) does before it reads the table.
     ///
     /// # Errors
     ///
@@ -82,11 +94,47 @@ impl Manifest {
         if !(1..=LONGEST_NAME).contains(&self.name.len()) {
             return Err(Error::invalid("a manifest's name must be 1 to 64 bytes"));
         }
-        self.scopes.iter().try_for_each(|(scope, declared)| validate_at(scope, &declared.limits))
+        self.scopes.iter().try_for_each(|(scope, Declared { limits, subscription, .. })| {
+            at_scope(scope, validate_limits(limits).and_then(|()| subscription.validate()))
+        })
     }
 
-    fn impose(&self, stored: &mut StoredPolicy) -> Result<(), Error> {
-        let Declared { limits, access } = self.scopes.get(&stored.scope).cloned().unwrap_or_default();
+    pub(super) fn scopes(&self) -> impl Iterator<Item = &Scope> {
+        self.scopes.keys()
+    }
+
+    pub(super) fn declares(&self, scope: &Scope) -> bool {
+        self.scopes.contains_key(scope)
+    }
+
+    pub(super) fn expiries(&self) -> impl Iterator<Item = (&Scope, impl Iterator<Item = SystemTime>)> {
+        self.scopes.iter().map(|(scope, Declared { limits, access, .. })| {
+            (scope, limits.iter().filter_map(Limit::expires_at).chain(access.keys().copied().flatten()))
+        })
+    }
+
+    /// An override needs its tier, so it declares that too.
+    fn at(&mut self, scope: Scope) -> &mut Declared {
+        if let Some(tier) = &scope.tier {
+            self.scopes.entry(Scope::of_tier(tier, None)).or_default();
+        }
+        self.scopes.entry(scope).or_default()
+    }
+
+    fn subscribe(mut self, entity: &str, set: impl FnOnce(&mut Subscription)) -> Self {
+        set(&mut self.at(Scope::entity(entity)).subscription);
+        self
+    }
+
+    /// Replaces what it manages in `stored` with what it declares.
+    pub(super) fn impose(&self, stored: &mut StoredPolicy) -> Result<(), Error> {
+        let was_its_tier = stored.field_managed_by(EXISTS) == Some(&self.name);
+        self.withdraw(stored);
+        let Some(Declared { limits, access, subscription }) = self.scopes.get(&stored.scope) else {
+            // What others have stored on the tier keeps it.
+            stored.is_tier &= !was_its_tier || stored.policy != Policy::default();
+            return Ok(());
+        };
         let scope = stored.scope.clone();
         let take_over = |what: &str, manager: Option<String>| match manager.filter(|manager| *manager != self.name) {
             Some(other) => {
@@ -94,72 +142,46 @@ impl Manifest {
             }
             None => Ok(()),
         };
-        let managed = stored.managers.iter().filter(|(_, manager)| **manager == self.name);
-        managed.map(|(name, _)| name.clone()).collect::<Vec<_>>().iter().for_each(|name| stored.remove(name));
+        for limit in limits {
+            take_over(&format!("limit {:?}", limit.name()), stored.managers.insert(limit.key(), self.name.clone()))?;
+            stored.policy.insert(limit.clone());
+        }
+        for (&expiry, &access) in access {
+            let manager = match expiry {
+                Some(_) => stored.managers.insert(field_key("access", expiry), self.name.clone()),
+                None => stored.access_manager.replace(self.name.clone()),
+            };
+            take_over("the access", manager)?;
+            stored.policy.insert_access(access, expiry);
+        }
+        for (field, _) in
+            Subscription::FIELDS.into_iter().zip(subscription.values()).filter(|(_, value)| value.is_some())
+        {
+            take_over(&format!("the {field}"), stored.managers.insert(field_key(field, None), self.name.clone()))?;
+            stored.policy.subscription.copy_field(field, subscription);
+        }
+        if scope.is_whole_tier() {
+            stored.is_tier = true;
+            stored.managers.entry(field_key(EXISTS, None)).or_insert_with(|| self.name.clone());
+        }
+        at_scope(&scope, validate_limits(stored.limits()))
+    }
+
+    /// Takes out all that it manages.
+    fn withdraw(&self, stored: &mut StoredPolicy) {
+        let own: Vec<_> =
+            stored.managers.extract_if(.., |_, manager| *manager == self.name).map(|(key, _)| key).collect();
+        stored.remove_limits(|limit| own.contains(&limit.key()));
+        stored.remove_temporary_access(|expiry| own.contains(&field_key("access", Some(expiry))));
+        for field in Subscription::FIELDS.into_iter().filter(|field| own.contains(&field_key(field, None))) {
+            stored.policy.subscription.copy_field(field, &Subscription::default());
+        }
         if stored.access_manager.take_if(|manager| *manager == self.name).is_some() {
             stored.policy.access = Access::Limited;
         }
-        for limit in limits {
-            let name = limit.name();
-            take_over(&format!("limit {name:?}"), stored.managers.insert(name.into(), self.name.clone()))?;
-            stored.put(limit);
-        }
-        if let Some(access) = access {
-            take_over("the access", stored.access_manager.replace(self.name.clone()))?;
-            stored.policy.access = access;
-        }
-        validate_at(&scope, stored.limits())
     }
 }
 
-fn validate_at(scope: &Scope, limits: &[Limit]) -> Result<(), Error> {
-    validate_limits(limits).map_err(|error| Error::invalid(format!("for {scope}, {error}")))
-}
-
-impl Admin {
-    /// What [`apply`](Self::apply) would change now, by scope. It scans the table, and writes nothing.
-    ///
-    /// # Errors
-    ///
-    /// [`Invalid`](ErrorKind::Invalid) if the name or a limit is, or a scope would hold over 32 limits;
-    /// [`Conflict`](ErrorKind::Conflict) if another manifest manages something that this one declares.
-    pub async fn plan(&self, manifest: &Manifest) -> Result<Vec<Difference>, Error> {
-        manifest.validate()?;
-        let mut policies: BTreeMap<_, _> =
-            manifest.scopes.keys().map(|scope| (scope.clone(), StoredPolicy::empty(scope.clone()))).collect();
-        policies.extend(self.policies().await?.into_iter().map(|stored| (stored.scope.clone(), stored)));
-        let mut differences = Vec::new();
-        for before in policies.into_values() {
-            let mut after = before.clone();
-            manifest.impose(&mut after)?;
-            differences.extend((before != after).then_some(Difference { before, after }));
-        }
-        Ok(differences)
-    }
-
-    /// Makes the table agree with `manifest`, and gives what changed.
-    ///
-    /// Nothing is written unless all of it can be [planned](Self::plan). Each scope is then one transaction, so if the
-    /// table fails half way, apply it again.
-    ///
-    /// # Errors
-    ///
-    /// As for [`plan`](Self::plan).
-    pub async fn apply(&self, manifest: &Manifest) -> Result<Vec<Difference>, Error> {
-        let planned = self.plan(manifest).await?.into_iter().map(|difference| difference.after.scope);
-        // Dropped scopes go last, so that a limit which moves out of one is never missing from both.
-        let (declared, dropped): (Vec<_>, Vec<_>) = planned.partition(|scope| manifest.scopes.contains_key(scope));
-        let mut differences = Vec::new();
-        for scopes in
-            [declared.chunks(tuning::CHANGES_AT_ONCE), dropped.chunks(tuning::CHANGES_AT_ONCE)].into_iter().flatten()
-        {
-            let edit = |scope| self.edit_policy(Action::Apply, scope, |stored| manifest.impose(stored));
-            for result in join_all(scopes.iter().map(edit)).await {
-                let (before, after) = result?;
-                differences.extend((before != after).then_some(Difference { before, after }));
-            }
-        }
-        differences.sort_by(|a, b| a.after.scope.cmp(&b.after.scope));
-        Ok(differences)
-    }
+fn at_scope(scope: &Scope, result: Result<(), Error>) -> Result<(), Error> {
+    result.map_err(|error| Error::invalid(format!("for {scope}, {error}")))
 }

@@ -1,4 +1,4 @@
-//! What an operator does: entities, stored limits, resets and top-ups, usage, and the audit trail.
+//! What an operator does: entities, tiers, stored limits, resets, top-ups and balances, usage, and the audit trail.
 //!
 //! All of it is on [`Admin`], which [`RateLimiter::admin`](crate::RateLimiter::admin) gives.
 //!
@@ -26,25 +26,30 @@
 //! ```
 
 mod adjust;
+mod apply;
 mod audit;
+mod balances;
 mod capacity;
 mod change;
 mod check;
 mod entities;
 mod fields;
 mod handle;
+mod inspection;
 mod limits;
 mod manifest;
 mod progress;
 mod standing;
+mod tiers;
 mod tree;
 mod usage;
 
+pub use apply::Difference;
 pub use capacity::{Capacity, CapacityTotal};
 pub use check::TableCheck;
 pub use fields::EntityFields;
 pub use handle::Admin;
-pub use manifest::{Difference, Manifest};
+pub use manifest::Manifest;
 pub use progress::Progress;
 pub use standing::Standing;
 pub use usage::UsageQuery;

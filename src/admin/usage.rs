@@ -60,8 +60,15 @@ impl UsageQuery {
 impl Admin {
     /// The usage that limiters have [recorded](crate::RateLimiterBuilder::record_usage), by time, entity and resource.
     /// An hour with no request has no entry. A query with no entity scans the table.
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid`](crate::ErrorKind::Invalid) if the scope is a tier's.
     pub async fn usage(&self, query: UsageQuery) -> Result<Vec<Usage>, Error> {
         let UsageQuery { scope, since, until, step } = query;
+        if scope.tier.is_some() {
+            return Err(Error::invalid(format!("usage is recorded by entity and resource, and not for {scope}")));
+        }
         let starts = since / step * step..until.next_multiple_of(step);
         let listings = match &scope.entity {
             _ if starts.is_empty() => Vec::new(),

@@ -10,6 +10,9 @@ use crate::model::Failure;
 use crate::model::{Action, AuditRecord, Id, Operation, Scope};
 
 pub(super) const AUDIT: &str = "a";
+/// Apart from the others, since version 0.1.0 would list a tier's change as the system's.
+pub(super) const TIER_AUDIT: &str = "at";
+const TIER: &str = "tier";
 const ID: &str = "id";
 const AT: &str = "at";
 const ACTOR: &str = "actor";
@@ -24,10 +27,11 @@ const REQUEST: &str = "request";
 impl Keys {
     /// Each entity and each resource has a partition of its own, so no key is written for all tenants.
     pub(super) fn audit_partition(&self, scope: &Scope) -> String {
-        match (scope.entity_id(), scope.resource_id()) {
-            (Some(entity), _) => self.partition(&[AUDIT, "e", entity]),
-            (None, Some(resource)) => self.partition(&[AUDIT, "r", resource]),
-            (None, None) => self.partition(&[AUDIT, "s"]),
+        match (scope.entity_id(), scope.tier_id(), scope.resource_id()) {
+            (Some(entity), ..) => self.partition(&[AUDIT, "e", entity]),
+            (_, Some(tier), _) => self.partition(&[TIER_AUDIT, tier]),
+            (.., Some(resource)) => self.partition(&[AUDIT, "r", resource]),
+            (None, None, None) => self.partition(&[AUDIT, "s"]),
         }
     }
 
@@ -56,6 +60,7 @@ impl Record {
             Some(id) => Some(Operation { id: id.into(), request: required(REQUEST)? }),
             None => None,
         };
+        let id = |name| self.text(name).map(|id| id.map(Id::stored));
         let name = required(ACTION)?;
         let action = Action::named(&name);
         Ok(Some(AuditRecord {
@@ -64,7 +69,7 @@ impl Record {
             actor: required(ACTOR)?,
             action: action.unwrap_or(Action::Other),
             other_action: action.is_none().then_some(name),
-            scope: Scope { entity: self.text(ENTITY)?.map(Id::stored), resource: self.text(RESOURCE)?.map(Id::stored) },
+            scope: Scope { entity: id(ENTITY)?, tier: id(TIER)?, resource: id(RESOURCE)? },
             before: self.text_map(BEFORE)?,
             after: self.text_map(AFTER)?,
             operation,
@@ -83,6 +88,7 @@ impl Record {
         record.set(ACTOR, text(&audit.actor));
         record.set(ACTION, text(audit.action_name()));
         record.set_some(ENTITY, audit.scope.entity_id().map(text));
+        record.set_some(TIER, audit.scope.tier_id().map(text));
         record.set_some(RESOURCE, audit.scope.resource_id().map(text));
         record.set_some(BEFORE, text_map(&audit.before));
         record.set_some(AFTER, text_map(&audit.after));

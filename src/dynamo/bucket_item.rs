@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use aws_sdk_dynamodb::types::AttributeValue;
 
-use super::limit_text::limit_attribute;
+use super::limit_text::{limit_attribute, terms_attribute};
 use super::record::{Attributes, PK, SK, TTL, VERSION, as_text, number, parse_number, text};
 use super::{Key, Record};
 use crate::ledger::time::Nanos;
@@ -97,7 +97,8 @@ impl Record {
     /// `sealed` one has, and whatever a later release has put there.
     pub(super) fn first_of_epoch(key: &Key, image: &Image, sealed: &Self) -> Self {
         let (mut record, layout) = (Self::new(key), &image.layout);
-        let described: Vec<_> = sealed.described().iter().map(|(limit, _)| limit_attribute(limit.name())).collect();
+        let attributes = |(limit, _): (Limit, _)| [limit_attribute(limit.name()), terms_attribute(limit.name())];
+        let described: Vec<_> = sealed.described().into_iter().flat_map(attributes).collect();
         for (name, value) in &sealed.0 {
             let is_of_a_limit =
                 Timeline::parse(name).is_some() || mark_name(name).is_some() || described.contains(name);
@@ -244,8 +245,9 @@ fn mark_attributes(marks: &Marks) -> Attributes {
 }
 
 fn carried_attribute((timeline, carried): (&Timeline, Carried)) -> (String, AttributeValue) {
-    let Carried { lineage: Lineage { origin, raises }, topped_up, raised_to, raised_at } = carried;
-    (timeline.to_string(), text(format!("{origin} {raises} {topped_up} {raised_to} {raised_at}")))
+    let Carried { lineage: Lineage { origin, raises }, topped_up, raised_to, raised_at, used_at_top_up } = carried;
+    let used = if used_at_top_up > 0 { format!(" {used_at_top_up}") } else { String::new() };
+    (timeline.to_string(), text(format!("{origin} {raises} {topped_up} {raised_to} {raised_at}{used}")))
 }
 
 /// A later release may add words at the end.
@@ -253,7 +255,9 @@ fn carried(value: &AttributeValue) -> Option<Carried> {
     let mut words = as_text(value)?.split(' ');
     let lineage = Lineage { origin: words.next()?.parse().ok()?, raises: words.next()?.parse().ok()? };
     let topped_up = length(words.next()?)?;
-    Some(Carried { lineage, topped_up, raised_to: words.next()?.parse().ok()?, raised_at: words.next()?.parse().ok()? })
+    let (raised_to, raised_at) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
+    let used_at_top_up = words.next().and_then(|used| used.parse().ok()).unwrap_or(0);
+    Some(Carried { lineage, topped_up, used_at_top_up, raised_to, raised_at })
 }
 
 pub(super) fn sweep_attribute(sweep: usize) -> String {

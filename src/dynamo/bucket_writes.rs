@@ -5,7 +5,7 @@ use super::bucket_item::{
     seal_attributes, sweep_attribute,
 };
 use super::expression::Expression;
-use super::limit_text::{limit_attribute, limit_value};
+use super::limit_text::{attribute, limit_attribute, terms_attribute};
 use super::record::{TTL, number};
 use super::{Key, Record, Store};
 use crate::ledger::{Claim, Credit, CreditPart, Form, Image, Marking, Part, Precondition, Proof, Seal, Shard, Written};
@@ -28,7 +28,7 @@ impl Store {
             // One path may be set only once, and two windows can share a name.
             let is_first = claim.parts[..index].iter().all(|earlier| earlier.timeline.name() != part.timeline.name());
             if is_first {
-                describe(&mut write, &part.limit);
+                describe(&mut write, claim, &part.limit);
             }
         }
         if let Some((proof, precondition)) = claim.proof {
@@ -43,7 +43,7 @@ impl Store {
             write.require_absent_or(&timeline.to_string(), "<=", level);
             write.remove(&timeline.to_string());
         }
-        claim.undescribed.iter().for_each(|name| write.remove(&limit_attribute(name)));
+        claim.undescribed.iter().for_each(|name| undescribe(&mut write, claim, name, None));
         if let Some(expiry) = claim.expiry {
             extend_life(&mut write, expiry);
         }
@@ -199,12 +199,21 @@ fn debit(write: &mut Expression, part: &Part, earlier_sweeps: usize) {
 }
 
 /// Tells operators what the app's code sets.
-fn describe(write: &mut Expression, (limit, source): &(Limit, LimitSource)) {
-    if source.is_code() {
-        write.set(&limit_attribute(limit.name()), limit_value(limit, *source));
+fn describe(write: &mut Expression, claim: &Claim, (limit, source): &(Limit, LimitSource)) {
+    if source.needs_describing() {
+        let (name, value) = attribute(limit, *source);
+        write.set(&name, value);
+        undescribe(write, claim, limit.name(), Some(&name));
     } else if source.yields_to_charges() {
-        write.remove(&limit_attribute(limit.name()));
+        undescribe(write, claim, limit.name(), None);
     }
+}
+
+/// Removes the descriptions of the limit called `name`, but for the attribute that is `kept`.
+fn undescribe(write: &mut Expression, claim: &Claim, name: &str, kept: Option<&str>) {
+    let attributes =
+        [limit_attribute(name)].into_iter().chain(claim.has_terms_described.then(|| terms_attribute(name)));
+    attributes.filter(|attribute| Some(attribute.as_str()) != kept).for_each(|attribute| write.remove(&attribute));
 }
 
 fn pay_once(write: &mut Expression, proof: Proof, precondition: Precondition) {

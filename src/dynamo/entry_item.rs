@@ -1,6 +1,5 @@
 //! The whole of a policy's item, as an operator reads and writes it. Requests read only what `policy_item` does.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use aws_sdk_dynamodb::types::AttributeValue;
@@ -12,15 +11,15 @@ use super::record::{PK, SK, VERSION, as_text, number, text};
 use super::values::{since_epoch, text_map};
 use super::{Key, Keys, Record};
 use crate::model::Failure;
-use crate::model::{Access, Entity, Entry, Id, LimitSource, Scope, StoredPolicy};
+use crate::model::{Access, Entity, Entry, Id, ItemState, LimitSource, Scope, StoredPolicy, Subscription};
 
 pub(super) const REVISION: &str = "rev";
 /// Only a registered entity has it.
 pub(super) const CREATED: &str = "created";
 const NAME: &str = "name";
 const METADATA: &str = "metadata";
-const MANAGERS: &str = "managers";
-const ACCESS_MANAGER: &str = "access_manager";
+pub(super) const MANAGERS: &str = "managers";
+pub(super) const ACCESS_MANAGER: &str = "access_manager";
 pub(super) const CHILD: &str = "child";
 
 impl Keys {
@@ -31,7 +30,7 @@ impl Keys {
 }
 
 impl Record {
-    /// An absent item is an empty entry.
+    /// The part of a scope's entry that its policy's item holds. An absent item holds nothing.
     pub(crate) fn entry(&self, scope: Scope) -> Result<Entry, Failure> {
         let policy = self.policy()?;
         let entity = match (&scope.entity, &scope.resource) {
@@ -39,12 +38,13 @@ impl Record {
             _ => None,
         };
         let access_manager = self.text(ACCESS_MANAGER)?.map(String::from);
-        let stored = StoredPolicy { scope, policy, managers: self.text_map(MANAGERS)?, access_manager };
-        let mut entry = Entry { stored, entity, revision: self.number(REVISION)?, unknown: BTreeSet::new() };
+        let stored = StoredPolicy { scope, policy, managers: self.text_map(MANAGERS)?, access_manager, is_tier: false };
+        let policy_item = ItemState { revision: self.number(REVISION)?, ..ItemState::default() };
+        let mut entry = Entry { stored, entity, policy_item, terms_item: None };
         let known = Self::contents(&entry);
         for name in self.0.keys() {
             if !known.0.contains_key(name) && ![PK, SK, VERSION, REVISION].contains(&name.as_str()) {
-                entry.unknown.insert(name.clone());
+                entry.policy_item.unknown.insert(name.clone());
             }
         }
         Ok(entry)
@@ -62,12 +62,13 @@ impl Record {
             further_ancestors: further.unwrap_or_default(),
             metadata: self.text_map(METADATA)?,
             created_at,
+            subscription: Subscription::default(),
         }))
     }
 
     /// The attributes that hold what this release knows of an entry.
     fn contents(Entry { stored, entity, .. }: &Entry) -> Self {
-        let mut record = Self::default();
+        let (stored, mut record) = (stored.plain(), Self::default());
         stored.limits().iter().for_each(|limit| record.set_limit(limit, LimitSource::Default));
         record.set_some(ACCESS, (stored.access() != Access::Limited).then(|| text(stored.access().to_string())));
         record.set_some(MANAGERS, text_map(&stored.managers));
@@ -85,10 +86,10 @@ impl Record {
     }
 }
 
-/// Holds if the item is still as it was when `entry` was read from it.
-pub(super) fn unchanged_since(entry: &Entry) -> Expression {
+/// Holds if the `item` is still as it was when it was read.
+pub(super) fn unchanged_since(item: &ItemState) -> Expression {
     let mut write = Expression::upsert();
-    match entry.revision {
+    match item.revision {
         Some(read) => write.require_equal(REVISION, number(read)),
         None => write.require_absent(REVISION),
     }
@@ -99,7 +100,7 @@ pub(super) fn unchanged_since(entry: &Entry) -> Expression {
 /// later release stay, where putting a whole item would drop them.
 pub(super) fn entry_update(before: &Entry, after: &Entry, revision: u64) -> Expression {
     let (old, new) = (Record::contents(before).0, Record::contents(after).0);
-    let mut write = unchanged_since(before);
+    let mut write = unchanged_since(&before.policy_item);
     write.set(REVISION, number(revision));
     for name in old.keys().filter(|name| !new.contains_key(*name)) {
         write.remove(name);

@@ -1,7 +1,7 @@
 //! The keys of items. No two things share one, whatever text names them.
 
 use crate::ledger::Shard;
-use crate::model::{BucketId, Id, Scope};
+use crate::model::{BucketId, BucketKind, Id, Scope};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Key {
@@ -22,14 +22,19 @@ impl Keys {
 
     /// Shard 0 keeps its key in every epoch, which is how a node finds the layout.
     pub(crate) fn shard(&self, bucket: &BucketId, shard: Shard) -> Key {
-        let kind = if bucket.shadow { "h" } else { "b" };
-        let mut pk = self.partition(&[kind, bucket.entity.as_str(), bucket.resource.as_str()]);
+        let entity = bucket.entity.as_str();
+        let mut pk = match bucket.kind {
+            BucketKind::Pool => self.partition(&[if bucket.shadow { "ph" } else { "p" }, entity]),
+            BucketKind::Balances => self.partition(&["w", entity]),
+            _ => self.partition(&[if bucket.shadow { "h" } else { "b" }, entity, bucket.resource.as_str()]),
+        };
         if shard.index > 0 {
             pk += &format!("#{}#{}", shard.epoch, shard.index);
         }
         Key { pk, sk: "bucket".into() }
     }
 
+    /// A tier has no such item.
     pub(crate) fn policy(&self, scope: &Scope) -> Key {
         let (pk, sk) = match (&scope.entity, &scope.resource) {
             (None, None) => (self.partition(&["s"]), "system".into()),

@@ -3,15 +3,18 @@
 use std::convert::Infallible;
 use std::ops::RangeInclusive;
 
-use super::audit_item::AUDIT;
+use super::audit_item::{AUDIT, TIER_AUDIT};
 use super::entry_item::CHILD;
 use super::expression::Expression;
 use super::failure::attempt;
 use super::keys::join;
 use super::record::{Attributes, PK, SK, text};
+use super::terms_item::{MEMBER, TERMS};
+use super::timer_item::TIMER;
 use super::usage_item::{CASCADED, USAGE, USAGE_PARTS, hour};
 use super::{Key, Keys, Record, Store};
 use crate::ledger::Image;
+use crate::ledger::time::Nanos;
 use crate::model::{AuditRecord, BucketId, Counts, Entry, Failure, Id, Scope, UsageKey};
 
 /// The items to list.
@@ -48,8 +51,12 @@ pub(crate) struct Unreadable {
 /// A listed item.
 #[derive(Debug)]
 pub(crate) enum Found {
+    /// What one of a scope's two items holds.
     Entry(Box<Entry>),
+    /// An entity below another, or on a tier.
     Child(Id),
+    /// With its end.
+    Timer(BucketId, Nanos),
     Audit(Box<AuditRecord>),
     /// With the epoch and the index, unless it is shard 0.
     Shard(BucketId, Option<(u64, u16)>, Box<Image>),
@@ -58,25 +65,38 @@ pub(crate) enum Found {
 }
 
 impl Keys {
-    /// Every policy and entity.
+    /// Every policy, entity and tier.
     pub(crate) fn all_entries(&self) -> Listing {
         Listing::Scan(self.entry_prefixes())
     }
 
     /// The policies of one entity for single resources.
-    pub(crate) fn entries_of(&self, entity: &Id) -> Listing {
-        self.in_entity(entity, "resource")
+    pub(crate) fn entries_of(&self, entity: &Id) -> [Listing; 2] {
+        let scope = Scope::of_entity(entity);
+        [beside(self.policy(&scope), "resource"), beside(self.terms(&scope), "terms")]
     }
 
     pub(crate) fn children_of(&self, entity: &Id) -> Listing {
-        self.in_entity(entity, CHILD)
+        beside(self.policy(&Scope::of_entity(entity)), CHILD)
+    }
+
+    pub(crate) fn all_tiers(&self) -> Listing {
+        Listing::Scan(vec![self.prefix(&[TERMS, "t"])])
+    }
+
+    pub(crate) fn overrides_of(&self, tier: &Id) -> Listing {
+        beside(self.terms(&Scope::of_tier(tier, None)), "terms")
+    }
+
+    pub(crate) fn members_of(&self, tier: &Id) -> Listing {
+        beside(self.terms(&Scope::of_tier(tier, None)), MEMBER)
     }
 
     /// At least the audit records that `scope` covers.
     pub(crate) fn audit_of(&self, scope: &Scope) -> Listing {
-        match scope.entity {
+        match scope.entity.as_ref().or(scope.tier.as_ref()) {
             Some(_) => Listing::Query(self.audit_partition(scope), None),
-            None => Listing::Scan(vec![self.prefix(&[AUDIT])]),
+            None => Listing::Scan(vec![self.prefix(&[AUDIT]), self.prefix(&[TIER_AUDIT])]),
         }
     }
 
@@ -85,9 +105,9 @@ impl Keys {
         Listing::Scan(["b", "h"].map(|kind| self.prefix(&[kind, entity.as_str()])).into())
     }
 
-    /// Every policy, entity and shard of an enforced bucket.
+    /// Every policy, entity, tier, timer and shard of an enforced bucket for a resource.
     pub(crate) fn entries_and_shards(&self) -> Listing {
-        Listing::Scan([self.entry_prefixes(), vec![self.prefix(&["b"])]].concat())
+        Listing::Scan([self.entry_prefixes(), vec![self.prefix(&["b"]), self.prefix(&[TIMER])]].concat())
     }
 
     /// One listing for each part.
@@ -102,18 +122,18 @@ impl Keys {
     }
 
     fn entry_prefixes(&self) -> Vec<String> {
-        vec![self.policy(&Scope::system()).pk, self.prefix(&["r"]), self.prefix(&["e"])]
-    }
-
-    fn in_entity(&self, entity: &Id, kind: &str) -> Listing {
-        // `$` is the character after `#`.
-        let range = (join([kind, ""]), format!("{kind}$"));
-        Listing::Query(self.policy(&Scope::of_entity(entity)).pk, Some(range))
+        vec![self.policy(&Scope::system()).pk, self.prefix(&["r"]), self.prefix(&["e"]), self.prefix(&[TERMS])]
     }
 
     fn prefix(&self, parts: &[&str]) -> String {
         self.partition(parts) + "#"
     }
+}
+
+/// The items in the partition of `key` whose sort keys have `kind` as their first of several parts.
+fn beside(key: Key, kind: &str) -> Listing {
+    // `$` is the character after `#`.
+    Listing::Query(key.pk, Some((join([kind, ""]), format!("{kind}$"))))
 }
 
 impl Store {
@@ -161,14 +181,14 @@ impl Record {
     /// The scope that the key names, and the item read as what the key says it is. `None` for a kind of item that this
     /// release does not know.
     fn identify(&self) -> Option<(Scope, Result<Found, Failure>)> {
-        let Key { pk, sk } = self.key()?;
-        let (pk, sk) = (split(&pk), split(&sk));
+        let key = self.key()?;
+        let (pk, sk) = (split(&key.pk), split(&key.sk));
         let (pk, sk): (Vec<_>, Vec<_>) =
             (pk.iter().map(String::as_str).collect(), sk.iter().map(String::as_str).collect());
-        let scope = |entity: Option<&str>, resource: Option<&str>| Scope {
-            entity: entity.map(Id::stored),
-            resource: resource.map(Id::stored),
-        };
+        let scope =
+            |entity: Option<&str>, resource: Option<&str>| Scope::of(entity.map(Id::stored), resource.map(Id::stored));
+        let tier = |tier: &str, resource| Scope { tier: Some(Id::stored(tier)), ..scope(None, resource) };
+        let terms = |scope: Scope| (scope.clone(), self.terms_entry(scope).map(|entry| Found::Entry(entry.into())));
         let entry = |scope: Scope| (scope.clone(), self.entry(scope).map(|entry| Found::Entry(entry.into())));
         Some(match (&pk[1..], &sk[..]) {
             (["s"], ["system"]) => entry(Scope::system()),
@@ -176,13 +196,22 @@ impl Record {
             (["e", entity], ["entity"]) => entry(scope(Some(entity), None)),
             (["e", entity], ["resource", resource]) => entry(scope(Some(entity), Some(resource))),
             (["e", entity], [CHILD, child]) => (scope(Some(entity), None), Ok(Found::Child(Id::stored(child)))),
+            ([TERMS, "s"], ["terms"]) => terms(Scope::system()),
+            ([TERMS, "r", resource], ["terms"]) => terms(scope(None, Some(resource))),
+            ([TERMS, "e", entity], ["terms"] | ["terms", _]) => terms(scope(Some(entity), sk.get(1).copied())),
+            ([TERMS, "t", name], ["terms"] | ["terms", _]) => terms(tier(name, sk.get(1).copied())),
+            ([TERMS, "t", name], [MEMBER, entity]) => (tier(name, None), Ok(Found::Child(Id::stored(entity)))),
+            ([TIMER, entity], _) => {
+                let timer = BucketId::timer(&Id::stored(entity), &key.sk);
+                (scope(Some(entity), None), self.timer_end().map(|end| Found::Timer(timer, end)))
+            }
             ([USAGE, entity, _], [hour, resource, mark @ ..]) if matches!(mark, [] | [CASCADED]) => {
                 let usage = self.usage(entity, hour, resource, !mark.is_empty());
                 let found = usage.map(|(key, counts, expiry)| Found::Usage(key, counts, expiry));
                 (scope(Some(entity), Some(resource)), found)
             }
             // The key of an audit record names only a part of its scope, so any reader may need it.
-            ([AUDIT, ..], _) => match self.audit() {
+            ([AUDIT | TIER_AUDIT, ..], _) => match self.audit() {
                 Ok(record) => (Scope::system(), Ok(Found::Audit(record?.into()))),
                 Err(cause) if self.has_other_action() => {
                     tracing::warn!(%cause, "skipped an audit record that a later release wrote");
@@ -196,7 +225,7 @@ impl Record {
                     [epoch, index] => Some((epoch.parse().ok()?, index.parse().ok()?)),
                     _ => return None,
                 };
-                let id = BucketId { entity: Id::stored(entity), resource: Id::stored(resource), shadow: *kind == "h" };
+                let id = BucketId { shadow: *kind == "h", ..BucketId::new(Id::stored(entity), Id::stored(resource)) };
                 (scope(Some(entity), Some(resource)), self.image().map(|image| Found::Shard(id, place, image.into())))
             }
             _ => return None,

@@ -24,6 +24,8 @@ mod properties;
 mod record;
 mod store;
 mod table;
+mod terms_item;
+mod timer_item;
 mod transaction;
 mod usage_item;
 mod values;

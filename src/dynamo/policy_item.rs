@@ -10,17 +10,22 @@ pub(super) const PARENT: &str = "parent";
 pub(super) const CASCADE: &str = "cascade";
 pub(super) const FURTHER_ANCESTORS: &str = "elders";
 
+pub(super) fn parse_access(text: &str) -> Option<Access> {
+    [Access::Limited, Access::Disabled, Access::Exempt].into_iter().find(|access| access.to_string() == text)
+}
+
 impl Record {
     /// An absent item is the policy that sets nothing.
     pub(crate) fn policy(&self) -> Result<Policy, Failure> {
         self.check_format()?;
-        let access = match self.text(ACCESS)? {
-            None => Access::Limited,
-            Some("disabled") => Access::Disabled,
-            Some("exempt") => Access::Exempt,
-            Some(_) => return Err(self.corrupt(ACCESS)),
-        };
-        Ok(Policy { limits: self.limits()?, access })
+        Ok(Policy { access: self.access()?, limits: self.limits()?, ..Policy::default() })
+    }
+
+    /// It is absent when limits apply.
+    pub(super) fn access(&self) -> Result<Access, Failure> {
+        let access =
+            self.get(ACCESS, |value| parse_access(as_text(value)?).filter(|access| *access != Access::Limited))?;
+        Ok(access.unwrap_or_default())
     }
 
     /// Whom an entity's item says to charge as well, if its cascade is on.

@@ -72,7 +72,16 @@ fn past() -> impl Strategy<Value = Option<Box<Past>>> {
         |(top_ups, (origin, raises, raised_to, raised_at), seed_marks)| {
             let lineage = Lineage { origin, raises };
             let carried = top_ups.iter().map(|(timeline, topped_up)| {
-                (timeline.clone(), Carried { lineage, topped_up: topped_up - Level::ZERO, raised_to, raised_at })
+                (
+                    timeline.clone(),
+                    Carried {
+                        used_at_top_up: u64::from(raised_at) / 2,
+                        lineage,
+                        topped_up: topped_up - Level::ZERO,
+                        raised_to,
+                        raised_at,
+                    },
+                )
             });
             Past { carried: carried.collect(), seed_marks }.boxed()
         },

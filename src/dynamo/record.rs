@@ -34,7 +34,7 @@ impl Record {
         self.0.insert(name.into(), value);
     }
 
-    pub(super) fn exists(&self) -> bool {
+    pub(crate) fn exists(&self) -> bool {
         !self.0.is_empty()
     }
 

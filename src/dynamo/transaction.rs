@@ -10,18 +10,37 @@ use super::expression::Expression;
 use super::failure::attempt;
 use super::policy_item::PARENT;
 use super::record::{PK, number, text};
-use super::{Key, Record, Store};
+use super::terms_item::{JOINED, terms_deletion, terms_update};
+use super::{Key, Record, Store, timer_item};
+use crate::ledger::time::Nanos;
 use crate::ledger::{Seal, Shard};
 use crate::model::{AuditRecord, BucketId, Entity, Entry, Failure, Id, Scope};
 
 /// One part of a change.
 #[derive(Debug)]
 pub(crate) enum Write {
-    /// Stores `after`, or deletes the item if that is empty, if the item is still at the revision of `before`.
-    Entry {
+    /// Stores the policy of `after`, or deletes the item if that is empty, if the item is still at the revision of `before`.
+    Policy {
         before: Box<Entry>,
         after: Box<Entry>,
     },
+    /// The same for the terms.
+    Terms {
+        before: Box<Entry>,
+        after: Box<Entry>,
+    },
+    /// Requires the tier to exist, and fails any deletion of it that was planned before.
+    KeepTier(Id),
+    Join {
+        tier: Id,
+        entity: Id,
+    },
+    Leave {
+        tier: Id,
+        entity: Id,
+    },
+    /// Ends a penalty, at this time.
+    StopTimer(BucketId, Nanos),
     /// Requires the entity to have the parent that it had, and fails any change that was planned on the tree below it.
     Ancestor(Entity),
     Link {
@@ -34,6 +53,20 @@ pub(crate) enum Write {
     },
     /// Begins a reshard of this epoch.
     Seal(BucketId, u64, Seal),
+}
+
+impl Write {
+    /// Those that turn the items of `before` into those of `after`.
+    pub(crate) fn of_entry(before: &Entry, after: &Entry) -> Vec<Self> {
+        let (mut writes, old, new) = (Vec::new(), || before.clone().into(), || after.clone().into());
+        if before.stored.scope.tier.is_none() {
+            writes.push(Self::Policy { before: old(), after: new() });
+        }
+        if before.terms_item.is_some() || after.needs_terms_item() {
+            writes.push(Self::Terms { before: old(), after: new() });
+        }
+        writes
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,13 +98,32 @@ impl Store {
 
     fn part(&self, write: &Write, revision: u64) -> Result<TransactWriteItem, BuildError> {
         match write {
-            Write::Entry { before, after } => {
+            Write::Policy { before, after } => {
                 let key = self.keys.policy(&before.stored.scope);
-                match after.is_empty() {
-                    true => self.delete_part(&key, unchanged_since(before)),
-                    false => self.update_part(&key, entry_update(before, after, revision)),
+                match after.needs_policy_item() {
+                    true => self.update_part(&key, entry_update(before, after, revision)),
+                    false => self.delete_part(&key, unchanged_since(&before.policy_item)),
                 }
             }
+            Write::Terms { before, after } => {
+                let key = self.keys.terms(&before.stored.scope);
+                match after.needs_terms_item() {
+                    true => self.update_part(&key, terms_update(before, after, revision)),
+                    false => self.delete_part(&key, terms_deletion(before)),
+                }
+            }
+            Write::KeepTier(tier) => {
+                let mut write = Expression::existing();
+                write.set(JOINED, number(revision));
+                self.update_part(&self.keys.terms(&Scope::of_tier(tier, None)), write)
+            }
+            Write::Join { tier, entity } => {
+                self.put_part(Record::new(&self.keys.membership(tier, entity)), Expression::upsert())
+            }
+            Write::Leave { tier, entity } => {
+                self.delete_part(&self.keys.membership(tier, entity), Expression::upsert())
+            }
+            Write::StopTimer(timer, now) => self.update_part(&self.keys.timer(timer), timer_item::stop(*now)),
             Write::Ancestor(entity) => {
                 let mut write = Expression::existing();
                 let created = write.name(CREATED);

@@ -104,6 +104,11 @@ impl Account {
         self.estimated_room(now) + self.held(now)
     }
 
+    /// Whether it is a spent quota, whose requests go on at the cost of its balance.
+    pub(crate) fn has_fallen_back(&self, now: Nanos) -> bool {
+        self.limit.fallback_name().is_some() && self.estimated_room(now) < Length::new(1).whole()
+    }
+
     /// The most that the guarantees allow a node in hand, or in debt that it does not write at once: the refill of the
     /// time that it may plan `ahead`, or a thousandth of the limit.
     pub(crate) fn most_in_hand(&self, ahead: Nanos, now: Nanos) -> Weight {

@@ -7,12 +7,14 @@ use crate::model::LimitSource;
 /// A raise has this long to reach every node and outlast the leases from before it, as `docs/tenants.md` states.
 const ROLLOUT_TIME: Nanos = 600 * SECOND;
 
-/// Invariant: only a reset changes the origin, or lowers any of the rest.
+/// Invariant: only a reset changes the origin, or lowers the lineage's count or the burst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Carried {
     pub(crate) lineage: Lineage,
-    /// What top-ups have taken off a quota's level.
+    /// What top-ups have taken off a quota's level, or what a balance held after its last purchase.
     pub(crate) topped_up: Length,
+    /// The units that a quota had used when it was last topped up.
+    pub(crate) used_at_top_up: u64,
     /// The largest burst that a rate was raised to, or zero.
     pub(crate) raised_to: u64,
     /// When the last new burst was first raised to, in Unix seconds.
@@ -25,6 +27,7 @@ pub(crate) struct Lineage {
     /// The low bits of the epoch since which no reset has forgiven the level. A slice of another origin is not in it.
     pub(crate) origin: u32,
     /// The raises since then. One that came after a slice has shortened it, at most to the units of the largest burst.
+    /// For a balance it counts the purchases.
     pub(crate) raises: u32,
 }
 
@@ -36,6 +39,13 @@ pub(crate) struct Raise {
     pub(crate) is_in_use: bool,
     /// Whether the last claim was under a limit that a charge brought.
     pub(crate) follows_a_charge: bool,
+}
+
+/// How much of a quota or a balance is used, in units.
+pub(crate) struct Spending {
+    pub(crate) used: u64,
+    pub(crate) total: u64,
+    pub(crate) used_at_top_up: u64,
 }
 
 impl Carried {
@@ -66,6 +76,25 @@ impl Carried {
         }
         self.raised_to = self.raised_to.max(burst);
         self.lineage.raises = self.lineage.raises.wrapping_add(1);
+    }
+
+    /// Notes that a quota at `level` is about to be given `length` more.
+    pub(super) fn note_top_up(&mut self, length: Length, level: Level) {
+        self.used_at_top_up = self.spending(0, Some(level)).used;
+        self.topped_up = (self.topped_up + length).clamp(Length::ZERO, Length::DEEPEST_DEBT);
+    }
+
+    /// Notes a purchase that has left a balance at `level`.
+    pub(super) fn note_purchase(&mut self, level: Level) {
+        self.topped_up = (Level::ZERO - level).max(Length::ZERO);
+        self.lineage.raises = self.lineage.raises.wrapping_add(1);
+    }
+
+    /// For a quota of `amount`, or with zero a balance, at `level`.
+    pub(crate) fn spending(&self, amount: u64, level: Option<Level>) -> Spending {
+        let units = |length: Length| u64::try_from((length + self.topped_up).get().max(0)).unwrap_or(u64::MAX);
+        let (used, total) = (units(level.unwrap_or_default() - Level::ZERO), units(Length::new(amount.into())));
+        Spending { used, total, used_at_top_up: self.used_at_top_up }
     }
 
     /// The bought units that a quota of `amount` still has at `level`. Its own units are spent first.

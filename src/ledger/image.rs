@@ -61,7 +61,7 @@ pub(crate) struct Seal {
 pub(crate) enum Edit {
     /// Refills the limit of this name, or all of them.
     Reset(Option<String>),
-    /// Lowers a level by this length.
+    /// Lowers a level by this length, which is below zero for what is taken back from a balance.
     TopUp(Timeline, Length),
 }
 

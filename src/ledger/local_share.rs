@@ -61,8 +61,8 @@ impl LocalShares {
 
             let mut balance = need.rule.balance(if short.is_positive() { room } else { room - length }.whole(), 0, now);
             balance.units /= i128::from(alone.nodes.max(1));
-            if short.is_positive() {
-                balance.wait_nanos = need.rule.time_to_gain(short.whole(), now).max(1).unsigned_abs();
+            if short.is_positive() && !need.rule.waives(need.cost) {
+                balance.wait_nanos = need.rule.wait_for(short.whole(), now);
             }
             receipt.balances.push(balance);
             receipt.slices.push((position, Slice { start, end: start + length, ..Slice::default() }));

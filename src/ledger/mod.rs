@@ -9,7 +9,7 @@
 //! 1. **Claims never overlap.** A [`Debit`](debit::Debit) is a conditional write that moves the level up. The table
 //!    applies the writes to an item one at a time, so the stretch that one covers, its [`Slice`](purse::Slice), is no
 //!    other's. A *sweep* also gets the stretch that it skips, which the reply shows that nobody had claimed.
-//! 2. **A claim that brings a slice stays under a ceiling.** For a quota that is its amount. For a rate it is one *window*
+//! 2. **A claim that brings a slice stays under a ceiling.** For a quota that is its amount, and for a balance zero. For a rate it is one *window*
 //!    ahead of now, which is the time that the rate's burst takes to refill.
 //! 3. **Only a reply fills a purse.** [`Claim::deposit`] puts the slice in the node's [`Purse`](purse::Purse). A claim with
 //!    no reply adds nothing, so doubt loses units and never makes them.
@@ -28,7 +28,7 @@
 //! | A reshard | A unit is N times as long on one of N [shards](Shard). A [`Seal`] closes them to claims, and the next ones start from the [mean](Snapshot::successor) of their levels. |
 //! | A raised burst | A used unit is never made shorter than the largest burst makes it. See [`Marks`]. |
 //! | Removal, by a claim or by TTL | A level goes only long after it has stopped holding anything back. |
-//! | A reset or a top-up | It does make units: those that the operator asked for, in one reshard. A node that sees a reset drops its older slices of that quota. |
+//! | A reset, a top-up or a purchase | It does make units: those that the operator asked for, in one reshard. A node that sees a reset drops its older slices of that quota. |
 //!
 //! A credit or a reshard can leave the level below a slice that some node still holds, and that part of the timeline can
 //! then be claimed again. The units add up, but may be spent closer together. `protocol` bounds that: it keeps prefetches
@@ -51,6 +51,7 @@
 //! | For | Read |
 //! |---|---|
 //! | the argument above | `units`, `timeline`, `rule`, `debit`, `purse`, `account`, `claim`, `receipt`; `properties` tests it |
+//! | when a quota's period ends | `schedule`, `periods` |
 //! | what one node keeps | `node`, `shard_map`, `local_share` |
 //! | its other writes | `credit`, `payment` with `proof` |
 //! | reshards and raises | `shard`, `image`, `snapshot`, `marks`, `carried` |
@@ -65,12 +66,14 @@ mod local_share;
 mod marks;
 mod node;
 mod payment;
+mod periods;
 mod proof;
 #[cfg(test)]
 mod properties;
 mod purse;
 mod receipt;
 mod rule;
+mod schedule;
 mod shard;
 mod shard_map;
 mod snapshot;
@@ -79,7 +82,7 @@ mod timeline;
 mod units;
 
 pub(crate) use account::Account;
-pub(crate) use carried::{Carried, Lineage, Raise};
+pub(crate) use carried::{Carried, Lineage, Raise, Spending};
 pub(crate) use claim::{Claim, Order, Part, Purpose};
 pub(crate) use credit::{Credit, CreditPart};
 pub(crate) use debit::{Form, Guess};

@@ -118,6 +118,10 @@ impl Ledger {
     /// Judges a request that began at `began`, and is queued behind others who want `ahead` of the same account.
     /// `is_fresh` is whether the last image is recent enough to answer on.
     pub(crate) fn verdict(&self, need: &Need<'_>, ahead: Weight, began: Nanos, is_fresh: bool, now: Nanos) -> Verdict {
+        if need.rule.waives(need.cost) {
+            // Only the figures of its status depend on the table.
+            return if is_fresh || self.shards.is_known() { Verdict::Covered } else { Verdict::NeedsTable };
+        }
         let (account, wanted) = (&self.accounts[need.account], need.weight + ahead);
         let short = wanted - account.held(began);
         let is_free = need.cost == 0;

@@ -1,12 +1,15 @@
 //! A limit in force, and the conversion between its units and lengths on its timeline.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
+use super::schedule::Schedule;
 use super::shard::Shard;
-use super::time::Nanos;
-use super::timeline::{Timeline, unit_length};
-use super::units::{Length, Weight};
-use crate::model::{Balance, Limit, LimitSource};
+use super::time::{Nanos, SECOND};
+use super::timeline::{Timeline, second, unit_length};
+use super::units::{Length, Level, Weight};
+use crate::model::{Balance, Limit, LimitSource, Subscription};
 
 /// What a request pays to each rule of a plan, in units.
 pub(crate) type Costs = SmallVec<[u64; 2]>;
@@ -18,11 +21,18 @@ pub(crate) struct Plan {
 }
 
 /// A valid limit, ready for arithmetic. Costs that fit add up exactly, and a larger cost never weighs less.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Rule {
     pub(crate) limit: Limit,
     pub(crate) source: LimitSource,
+    /// Whether it is a balance that pays only for what quotas have no room for.
+    pub(crate) is_fallback: bool,
+    /// Whether a cost of zero passes whatever the level.
+    passes_free_calls: bool,
     first_timeline: Timeline,
+    schedule: Schedule,
+    /// The entity's, if that has a calendar.
+    subscription: Option<Arc<Subscription>>,
     /// The length of one unit on an unsharded bucket.
     unit: Length,
     /// The length of a full bucket, on any shard.
@@ -32,16 +42,60 @@ pub(crate) struct Rule {
 impl Rule {
     /// `None` for an unlimited one.
     pub(crate) fn new(limit: Limit, source: LimitSource) -> Option<Self> {
+        Self::of_entity(limit, source, None)
+    }
+
+    /// The same, for an entity whose `subscription` has a calendar.
+    pub(crate) fn of_entity(
+        limit: Limit,
+        source: LimitSource,
+        subscription: Option<Arc<Subscription>>,
+    ) -> Option<Self> {
         let (first_timeline, unit) = (Timeline::of(&limit)?, unit_length(&limit));
-        Some(Self { capacity: unit * limit.capacity().into(), first_timeline, unit, limit, source })
+        Some(Self {
+            is_fallback: false,
+            // What a balance has paid in full costs the quota nothing.
+            passes_free_calls: limit.allows_free_calls() || limit.fallback_name().is_some(),
+            schedule: Schedule::new(&limit, subscription.as_deref()),
+            capacity: unit * limit.capacity().into(),
+            first_timeline,
+            subscription,
+            unit,
+            limit,
+            source,
+        })
+    }
+
+    pub(crate) fn fallback(balance: Limit, source: LimitSource) -> Option<Self> {
+        Some(Self { is_fallback: true, passes_free_calls: true, ..Self::new(balance, source)? })
+    }
+
+    /// The rule of another limit in the same place.
+    pub(crate) fn with_limit(&self, limit: Limit, source: LimitSource) -> Option<Self> {
+        if self.is_fallback {
+            Self::fallback(limit, source)
+        } else {
+            Self::of_entity(limit, source, self.subscription.clone())
+        }
+    }
+
+    /// The rule of the session that ends at `end`, which must be a whole second.
+    pub(crate) fn in_session(&self, end: Nanos) -> Self {
+        Self { schedule: Schedule::Fixed((end / SECOND).unsigned_abs()), ..self.clone() }
     }
 
     pub(crate) fn timeline(&self, time: Nanos) -> Timeline {
-        self.first_timeline.at(time)
+        self.first_timeline.with_span(self.schedule.span_at(time))
     }
 
     pub(super) fn has_timeline(&self, timeline: &Timeline, time: Nanos) -> bool {
-        timeline.is(&self.first_timeline, time)
+        timeline.is(&self.first_timeline, || self.schedule.span_at(time))
+    }
+
+    /// Whether `cost` passes with no regard to the level.
+    #[inline]
+    pub(crate) fn waives(&self, cost: u64) -> bool {
+        cost == 0 && self.passes_free_calls
     }
 
     #[inline]
@@ -66,10 +120,10 @@ impl Rule {
         self.length(cost).whole()
     }
 
-    /// Whether a full bucket holds `cost`, so that some wait is enough.
+    /// Whether a full bucket holds `cost`, so that some wait is enough. A balance may hold any.
     #[inline]
     pub(crate) fn can_fit(&self, cost: u64) -> bool {
-        self.capacity.is_positive() && cost <= self.limit.capacity()
+        (self.capacity.is_positive() && cost <= self.limit.capacity()) || self.waives(cost) || self.limit.is_balance()
     }
 
     /// Whether the table must be asked before `cost` is refused. A top-up can take a quota above its amount.
@@ -78,10 +132,19 @@ impl Rule {
         self.can_fit(if self.is_rate() { cost } else { 0 })
     }
 
-    /// How long until the bucket has gained `weight`, which for a quota is the end of its period.
+    /// How long until the bucket has gained `weight`, which for a quota is the end of its period. A balance never does.
     #[inline]
     pub(crate) fn time_to_gain(&self, weight: Weight, now: Nanos) -> Nanos {
-        self.first_timeline.time_to_gain(Shard::WHOLE.length(weight), now)
+        if self.is_rate() { Shard::WHOLE.length(weight).time() } else { self.time_to_end(now) }
+    }
+
+    fn time_to_end(&self, now: Nanos) -> Nanos {
+        if self.limit.is_balance() { 0 } else { (second(self.schedule.span_at(now)) - Level::at(now)).time() }
+    }
+
+    /// The [`Balance::wait_nanos`] of a cost that fits a full bucket, and for which this one is `short`.
+    pub(super) fn wait_for(&self, short: Weight, now: Nanos) -> u64 {
+        if self.limit.is_balance() { Balance::NEVER } else { self.time_to_gain(short, now).max(1).unsigned_abs() }
     }
 
     /// The figures of a bucket with `room` left on its `2^shift` shards, for a request that has been admitted.
@@ -102,10 +165,12 @@ impl Rule {
     /// The same, with the wait of a request that asks for `cost`.
     pub(crate) fn balance_for(&self, cost: u64, room: Weight, shift: u8, now: Nanos) -> Balance {
         let short = self.weight(cost) - room;
-        let wait_nanos = if !self.may_fit(cost) || (short.is_positive() && !self.can_fit(cost)) {
+        let wait_nanos = if self.waives(cost) {
+            0
+        } else if !self.may_fit(cost) || (short.is_positive() && !self.can_fit(cost)) {
             Balance::NEVER
         } else if short.is_positive() {
-            self.time_to_gain(short, now).max(1).unsigned_abs()
+            self.wait_for(short, now)
         } else {
             0
         };

@@ -31,6 +31,7 @@ pub(crate) struct ShardMap {
     is_layout_confirmed: bool,
     /// Whether there is reason to think that units have come back since the last image.
     is_outdated: bool,
+    has_terms_described: bool,
 }
 
 /// What is kept of a shard's last image.
@@ -90,6 +91,7 @@ impl ShardMap {
             self.is_layout_confirmed = true;
         }
         self.is_layout_confirmed &= image.seal.is_none();
+        self.has_terms_described = image.described.iter().any(|(limit, source)| !source.is_plain(limit));
         self.sightings[usize::from(shard.index)] = Sighting {
             round: self.round,
             at: now,
@@ -114,9 +116,19 @@ impl ShardMap {
         self.is_layout_confirmed && (self.layout.shift == 0 || within(self.heard_at, LAYOUT_LIFE, now))
     }
 
+    /// Whether there is an image, of any age, that no operator is known to have outdated.
+    pub(super) fn is_known(&self) -> bool {
+        self.round > 0 && !self.is_outdated
+    }
+
+    /// Whether the last image describes a limit in the words that version 0.1.0 lacks.
+    pub(super) fn has_terms_described(&self) -> bool {
+        self.has_terms_described
+    }
+
     /// Whether the last image is recent enough to refuse on.
     pub(crate) fn is_fresh(&self, now: Nanos) -> bool {
-        self.round > 0 && !self.is_outdated && within(self.heard_at, IMAGE_LIFE, now)
+        self.is_known() && within(self.heard_at, IMAGE_LIFE, now)
     }
 
     /// Whether the estimate rests on a recent image of every shard.

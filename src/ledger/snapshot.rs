@@ -32,7 +32,7 @@ impl Snapshot {
     /// Shard 0 of the epoch that follows `seal`. Every shard must be sealed, so that no level can still move.
     pub(crate) fn successor(&self, seal: &Seal, now: Nanos) -> Image {
         let mut limits = Vec::new();
-        for timeline in self.live_timelines(seal, now) {
+        for timeline in self.live_timelines(Some(seal), now) {
             limits.push(self.merge(timeline.clone(), now).after(seal, now));
         }
         let levels: Levels = limits.iter().map(|limit| (limit.timeline.clone(), limit.level)).collect();
@@ -93,11 +93,21 @@ impl Snapshot {
         limits
     }
 
+    /// The names of the limits that have a level, or will once a reshard has ended.
+    pub(crate) fn names(&self, now: Nanos) -> BTreeSet<&str> {
+        let seal = self.images.first().and_then(|first| first.seal.as_ref());
+        self.live_timelines(seal, now).into_iter().map(Timeline::name).collect()
+    }
+
     /// Those that still hold anything back, or that `seal` tops up.
-    fn live_timelines<'a>(&'a self, seal: &'a Seal, now: Nanos) -> BTreeSet<&'a Timeline> {
+    fn live_timelines<'a>(&'a self, seal: Option<&'a Seal>, now: Nanos) -> BTreeSet<&'a Timeline> {
         let stored = self.images.iter().map(|image| &image.levels).chain([&self.layout.seeds]).flat_map(Levels::iter);
         let live = stored.filter(|(timeline, level)| !timeline.is_stale(*level, now)).map(|(timeline, _)| timeline);
-        let topped_up = if let Some(Edit::TopUp(timeline, _)) = &seal.edit { Some(timeline) } else { None };
+        let topped_up = if let Some(Edit::TopUp(timeline, _)) = seal.and_then(|seal| seal.edit.as_ref()) {
+            Some(timeline)
+        } else {
+            None
+        };
         live.chain(topped_up).collect()
     }
 
@@ -154,11 +164,12 @@ impl Merged {
             }
             Some(Edit::TopUp(timeline, length)) if *timeline == self.timeline => {
                 let lowered = (self.level - *length).max(Level::ZERO - Length::DEEPEST_DEBT);
-                self.level = timeline.next_start(Some(lowered), now);
-                if !timeline.is_rate() {
-                    let topped_up = self.carried.topped_up + *length;
-                    self.carried.topped_up = topped_up.clamp(Length::ZERO, Length::DEEPEST_DEBT);
+                if timeline.is_balance() && length.is_positive() {
+                    self.carried.note_purchase(lowered);
+                } else if !timeline.is_rate() && !timeline.is_balance() {
+                    self.carried.note_top_up(*length, self.level);
                 }
+                self.level = timeline.next_start(Some(lowered), now);
             }
             _ => {}
         }

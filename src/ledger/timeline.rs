@@ -6,6 +6,8 @@
 //! | A unit's length is | the period over the amount | 1 |
 //! | It refills | as time passes the level, with no write | never: each period has a timeline of its own |
 //! | A slice is good | until time has passed it | for the whole period |
+//!
+//! A session is a quota too. So is a balance, of zero units and with one endless period: purchases take its level below zero.
 
 use std::fmt;
 use std::time::Duration;
@@ -13,12 +15,12 @@ use std::time::Duration;
 use compact_str::{CompactString, format_compact};
 use smallvec::SmallVec;
 
-use super::time::{DAY, HOUR, Nanos, SECOND, duration, end_of_day, end_of_month, nanos};
+use super::time::{DAY, HOUR, Nanos, SECOND, duration, nanos};
 use super::units::{Length, Level};
 use crate::model::{Balance, Limit, Period};
 
-/// One limit's timeline. It displays as the attribute that holds its level: `r:<name>:<window in nanoseconds>`, or `d:`
-/// or `m:<name>:<end of the period in seconds>`.
+/// One limit's timeline. It displays as the attribute that holds its level: `r:<name>:<window in nanoseconds>`, or `d:`,
+/// `m:` or `b:<name>:<end of the period in seconds>`.
 ///
 /// The amount is no part of it, so a new amount carries on from the same level, and a new window or period starts afresh.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,64 +30,42 @@ pub(crate) struct Timeline {
     span: u64,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
-    Rate,
-    Day,
-    Month,
-}
-
-impl Kind {
-    /// Its letter starts the name of the attribute.
-    const LETTERS: [(Self, u8); 3] = [(Self::Rate, b'r'), (Self::Day, b'd'), (Self::Month, b'm')];
-
-    fn named(kind_and_name: &str) -> Option<Self> {
-        let first = kind_and_name.bytes().next()?;
-        Self::LETTERS.into_iter().find(|(_, letter)| *letter == first).map(|(kind, _)| kind)
-    }
-}
-
 impl Timeline {
-    /// The first timeline of `limit`, or `None` if it is unlimited.
+    /// A timeline of `limit` that has no span yet, or `None` if it is unlimited.
+    ///
+    /// Version 0.1.0 carries only `r`, `d` and `m` through a reshard, whatever their ends. So every quota takes one of those,
+    /// and shares its write with the bucket's rates.
     pub(super) fn of(limit: &Limit) -> Option<Self> {
         let kind = match limit.period() {
-            Period::Every(_) => Kind::Rate,
-            Period::CalendarDay => Kind::Day,
-            Period::CalendarMonth => Kind::Month,
+            Period::Every(_) => 'r',
+            Period::CalendarHour | Period::CalendarDay | Period::CalendarWeek | Period::Session(_) => 'd',
+            Period::CalendarMonth | Period::CalendarYear => 'm',
+            Period::Balance => 'b',
             Period::Unlimited => return None,
         };
-        let kind = char::from(Kind::LETTERS[kind as usize].1);
-        let window = limit.window_nanos().and_then(|window| Nanos::try_from(window).ok()).unwrap_or(0);
-        let timeline = Self { kind_and_name: format_compact!("{kind}:{}", limit.name()), span: window.unsigned_abs() };
-        Some(timeline.at(0))
+        Some(Self { kind_and_name: format_compact!("{kind}:{}", limit.name()), span: 0 })
     }
 
     pub(crate) fn parse(attribute: &str) -> Option<Self> {
         let (kind_and_name, digits) = attribute.rsplit_once(':')?;
         let span: u64 = digits.parse().ok()?;
-        let is_known_kind =
-            Kind::named(kind_and_name).is_some() && matches!(kind_and_name.as_bytes(), [_, b':', _, ..]);
+        let is_known_kind = matches!(kind_and_name.as_bytes(), [b'r' | b'd' | b'm' | b'b', b':', _, ..]);
         // Another spelling of the number would name a different attribute.
         let is_plain = itoa::Buffer::new().format(span) == digits;
         (is_known_kind && is_plain).then(|| Self { kind_and_name: kind_and_name.into(), span })
     }
 
-    /// The timeline that the same limit has at `time`.
-    pub(super) fn at(&self, time: Nanos) -> Self {
-        Self { kind_and_name: self.kind_and_name.clone(), span: self.span_at(time) }
+    pub(super) fn with_span(&self, span: u64) -> Self {
+        Self { kind_and_name: self.kind_and_name.clone(), span }
     }
 
-    /// Whether this is `other.at(time)`.
-    pub(super) fn is(&self, other: &Self, time: Nanos) -> bool {
-        self.kind_and_name == other.kind_and_name && self.span == other.span_at(time)
+    /// Whether this is `other.with_span(span())`.
+    pub(super) fn is(&self, other: &Self, span: impl FnOnce() -> u64) -> bool {
+        self.kind_and_name == other.kind_and_name && self.span == span()
     }
 
-    fn span_at(&self, time: Nanos) -> u64 {
-        match Kind::named(&self.kind_and_name) {
-            Some(Kind::Day) => end_of_day(time),
-            Some(Kind::Month) => end_of_month(time),
-            Some(Kind::Rate) | None => self.span,
-        }
+    pub(crate) fn is_balance(&self) -> bool {
+        self.kind_and_name.starts_with('b')
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -132,12 +112,6 @@ impl Timeline {
         self.ceiling(capacity, now) - self.next_start(level, now)
     }
 
-    /// How long until the limit has gained `length` of room.
-    #[inline]
-    pub(super) fn time_to_gain(&self, length: Length, now: Nanos) -> Nanos {
-        if self.is_rate() { length.time() } else { (second(self.span_at(now)) - Level::at(now)).time() }
-    }
-
     /// Whether this is a quota's period that is over.
     pub(super) fn has_ended(&self, now: Nanos) -> bool {
         !self.is_rate() && Level::at(now) >= second(self.span)
@@ -178,7 +152,7 @@ pub(crate) fn time_to_give(limit: &Limit, balance: &Balance, units: u128) -> Dur
     duration((Length::of_time(nanos(balance.full_in())) + beyond_full).time())
 }
 
-fn second(unix_seconds: u64) -> Level {
+pub(super) fn second(unix_seconds: u64) -> Level {
     Level::ZERO + Length::of_time(SECOND) * unix_seconds.into()
 }
 

@@ -25,6 +25,10 @@ impl Acquire<'_> {
     /// It fills `lease`, which must be empty, since a lease is large and each return would copy it.
     pub(crate) fn start(self, lease: &mut Lease) -> Option<Result<(), Rejection>> {
         let answer = self.ask_memory(&mut lease.buckets)?;
+        // A penalty takes a write.
+        if answer.as_ref().is_err_and(|refusal| refusal.offences().next().is_some()) {
+            return None;
+        }
         if self.cache.node.meter.is_some() {
             if self.must_write(answer.as_ref().err()) {
                 return None;
@@ -94,6 +98,12 @@ impl Acquire<'_> {
         began: Instant,
         waited: Option<Duration>,
     ) -> Result<Lease, Rejection> {
+        let answer = match answer {
+            Err(refusal) if refusal.offences().next().is_some() => {
+                Err(Box::pin(runtime::penalize(self.cache, refusal, self.deadline(began))).await)
+            }
+            answer => answer,
+        };
         let is_degraded = answer.as_ref().is_ok_and(|taken| taken.is_degraded);
         let mut answer = answer.map(|taken| Lease::new(taken.buckets));
         self.report(answer.as_ref().map(|_| is_degraded), waited);

@@ -29,9 +29,7 @@ impl Bill {
         };
         let mut settlement = Settlement::default();
         for leased in self.buckets.iter_mut().rev() {
-            if leased.settle(&mut last) {
-                settlement.add(&leased.slot);
-            }
+            leased.settle(&mut last, &mut settlement);
         }
         if let Some(tally) = &mut self.tally {
             tally.count(&self.true_costs, last);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::bill::{Bill, OpenBill};
 use super::tally::Tally;
-use crate::model::{Error, LimitStatus, Reading, Readings};
+use crate::model::{BucketKind, Error, LimitStatus, Reading, Readings};
 use crate::runtime::{BucketLease, BucketLeases, Node, Settlement};
 
 /// The units that an admitted [`Charge`](crate::Charge) took. Dropping it commits them.
@@ -112,7 +112,9 @@ impl Lease {
     pub(crate) fn only_reading(&self) -> Option<Reading<'_>> {
         let [leased] = &self.buckets[..] else { return None };
         let mut readings = leased.readings();
-        readings.next().filter(|_| readings.next().is_none() && !leased.slot.id.shadow)
+        readings.next().filter(|_| {
+            readings.next().is_none() && !leased.slot.id.shadow && leased.slot.id.kind != BucketKind::Balances
+        })
     }
 
     pub(crate) fn readings(&self) -> Readings<'_> {

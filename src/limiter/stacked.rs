@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::time::{Instant, timeout};
 
 use super::{Lease, RateLimiter};
-use crate::model::{BucketId, Charge, Paid, Rejection, RejectionKind};
+use crate::model::{BucketId, BucketKind, Charge, Paid, Rejection, RejectionKind};
 use crate::protocol::bucket::Outlook;
 use crate::runtime::{BucketLease, BucketLeases, Settlement, Taken, Trust, resolve};
 
@@ -16,9 +16,12 @@ impl RateLimiter {
         lease.node().is_some_and(|node| Arc::ptr_eq(node, &self.cache().node))
     }
 
-    /// The buckets that `charge` names and their ancestors, by the config that it has just used.
+    /// The buckets that `charge` names, their ancestors and their pools, by the config that it has just used.
     pub(crate) fn reach_of(&self, charge: &Charge) -> Vec<BucketId> {
-        charge.items().iter().flat_map(|item| self.cache().cascade_of(&item.bucket)).collect()
+        let targets = resolve(self.cache(), charge, Trust::Anything, &self.cache().node.context()).unwrap_or_default();
+        let pools =
+            targets.enforced.iter().map(|target| target.slot.id.clone()).filter(|id| id.kind != BucketKind::Usual);
+        charge.items().iter().flat_map(|item| self.cache().cascade_of(&item.bucket)).chain(pools).collect()
     }
 
     /// Takes what `charge` costs beyond what outer layers have `paid`. It is one acquire, with one deadline and one event.
@@ -117,9 +120,11 @@ impl Lease {
         self.with_bill(|buckets, tally| {
             outer.with_bill(|outer_buckets, outer_tally| {
                 for leased in buckets {
-                    if let Some(outer) = outer_buckets.iter_mut().find(|outer| outer.slot.id == leased.slot.id) {
-                        leased.stack_inside(outer);
-                    }
+                    let id = leased.slot.id.clone();
+                    outer_buckets
+                        .iter_mut()
+                        .filter(|outer| outer.slot.id == id)
+                        .for_each(|outer| leased.stack_inside(outer));
                 }
                 if let (Some(tally), Some(outer)) = (tally, outer_tally) {
                     tally.stack_inside(outer);
@@ -146,6 +151,5 @@ impl Lease {
 
 /// A bucket's shadow goes with it.
 fn is_among(leased: &BucketLease, buckets: &[BucketId]) -> bool {
-    let BucketId { entity, resource, .. } = &leased.slot.id;
-    buckets.iter().any(|bucket| bucket.entity == *entity && bucket.resource == *resource)
+    buckets.contains(&BucketId { shadow: false, ..leased.slot.id.clone() })
 }

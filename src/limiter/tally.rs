@@ -117,7 +117,10 @@ fn usage_keys<'a>(cache: &Cache, charge: &'a Charge) -> Vec<(&'a Item, UsageKey)
 fn estimates(charge: &Charge, item: &Item, statuses: &[LimitStatus]) -> Counts {
     let mut counts = Counts { requests: 1, ..Counts::default() };
     let costed = charge.items().iter().take(1).chain([item]).flat_map(|item| item.costs.iter()).map(|(unit, _)| unit);
-    let limited = statuses.iter().filter(|status| status.bucket == item.bucket).map(|status| status.limit.unit_name());
+    let is_fallback =
+        |balance: &LimitStatus| statuses.iter().any(|quota| quota.limit.fallback_name() == Some(balance.limit.name()));
+    let limited = statuses.iter().filter(|status| status.bucket.serves(&item.bucket) && !is_fallback(status));
+    let limited = limited.map(|status| status.limit.unit_name());
     for unit in costed.chain(limited) {
         estimate(&mut counts, unit, charge.cost_for(item, unit));
     }

@@ -12,7 +12,7 @@ use super::handle::FreshHandle;
 use super::headers::{Standing, agree_with_retry_after};
 use super::outcome::RefundPolicy;
 use super::{Extraction, HeaderStyle, LeaseHandle, reply};
-use crate::model::Readings;
+use crate::model::{Reading, Readings};
 use crate::{Lease, LimitStatus, RateLimiter, Rejection};
 
 type Extractor = dyn Fn(&Parts) -> Extraction + Send + Sync;
@@ -63,13 +63,14 @@ impl Config {
         for status in shared {
             readings.push(status.reading());
         }
+        readings.retain(|reading| is_told(reading));
         Standing::new(self.headers, &readings, None)
     }
 
     pub(super) fn refuse(&self, rejection: Rejection, request: &Parts) -> Response<Bytes> {
         let rejection = self.spread(rejection);
         let mut response = reply::to(&rejection, request);
-        let readings: Readings<'_> = rejection.statuses().iter().map(LimitStatus::reading).collect();
+        let readings: Readings<'_> = rejection.statuses().iter().map(LimitStatus::reading).filter(is_told).collect();
         Standing::new(self.headers, &readings, reply::retry_seconds(&rejection)).add_to(response.headers_mut(), false);
         if let Some(edit) = &self.on_reject {
             edit(&rejection, request, &mut response);
@@ -86,6 +87,12 @@ impl Config {
         let extra = Duration::from_nanos(fastrand::Rng::with_seed(self.limiter.table().host.random()).u64(..=longest));
         rejection.delayed(wait.saturating_add(extra))
     }
+}
+
+/// A balance has no window for the headers to give. And a spent quota must not tell a client to stop while its balance pays.
+fn is_told(Reading { limit, balance }: &Reading<'_>) -> bool {
+    let has_fallen_back = limit.fallback_name().is_some() && balance.units <= 0 && !balance.is_violated();
+    !limit.is_balance() && !has_fallen_back
 }
 
 impl fmt::Debug for Config {

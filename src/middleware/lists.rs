@@ -76,8 +76,13 @@ fn policy<'a>(limits: impl Iterator<Item = &'a Limit>) -> Option<HeaderValue> {
                 let scaled = u128::from(limit.amount()).saturating_mul(u128::from(window) * NANOS_PER_SECOND);
                 (u64::try_from(scaled / period.as_nanos().max(1)).unwrap_or(u64::MAX), Some(window))
             }
+            Period::Session(length) => (limit.amount(), Some(whole_seconds(length))),
+            Period::CalendarHour => (limit.amount(), Some(3600)),
             Period::CalendarDay => (limit.amount(), Some(86_400)),
-            Period::CalendarMonth | Period::Unlimited => (limit.amount(), None),
+            Period::CalendarWeek => (limit.amount(), Some(7 * 86_400)),
+            Period::CalendarMonth | Period::CalendarYear | Period::Balance | Period::Unlimited => {
+                (limit.amount(), None)
+            }
         };
         list.member(limit);
         list.parameter(b'q', quota);

@@ -16,7 +16,11 @@ use super::Scope;
 /// | `access` | `disabled` or `exempt` |
 /// | `manifest.<name>`, `manifest` | the manifest that manages that limit, or the access |
 /// | `name`, `parent`, `cascade`, `metadata.<key>` | an entity's own |
-/// | `remaining.<name>` | the units left just before a reset or a top-up, and what it made of them |
+/// | `tier`, `time_zone`, `billing_day`, `billing_month` | an entity's own |
+/// | `limit.<name> until <time>`, `access until <time>` | a limit or an access that has an expiry |
+/// | `manifest.(<field>)` | the manifest that manages one of the two rows above, or a tier |
+/// | `exists` | `true` for a tier that is made or deleted |
+/// | `remaining.<name>` | the units left just before a reset, a top-up or a change to a balance, and what it made of them |
 /// | `unknown` | the names of a later release's attributes that were deleted with an entity |
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AuditRecord {
@@ -47,7 +51,7 @@ pub(crate) struct Operation {
 pub enum Action {
     /// An entity was registered.
     CreateEntity,
-    /// An entity's name, metadata or cascade changed.
+    /// An entity's name, metadata, cascade, tier or calendar changed.
     UpdateEntity,
     /// An entity's parent changed.
     MoveEntity,
@@ -55,7 +59,7 @@ pub enum Action {
     DeleteEntity,
     /// Limits were stored.
     SetLimits,
-    /// Stored limits were deleted.
+    /// Stored limits, or a tier, were deleted.
     DeleteLimits,
     /// A scope was disabled, made exempt, or limited again.
     SetAccess,
@@ -63,7 +67,7 @@ pub enum Action {
     Apply,
     /// A bucket was refilled.
     Reset,
-    /// A bucket was given more units.
+    /// A bucket was given more units, or a balance was added to or taken from.
     TopUp,
     /// A kind of change that only a later release knows. [`AuditRecord::action_name`] says which.
     Other,

@@ -50,6 +50,8 @@ impl Paid {
 pub(crate) struct Item {
     pub(crate) bucket: BucketId,
     pub(crate) limits: Option<Arc<[Limit]>>,
+    /// Boxed, since few have one and every request moves a charge.
+    pub(crate) tier: Option<Box<Id>>,
     pub(crate) costs: UnitCosts,
 }
 
@@ -58,7 +60,7 @@ impl Charge {
     #[inline(always)]
     pub fn new(entity: impl AsRef<str>, resource: impl AsRef<str>) -> Self {
         let bucket = BucketId::new(Id::new(entity.as_ref()), Id::new(resource.as_ref()));
-        let items = SmallVec::from_buf([Item { bucket, limits: None, costs: UnitCosts::default() }]);
+        let items = SmallVec::from_buf([Item { bucket, limits: None, tier: None, costs: UnitCosts::default() }]);
         Self { items, max_wait: Duration::ZERO, paid: None }
     }
 
@@ -69,7 +71,8 @@ impl Charge {
 
     /// Sets the cost, or an estimate of it, for each limit that counts `unit`.
     ///
-    /// A cost of zero takes nothing, and is refused only while the bucket is in debt.
+    /// A cost of zero takes nothing, and is refused only by a limit that is in debt and does not
+    /// [allow free calls](Limit::allow_free_calls).
     pub fn cost(mut self, unit: impl AsRef<str>, cost: u64) -> Self {
         if let Some(item) = self.items.first_mut() {
             item.costs.set(unit.as_ref(), cost);
@@ -85,6 +88,16 @@ impl Charge {
     pub fn limits(mut self, limits: impl IntoIterator<Item = Limit>) -> Self {
         if let Some(item) = self.items.first_mut() {
             item.limits = Some(limits.into_iter().collect());
+        }
+        self
+    }
+
+    /// Holds this charge's own bucket to the limits of a [tier](crate::admin::Scope::tier), unless its entity is on one.
+    ///
+    /// A tier that does not exist refuses the request as [`Misconfigured`](crate::RejectionKind::Misconfigured).
+    pub fn tier(mut self, tier: impl AsRef<str>) -> Self {
+        if let Some(item) = self.items.first_mut() {
+            item.tier = Some(Box::new(Id::new(tier.as_ref())));
         }
         self
     }
@@ -171,6 +184,7 @@ impl Charge {
 impl Item {
     fn absorb(&mut self, other: Item) {
         other.costs.iter().for_each(|(unit, cost)| self.costs.set(unit, cost));
+        self.tier = other.tier.or(self.tier.take());
         if let Some(added) = other.limits {
             let own = self.limits.iter().flat_map(|limits| limits.iter());
             let kept = own.filter(|limit| added.iter().all(|new| new.name() != limit.name()));

@@ -1,11 +1,11 @@
-//! A registered entity, and the item that holds it.
+//! A registered entity.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use super::{Id, Scope, StoredPolicy};
+use super::{Id, Subscription, subscription_getters};
 
-/// A key, user, team or organisation that has been registered, to give it a parent, a name or metadata.
+/// A key, user, team or organisation that has been registered, to give it a parent, a tier, a name or metadata.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entity {
     pub(crate) id: Id,
@@ -16,6 +16,8 @@ pub struct Entity {
     pub(crate) further_ancestors: Vec<Id>,
     pub(crate) metadata: BTreeMap<String, String>,
     pub(crate) created_at: SystemTime,
+    /// A copy of its policy's.
+    pub(crate) subscription: Subscription,
 }
 
 impl Entity {
@@ -50,34 +52,10 @@ impl Entity {
         self.created_at
     }
 
+    subscription_getters!(subscription);
+
     /// The parent, if requests charge it.
     pub(crate) fn payer(&self) -> Option<&Id> {
         self.parent.as_ref().filter(|_| self.cascade)
-    }
-}
-
-/// All that is stored for one scope, which is one item.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Entry {
-    pub(crate) stored: StoredPolicy,
-    pub(crate) entity: Option<Entity>,
-    /// The id of the last change to the item, or to the tree below its entity.
-    pub(crate) revision: Option<u64>,
-    /// The names of the item's attributes that this release does not know. A change leaves them as they are.
-    pub(crate) unknown: BTreeSet<String>,
-}
-
-impl Entry {
-    pub(crate) fn empty(scope: Scope) -> Self {
-        Self { stored: StoredPolicy::empty(scope), entity: None, revision: None, unknown: BTreeSet::new() }
-    }
-
-    /// Takes everything out, unknown attributes too, so that writing the entry deletes its item.
-    pub(crate) fn clear(&mut self) {
-        *self = Self { revision: self.revision, ..Self::empty(self.stored.scope.clone()) };
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.stored.is_empty() && self.entity.is_none() && self.unknown.is_empty()
     }
 }

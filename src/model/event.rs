@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Charge, LimitStatus, Rejection};
+use super::{Charge, Limit, LimitStatus, Rejection};
 
 /// Something that a limiter did, as given to [`on_event`](crate::RateLimiterBuilder::on_event).
 #[derive(Clone, Copy, Debug)]
@@ -85,6 +85,30 @@ pub enum Event<'a> {
     ExtractorRefused {
         /// The answer.
         rejection: &'a Rejection,
+    },
+    /// Use has reached one of a limit's [thresholds](Limit::alert_at). Every node that sees it reports it.
+    #[non_exhaustive]
+    Threshold {
+        /// The same on all nodes, and different for each crossing. Act once for each.
+        id: &'a str,
+        /// The threshold.
+        percent: u32,
+        /// Whose limit it is.
+        entity: &'a str,
+        /// The bucket's resource, or `*` for a pooled limit or a balance.
+        resource: &'a str,
+        /// The quota, session or balance.
+        limit: &'a Limit,
+        /// The units used, with open estimates and what nodes have claimed ahead.
+        used: u64,
+        /// A quota's amount with its top-ups, or what a balance held after the last purchase.
+        total: u64,
+    },
+    /// This node started a [penalty](Limit::penalty).
+    #[non_exhaustive]
+    Penalized {
+        /// The limit that was run into, with the wait.
+        status: &'a LimitStatus,
     },
 }
 

@@ -6,6 +6,8 @@ use std::hash::{Hash, Hasher};
 use compact_str::CompactString;
 use sha2::{Digest, Sha256};
 
+use super::Limit;
+
 /// The longest id that is kept as it is, in bytes.
 const LONGEST_PLAIN: usize = 128;
 /// How much of a longer id is kept for people to recognise. With the hash it passes [`LONGEST_PLAIN`], so a shortened
@@ -67,6 +69,22 @@ pub(crate) struct BucketId {
     pub(crate) resource: Id,
     /// Shadow limits have a bucket of their own, so that nothing they do can hold up an enforced limit.
     pub(crate) shadow: bool,
+    pub(crate) kind: BucketKind,
+}
+
+/// The last two hold no levels. They are named like buckets so that a node caches and refreshes them like any config.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum BucketKind {
+    Usual,
+    /// An entity's pooled limits.
+    Pool,
+    /// An entity's balances. They are apart from its pool, so that a quota with room costs them no write, and no reset
+    /// ever touches them.
+    Balances,
+    /// A tier's limits for one resource. The tier stands where the entity would.
+    Tier,
+    /// The end of one session or penalty, which is named where the resource would be.
+    Timer,
 }
 
 /// Every request hashes one, and the derived hash takes five steps. The cache's hasher mixes in each text's length.
@@ -81,7 +99,48 @@ impl Hash for BucketId {
 impl BucketId {
     #[inline]
     pub(crate) fn new(entity: Id, resource: Id) -> Self {
-        Self { entity, resource, shadow: false }
+        Self { entity, resource, shadow: false, kind: BucketKind::Usual }
+    }
+
+    /// A bucket that spans the resources of `entity`.
+    pub(crate) fn across(entity: &Id, kind: BucketKind) -> Self {
+        Self { kind, ..Self::new(entity.clone(), Id::new("*")) }
+    }
+
+    pub(crate) fn tier(tier: &Id, resource: &Id) -> Self {
+        Self { kind: BucketKind::Tier, ..Self::new(tier.clone(), resource.clone()) }
+    }
+
+    pub(crate) fn timer(entity: &Id, name: &str) -> Self {
+        Self { kind: BucketKind::Timer, ..Self::new(entity.clone(), Id::stored(name)) }
+    }
+
+    /// The timer of the penalty of the limit called `limit`, which is the same for all resources.
+    pub(crate) fn penalty(&self, limit: &str) -> Self {
+        Self::timer(&self.entity, &format!("penalty {limit}"))
+    }
+
+    /// The timer of this bucket's session called `limit`.
+    pub(crate) fn session(&self, limit: &str) -> Self {
+        match self.kind {
+            BucketKind::Usual => Self::timer(&self.entity, &format!("session {limit} {}", self.resource.as_str())),
+            _ => Self::timer(&self.entity, &format!("session {limit}")),
+        }
+    }
+
+    /// The bucket that counts `limit`, when that is in force for this one.
+    pub(crate) fn counting(&self, limit: &Limit) -> Self {
+        let bucket = match () {
+            () if limit.is_balance() => Self::across(&self.entity, BucketKind::Balances),
+            () if limit.is_pooled() => Self::across(&self.entity, BucketKind::Pool),
+            () => self.clone(),
+        };
+        Self { shadow: limit.is_shadow(), ..bucket }
+    }
+
+    /// Whether a request that is charged to `other` may be charged to this one for it.
+    pub(crate) fn serves(&self, other: &Self) -> bool {
+        self.entity == other.entity && (self.kind != BucketKind::Usual || self.resource == other.resource)
     }
 
     pub(crate) fn shadow(&self) -> Self {

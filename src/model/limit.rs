@@ -1,19 +1,21 @@
 //! One named limit.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use compact_str::CompactString;
 
-use super::Error;
+use super::options::Options;
+use super::{Error, Period};
 
 /// The most limits that one bucket takes, which keeps a claim inside DynamoDB's 4 KB for an expression.
 pub(crate) const MOST_LIMITS: usize = 32;
 pub(crate) const LONGEST_NAME: usize = 64;
 const LONGEST_WINDOW: Duration = Duration::from_secs(100 * 365 * 86_400);
 
-/// How much of something a bucket may spend: a rate with a burst, or a calendar quota.
+const SESSION_LENGTHS: std::ops::RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(366 * 86_400);
+
+/// How much of something a bucket may spend: a rate with a burst, a quota for each period or session, or a balance.
 ///
 /// Making one cannot fail. It is checked where it is used: by [`build`](crate::RateLimiterBuilder::build), when it is
 /// stored, or when a [`Charge`](crate::Charge) that carries it is acquired. A name and a unit are each 1 to 64
@@ -40,20 +42,8 @@ struct Fields {
     burst: u64,
     period: Period,
     shadow: bool,
-}
-
-/// The time over which a [`Limit`] gives its amount.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Period {
-    /// The amount refills evenly over this time.
-    Every(Duration),
-    /// The whole amount comes back at midnight UTC.
-    CalendarDay,
-    /// The whole amount comes back at midnight UTC on the first of each month.
-    CalendarMonth,
-    /// Nothing is counted.
-    Unlimited,
+    /// Never the default.
+    options: Option<Box<Options>>,
 }
 
 impl Limit {
@@ -82,14 +72,41 @@ impl Limit {
         Self::new(name, amount, Duration::from_secs(86_400))
     }
 
-    /// A quota of `amount` units for each UTC day.
+    /// A quota of `amount` units for each hour of the clock.
+    pub fn hourly_quota(name: impl AsRef<str>, amount: u64) -> Self {
+        Self::over(name.as_ref(), amount, Period::CalendarHour)
+    }
+
+    /// A quota of `amount` units for each day, in UTC unless it or its entity has a [time zone](Self::time_zone).
     pub fn daily_quota(name: impl AsRef<str>, amount: u64) -> Self {
         Self::over(name.as_ref(), amount, Period::CalendarDay)
     }
 
-    /// A quota of `amount` units for each UTC month.
+    /// A quota of `amount` units for each week, by default from Monday.
+    pub fn weekly_quota(name: impl AsRef<str>, amount: u64) -> Self {
+        Self::over(name.as_ref(), amount, Period::CalendarWeek)
+    }
+
+    /// A quota of `amount` units for each month, from the entity's billing day or else the first.
     pub fn monthly_quota(name: impl AsRef<str>, amount: u64) -> Self {
         Self::over(name.as_ref(), amount, Period::CalendarMonth)
+    }
+
+    /// A quota of `amount` units for each year, from the entity's billing month and day or else 1 January.
+    pub fn yearly_quota(name: impl AsRef<str>, amount: u64) -> Self {
+        Self::over(name.as_ref(), amount, Period::CalendarYear)
+    }
+
+    /// A quota of `amount` units for a session of `length`, from a second to a year. One starts with the first request that
+    /// is admitted after the last one ended.
+    pub fn session(name: impl AsRef<str>, amount: u64, length: Duration) -> Self {
+        Self::over(name.as_ref(), amount, Period::Session(length))
+    }
+
+    /// Has every request paid from the entity's balance of this name, which spans its resources and holds only what
+    /// [`Admin::add_to_balance`](crate::admin::Admin::add_to_balance) has put there. See also [`fallback`](Self::fallback).
+    pub fn balance(name: impl AsRef<str>) -> Self {
+        Self::over(name.as_ref(), 0, Period::Balance)
     }
 
     /// Lifts the limit of this name that a less specific scope sets.
@@ -98,7 +115,25 @@ impl Limit {
     }
 
     pub(crate) fn over(name: &str, amount: u64, period: Period) -> Self {
-        Self(Arc::new(Fields { name: name.into(), unit: name.into(), amount, burst: amount, period, shadow: false }))
+        let name = CompactString::from(name);
+        Self(Arc::new(Fields { unit: name.clone(), name, amount, burst: amount, period, shadow: false, options: None }))
+    }
+
+    #[inline]
+    pub(super) fn options(&self) -> Option<&Options> {
+        self.0.options.as_deref()
+    }
+
+    pub(super) fn with_options(mut self, change: impl FnOnce(&mut Options)) -> Self {
+        let options = &mut Arc::make_mut(&mut self.0).options;
+        change(options.get_or_insert_default());
+        options.take_if(|options| **options == Options::default());
+        self
+    }
+
+    #[inline]
+    pub(crate) fn is_balance(&self) -> bool {
+        matches!(self.0.period, Period::Balance)
     }
 
     /// Sets the most that a rate lets a bucket spend at once. The default is the amount.
@@ -143,7 +178,7 @@ impl Limit {
         &self.0.unit
     }
 
-    /// The units given each period, or `u64::MAX` when unlimited.
+    /// The units given each period: zero for a balance, and `u64::MAX` when unlimited.
     pub fn amount(&self) -> u64 {
         self.0.amount
     }
@@ -181,11 +216,12 @@ impl Limit {
     ///
     /// [`ErrorKind::Invalid`](crate::ErrorKind::Invalid), naming the limit and the reason.
     pub fn validate(&self) -> Result<(), Error> {
-        self.fault().map_or(Ok(()), |reason| Err(invalid(self, reason)))
+        let fault = self.fault().map(String::from).or_else(|| self.options()?.fault(self.period()));
+        fault.map_or(Ok(()), |reason| Err(invalid(self, &reason)))
     }
 
     fn fault(&self) -> Option<&'static str> {
-        let Fields { name, unit, amount, burst, period, .. } = &*self.0;
+        let Fields { name, unit, amount, burst, period, shadow, .. } = &*self.0;
         let is_name = |text: &str| {
             (1..=LONGEST_NAME).contains(&text.len())
                 && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.:/-".contains(&byte))
@@ -193,6 +229,11 @@ impl Limit {
         Some(match period {
             _ if !is_name(name) => "its name must be 1 to 64 characters from A-Z a-z 0-9 _ . : / -",
             _ if !is_name(unit) => "its unit must be 1 to 64 characters from A-Z a-z 0-9 _ . : / -",
+            _ if self.fallback_name().is_some_and(|balance| !is_name(balance) || balance == name) => {
+                "its fallback must have a name of its own, of 1 to 64 characters from A-Z a-z 0-9 _ . : / -"
+            }
+            Period::Session(_) | Period::Balance if *shadow => "a session or a balance cannot be a shadow",
+            Period::Session(length) if !SESSION_LENGTHS.contains(length) => "a session lasts from a second to a year",
             Period::Every(period) if period.is_zero() => "its period is zero",
             Period::Every(period) if *period > LONGEST_WINDOW => "its period is over 100 years",
             Period::Every(_) if *burst == 0 && *amount > 0 => "its burst is zero",
@@ -216,7 +257,8 @@ pub(crate) fn validate_limits(limits: &[Limit]) -> Result<(), Error> {
         if index == MOST_LIMITS {
             return Err(invalid(limit, "a bucket takes at most 32 limits"));
         }
-        if limits[..index].iter().any(|earlier| earlier.name() == limit.name()) {
+        let expiry = |limit: &Limit| limit.options()?.expiry;
+        if limits[..index].iter().any(|earlier| earlier.name() == limit.name() && expiry(earlier) == expiry(limit)) {
             return Err(invalid(limit, "its name is used twice"));
         }
     }
@@ -226,36 +268,4 @@ pub(crate) fn validate_limits(limits: &[Limit]) -> Result<(), Error> {
 fn invalid(limit: &Limit, reason: &str) -> Error {
     let name = limit.name();
     Error::invalid(format!("limit {:?} is invalid: {reason}", &name[..name.floor_char_boundary(2 * LONGEST_NAME)]))
-}
-
-impl fmt::Display for Limit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Fields { name, unit, amount, burst, period, shadow } = &*self.0;
-        write!(f, "{}=", name.escape_debug())?;
-        match period {
-            Period::Every(period) => match (period.as_secs(), period.subsec_nanos()) {
-                (1, 0) => write!(f, "{amount}/second"),
-                (60, 0) => write!(f, "{amount}/minute"),
-                (3600, 0) => write!(f, "{amount}/hour"),
-                (seconds @ 1.., 0) if seconds % 3600 == 0 => write!(f, "{amount} per {}h", seconds / 3600),
-                _ => write!(f, "{amount} per {period:?}"),
-            },
-            Period::CalendarDay => write!(f, "{amount}/day"),
-            Period::CalendarMonth => write!(f, "{amount}/month"),
-            Period::Unlimited => f.write_str("unlimited"),
-        }?;
-        if burst != amount {
-            write!(f, " burst {burst}")?;
-        }
-        if unit != name {
-            write!(f, " unit {}", unit.escape_debug())?;
-        }
-        f.write_str(if *shadow { " shadow" } else { "" })
-    }
-}
-
-impl fmt::Debug for Limit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Limit({self})")
-    }
 }

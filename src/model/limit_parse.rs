@@ -3,6 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use super::moment::parse_stamp;
 use super::{Error, Limit, Period};
 
 const SECOND: u128 = 1_000_000_000;
@@ -20,13 +21,20 @@ const PERIODS: [(&[&str], u128); 8] = [
     (&["w", "week", "weeks"], 7 * DAY),
 ];
 
+pub(super) const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
+const FLAGS: [&str; 3] = ["shadow", "pooled", "free"];
+const VALUED_OPTIONS: [&str; 10] = ["burst", "unit", "zone", "at", "on", "in", "fallback", "alert", "penalty", "until"];
+
 /// Reads what [`Display`](std::fmt::Display) prints, and the other ways in which people write it:
-/// `[NAME=]AMOUNT/PERIOD [burst AMOUNT] [unit UNIT] [shadow]`, or `NAME=unlimited`.
+/// `[NAME=]AMOUNT/PERIOD [OPTION]...`, `NAME=balance [OPTION]...` or `NAME=unlimited`.
 ///
 /// - An amount may have `k`, `M`, `B` or `G` after it, and `_` or `,` between its thousands.
 /// - `per` may stand for `/`. A period is a unit from `ns` to `week`, in any letter case, with or without a number.
-/// - **`day` and `month` are quotas**, which come back whole at midnight UTC. For a rate that refills all day long,
-///   write `24h`.
+/// - **`day`, `month` and `year` are quotas**, which come back whole. So are `calendar hour`, `calendar week` and such as
+///   `5h session`. For a rate that refills all day long, write `24h`.
+/// - The options are `burst AMOUNT`, `unit UNIT`, `shadow`, `pooled`, `free`, `fallback BALANCE`, `alert 80% 100%`,
+///   `penalty 15m` and `until 2030-01-31T18:00:00Z`. A quota also takes `zone Europe/Paris`, `at 02:30`, and `on 15`,
+///   `on monday`, `on 03-15` or `in 3`.
 /// - With no name, a limit is called after its period: `rps`, `rpm`, `rph`, `daily`, `monthly`, or such as `per-5s`.
 ///
 /// ```
@@ -59,6 +67,16 @@ impl Limit {
     pub fn parse_amount(text: &str) -> Result<u64, Error> {
         amount(text.trim()).map_err(Error::invalid)
     }
+
+    /// Reads a length of time as a penalty's is written: `3s`, `15m` or `2d`.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Invalid`](crate::ErrorKind::Invalid) unless it is a number and a unit from `ns` to `week`.
+    #[doc(hidden)] // Public only for the CLI.
+    pub fn parse_duration(text: &str) -> Result<Duration, Error> {
+        duration(text.trim()).map_err(Error::invalid)
+    }
 }
 
 fn parse(text: &str) -> Result<Limit, String> {
@@ -68,8 +86,7 @@ fn parse(text: &str) -> Result<Limit, String> {
     };
     let words = rest.split(|c: char| c.is_whitespace() || c == '=').map(|word| word.trim_end_matches(','));
     let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
-    let is_option = |word: &&str| ["burst", "unit", "shadow"].iter().any(|option| word.eq_ignore_ascii_case(option));
-    let (rate, mut options) = words.split_at(words.iter().position(is_option).unwrap_or(words.len()));
+    let (rate, mut options) = words.split_at(before_next_option(&words));
 
     let rate = rate.join(" ").to_lowercase();
     let mut limit = match rate.split_once('/').or_else(|| rate.split_once(" per ")) {
@@ -78,18 +95,65 @@ fn parse(text: &str) -> Result<Limit, String> {
             Limit::over(&name.map_or_else(|| name_for(period), String::from), amount, period)
         }
         None if rate == "unlimited" => Limit::unlimited(name.ok_or("name the limit to lift, as in rpm=unlimited")?),
+        None if rate == "balance" => Limit::balance(name.ok_or("name the balance, as in credits=balance")?),
         None => return Err("it needs an amount and a period, as in rpm=100/min".into()),
     };
     while let [option, rest @ ..] = options {
         (limit, options) = match (option.to_lowercase().as_str(), rest) {
+            ("shadow", _) => (limit.shadow(), rest),
+            ("pooled", _) => (limit.pooled(), rest),
+            ("free", _) => (limit.allow_free_calls(), rest),
             ("burst", [burst, rest @ ..]) => (limit.burst(amount(burst)?), rest),
             ("unit", [unit, rest @ ..]) => (limit.unit(unit), rest),
-            ("shadow", _) => (limit.shadow(), rest),
-            ("burst" | "unit", []) => return Err(format!("`{option}` needs a value")),
-            _ => return Err(format!("{:?} is not `burst`, `unit` or `shadow`", quote(option))),
+            ("fallback", [balance, rest @ ..]) => (limit.fallback(balance), rest),
+            (option, _) if VALUED_OPTIONS.contains(&option) => {
+                let (value, rest) = rest.split_at(before_next_option(rest));
+                (with_option(limit, option, &value.join(" "))?, rest)
+            }
+            _ => {
+                let known = [&VALUED_OPTIONS[..], &FLAGS].concat().join("`, `");
+                return Err(format!("{:?} is not one of `{known}`", quote(option)));
+            }
         };
     }
     Ok(limit)
+}
+
+fn before_next_option(words: &[&str]) -> usize {
+    let is_option = |word: &&str| VALUED_OPTIONS.iter().chain(&FLAGS).any(|option| word.eq_ignore_ascii_case(option));
+    words.iter().position(is_option).unwrap_or(words.len())
+}
+
+/// For an option whose value may be several words.
+fn with_option(limit: Limit, option: &str, value: &str) -> Result<Limit, String> {
+    let unlike =
+        |example: &str| format!("{:?} is no value for `{option}`, which takes such as {example}", quote(value));
+    let pair = |separator| value.split_once(separator).and_then(|(a, b)| Some((a.parse().ok()?, b.parse().ok()?)));
+    Ok(match option {
+        _ if value.is_empty() => return Err(format!("`{option}` needs a value")),
+        "zone" => limit.time_zone(value),
+        "at" => pair(':').map(|(hour, minute)| limit.starts_at(hour, minute)).ok_or_else(|| unlike("02:30"))?,
+        "in" => limit.starts_in(value.parse().map_err(|_| unlike("3, for March. A time zone follows `zone`"))?),
+        "on" => match (pair('-'), day(value, limit.period())) {
+            (Some((month, day)), _) => limit.starts_in(month).starts_on(day),
+            (_, Some(day)) => limit.starts_on(day),
+            _ => return Err(unlike("15 for a month, monday for a week, or 03-15 for a year")),
+        },
+        "alert" => {
+            let percents = value.split([' ', ',', '%']).filter(|word| !word.is_empty()).map(str::parse);
+            let percents = percents.collect::<Result<Vec<_>, _>>().ok().filter(|all| (1..=100).contains(&all.len()));
+            percents.ok_or_else(|| unlike("80% 100%"))?.into_iter().fold(limit, Limit::alert_at)
+        }
+        "penalty" => limit.penalty(duration(value)?),
+        _ => limit.until(parse_stamp(value).ok_or_else(|| unlike("2030-01-31T18:00:00Z"))?),
+    })
+}
+
+/// A number, or in a week the name of a day or its first three letters.
+fn day(text: &str, period: Period) -> Option<u32> {
+    let is_named = |name: &&str| text.eq_ignore_ascii_case(name) || text.eq_ignore_ascii_case(&name[..3]);
+    let weekday = WEEKDAYS.iter().position(is_named).filter(|_| period == Period::CalendarWeek);
+    weekday.map(|index| index as u32 + 1).or_else(|| text.parse().ok())
 }
 
 fn amount(text: &str) -> Result<u64, String> {
@@ -108,18 +172,32 @@ fn amount(text: &str) -> Result<u64, String> {
 }
 
 fn period(text: &str) -> Result<Period, String> {
+    if let Some(length) = text.strip_suffix("session") {
+        return duration(length.trim()).map(Period::Session);
+    }
     let (number, unit) = split_number(text);
-    let unknown = || format!("{:?} is not a period, such as second, 5s, min, hour, day or month", quote(text));
     let is_one = matches!(number, "" | "1");
-    if ["mo", "month", "months"].contains(&unit) {
-        return is_one.then_some(Period::CalendarMonth).ok_or_else(|| "a quota is for one day or one month".into());
-    }
-    let (_, scale) = PERIODS.into_iter().find(|(names, _)| names.contains(&unit)).ok_or_else(unknown)?;
-    if is_one && scale == DAY {
-        return Ok(Period::CalendarDay);
-    }
-    let nanos = if is_one { Some(scale) } else { scaled(number, scale) };
-    Ok(Period::Every(Duration::from_nanos(nanos.and_then(|nanos| nanos.try_into().ok()).ok_or_else(unknown)?)))
+    let quota = match unit {
+        "calendar hour" => Period::CalendarHour,
+        "d" | "day" | "days" if is_one => Period::CalendarDay,
+        "calendar day" => Period::CalendarDay,
+        "calendar week" => Period::CalendarWeek,
+        "mo" | "month" | "months" | "calendar month" => Period::CalendarMonth,
+        "y" | "yr" | "year" | "years" | "calendar year" => Period::CalendarYear,
+        _ => {
+            let unknown = |_| format!("{:?} is not a period, such as second, 5s, min, hour, day or month", quote(text));
+            return duration(text).map(Period::Every).map_err(unknown);
+        }
+    };
+    is_one.then_some(quota).ok_or_else(|| "a quota is for one hour, day, week, month or year".into())
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let (number, unit) = split_number(text);
+    let scale = PERIODS.into_iter().find(|(names, _)| names.contains(&unit.to_lowercase().as_str()));
+    let nanos = scale.and_then(|(_, scale)| if number.is_empty() { Some(scale) } else { scaled(number, scale) });
+    let time = nanos.and_then(|nanos| nanos.try_into().ok()).map(Duration::from_nanos);
+    time.ok_or_else(|| format!("{:?} is not a length of time, such as 30s, 15m, 5h or 2d", quote(text)))
 }
 
 fn name_for(period: Period) -> String {
@@ -132,7 +210,11 @@ fn name_for(period: Period) -> String {
             _ => format!("per-{}s", period.as_secs()),
         },
         Period::CalendarDay => "daily".into(),
-        Period::CalendarMonth | Period::Unlimited => "monthly".into(),
+        Period::CalendarHour => "hourly".into(),
+        Period::CalendarWeek => "weekly".into(),
+        Period::CalendarYear => "yearly".into(),
+        Period::Session(_) => "session".into(),
+        Period::CalendarMonth | Period::Balance | Period::Unlimited => "monthly".into(),
     }
 }
 

@@ -29,7 +29,8 @@ struct Fields {
 pub enum RejectionKind {
     /// A limit has no room now (429, with `Retry-After`).
     Limited,
-    /// The cost is more than a limit holds when full, and no top-up covers it (429, with no `Retry-After`).
+    /// The cost is more than a limit holds when full, and no top-up covers it, or is more than a balance has (429, with no
+    /// `Retry-After`).
     NeverFits,
     /// An operator has disabled the entity or the resource (403).
     Disabled,
@@ -93,6 +94,13 @@ impl Rejection {
                 own.balance = fresh.balance;
             }
         }
+    }
+
+    /// The limits whose penalties this refusal starts.
+    pub(crate) fn offences(&self) -> impl Iterator<Item = &LimitStatus> {
+        let is_limited = self.0.kind == RejectionKind::Limited;
+        self.violated()
+            .filter(move |status| is_limited && status.limit.penalty_time().is_some() && !status.is_penalized)
     }
 
     /// Makes the wait at least `wait`.

@@ -1,26 +1,27 @@
-//! The scopes at which an operator stores limits, and what is stored at one.
+//! The scopes at which an operator stores limits.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
-use super::{Access, Id, Limit, Policy};
+use super::Id;
 
 /// A place where limits are stored. [`LimitSource`](crate::LimitSource) gives the order in which they win.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Scope {
     pub(crate) entity: Option<Id>,
+    /// Never beside an entity.
+    pub(crate) tier: Option<Id>,
     pub(crate) resource: Option<Id>,
 }
 
 impl Scope {
     /// Every bucket in the namespace.
     pub fn system() -> Self {
-        Self { entity: None, resource: None }
+        Self::of(None, None)
     }
 
     /// Each entity's bucket for `resource`.
     pub fn resource(resource: impl AsRef<str>) -> Self {
-        Self { entity: None, resource: Some(Id::listed(resource.as_ref())) }
+        Self::of(None, Some(Id::listed(resource.as_ref())))
     }
 
     /// Each of the buckets of `entity`, which has one for every resource.
@@ -33,6 +34,21 @@ impl Scope {
         Self { entity: Some(Id::listed(entity.as_ref())), ..Self::resource(resource) }
     }
 
+    /// Each bucket of the entities that are on `tier`, and of the charges that [name](crate::Charge::tier) it.
+    pub fn tier(tier: impl AsRef<str>) -> Self {
+        Self::of_tier(&Id::listed(tier.as_ref()), None)
+    }
+
+    /// The same, for `resource` alone.
+    pub fn tier_resource(tier: impl AsRef<str>, resource: impl AsRef<str>) -> Self {
+        Self { resource: Some(Id::listed(resource.as_ref())), ..Self::tier(tier) }
+    }
+
+    /// The tier, if the scope is one or is an override of one.
+    pub fn tier_id(&self) -> Option<&str> {
+        self.tier.as_ref().map(Id::as_str)
+    }
+
     /// The entity, unless the scope covers all of them.
     pub fn entity_id(&self) -> Option<&str> {
         self.entity.as_ref().map(Id::as_str)
@@ -43,14 +59,27 @@ impl Scope {
         self.resource.as_ref().map(Id::as_str)
     }
 
+    pub(crate) fn of(entity: Option<Id>, resource: Option<Id>) -> Self {
+        Self { entity, tier: None, resource }
+    }
+
     pub(crate) fn of_entity(entity: &Id) -> Self {
-        Self { entity: Some(entity.clone()), resource: None }
+        Self::of(Some(entity.clone()), None)
+    }
+
+    pub(crate) fn of_tier(tier: &Id, resource: Option<&Id>) -> Self {
+        Self { entity: None, tier: Some(tier.clone()), resource: resource.cloned() }
+    }
+
+    /// Whether it is a tier itself, and not one of its overrides.
+    pub(crate) fn is_whole_tier(&self) -> bool {
+        self.tier.is_some() && self.resource.is_none()
     }
 
     /// The four scopes that bear on a bucket: the system, the resource, the entity, and the two together.
     pub(crate) fn over(entity: &Id, resource: &Id) -> [Self; 4] {
         [(None, None), (None, Some(resource)), (Some(entity), None), (Some(entity), Some(resource))]
-            .map(|(entity, resource)| Self { entity: entity.cloned(), resource: resource.cloned() })
+            .map(|(entity, resource)| Self::of(entity.cloned(), resource.cloned()))
     }
 
     /// Whether it names this entity and this resource, as far as it names either.
@@ -62,69 +91,12 @@ impl Scope {
 
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.entity, &self.resource) {
-            (None, None) => f.write_str("the system"),
-            (None, Some(resource)) => write!(f, "resource {resource:?}"),
-            (Some(entity), None) => write!(f, "entity {entity:?}"),
-            (Some(entity), Some(resource)) => write!(f, "entity {entity:?} on resource {resource:?}"),
+        match (&self.entity, &self.tier, &self.resource) {
+            (None, None, None) => return f.write_str("the system"),
+            (None, None, Some(resource)) => return write!(f, "resource {resource:?}"),
+            (Some(entity), ..) => write!(f, "entity {entity:?}")?,
+            (None, Some(tier), _) => write!(f, "tier {tier:?}")?,
         }
-    }
-}
-
-/// The limits and the access that are stored at one [`Scope`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct StoredPolicy {
-    pub(crate) scope: Scope,
-    pub(crate) policy: Policy,
-    /// The manifest that manages each limit, by the limit's name.
-    pub(crate) managers: BTreeMap<String, String>,
-    pub(crate) access_manager: Option<String>,
-}
-
-impl StoredPolicy {
-    pub(crate) fn empty(scope: Scope) -> Self {
-        Self { scope, policy: Policy::default(), managers: BTreeMap::new(), access_manager: None }
-    }
-
-    /// Where it is stored.
-    pub fn scope(&self) -> &Scope {
-        &self.scope
-    }
-
-    /// The limits, by name.
-    pub fn limits(&self) -> &[Limit] {
-        &self.policy.limits
-    }
-
-    /// Whether the scope is disabled or exempt.
-    pub fn access(&self) -> Access {
-        self.policy.access
-    }
-
-    /// The name of the manifest that manages the limit called `limit`, if one does.
-    pub fn managed_by(&self, limit: &str) -> Option<&str> {
-        self.managers.get(limit).map(String::as_str)
-    }
-
-    /// The name of the manifest that manages the access, if one does.
-    pub fn access_managed_by(&self) -> Option<&str> {
-        self.access_manager.as_deref()
-    }
-
-    /// Whether nothing is stored.
-    pub fn is_empty(&self) -> bool {
-        self.policy == Policy::default() && self.access_manager.is_none()
-    }
-
-    pub(crate) fn put(&mut self, limit: Limit) {
-        match self.policy.limits.binary_search_by(|known| known.name().cmp(limit.name())) {
-            Ok(index) => self.policy.limits[index] = limit,
-            Err(index) => self.policy.limits.insert(index, limit),
-        }
-    }
-
-    pub(crate) fn remove(&mut self, name: &str) {
-        self.policy.limits.retain(|limit| limit.name() != name);
-        self.managers.remove(name);
+        self.resource.iter().try_for_each(|resource| write!(f, " on resource {resource:?}"))
     }
 }

@@ -6,7 +6,10 @@ use smallvec::SmallVec;
 
 use super::{BucketId, Limit};
 
-/// Where a limit came from. When several set the same name, the first here wins.
+/// Where a limit came from.
+///
+/// When several set the same name, the first of these wins: the entity and resource, the entity, the tier and resource, the
+/// tier, the charge, the resource, the system, the defaults.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum LimitSource {
@@ -22,11 +25,32 @@ pub enum LimitSource {
     System,
     /// Set in code, by [`default_limits`](crate::RateLimiterBuilder::default_limits).
     Default,
+    /// Stored for this resource on the entity's tier.
+    TierResource,
+    /// Stored on the entity's tier.
+    Tier,
+    /// Stored on the tier that [`Charge::tier`](crate::Charge::tier) names, for this resource or for all.
+    ChargeTier,
 }
 
 impl LimitSource {
     pub(crate) fn is_code(self) -> bool {
         matches!(self, Self::Charge | Self::Default)
+    }
+
+    /// Whether it counts as stored on the entity, so that it wins over all that charges bring, and cascades.
+    pub(crate) fn is_entitys(self) -> bool {
+        matches!(self, Self::EntityResource | Self::Entity | Self::TierResource | Self::Tier)
+    }
+
+    /// Whether only a bucket's own item can tell an operator that it is in force.
+    pub(crate) fn needs_describing(self) -> bool {
+        self.is_code() || self == Self::ChargeTier
+    }
+
+    /// Whether version 0.1.0 can read a description of `limit` from this source.
+    pub(crate) fn is_plain(self, limit: &Limit) -> bool {
+        limit.is_plain() && self != Self::ChargeTier
     }
 
     /// Whether it is stored, and in force only while charges carry no limit of the same name.
@@ -85,15 +109,33 @@ pub struct LimitStatus {
     pub(crate) limit: Limit,
     pub(crate) source: LimitSource,
     pub(crate) balance: Balance,
+    pub(crate) is_penalized: bool,
 }
 
 impl LimitStatus {
+    pub(crate) fn new(bucket: &BucketId, limit: &Limit, source: LimitSource, balance: Balance) -> Self {
+        Self { bucket: bucket.clone(), limit: limit.clone(), source, balance, is_penalized: false }
+    }
+
+    /// Shows a penalty that has `nanos` still to run, if that is above zero.
+    pub(crate) fn penalize(&mut self, nanos: i64) {
+        if nanos > 0 {
+            self.balance.units = self.balance.units.min(0);
+            self.balance.wait_nanos = self.balance.wait_nanos.max(nanos.unsigned_abs());
+            self.is_penalized = true;
+        }
+    }
+
+    /// Whether the entity is blocked by this limit's [penalty](Limit::penalty).
+    pub fn is_penalized(&self) -> bool {
+        self.is_penalized
+    }
     /// Whose bucket it is: the charge's entity, or one of its ancestors.
     pub fn entity(&self) -> &str {
         self.bucket.entity.as_str()
     }
 
-    /// The bucket's resource.
+    /// The bucket's resource, or `*` for a pooled limit or a balance.
     pub fn resource(&self) -> &str {
         self.bucket.resource.as_str()
     }
@@ -128,7 +170,7 @@ impl LimitStatus {
         self.balance.wait()
     }
 
-    /// How long until a rate has refilled its burst, or a quota's period ends.
+    /// How long until a rate has refilled its burst, or a quota's period ends. It is zero for a balance.
     pub fn full_in(&self) -> Duration {
         self.balance.full_in()
     }

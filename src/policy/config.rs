@@ -3,8 +3,9 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use super::in_force::{InForce, Role, in_force};
-use crate::model::{Ancestry, Error, Limit, Policy};
+use super::in_force::{InForce, Role, Sources, Tier, in_force};
+use crate::ledger::time::Nanos;
+use crate::model::{Ancestry, Error, Id, Limit, Policy};
 
 /// The different sets of limits from charges that one bucket remembers having merged.
 const MOST_ROLES: usize = 4;
@@ -24,6 +25,8 @@ pub(crate) struct Common {
     pub(crate) defaults: Arc<[Limit]>,
     pub(crate) system: Arc<Policy>,
     pub(crate) resource: Policy,
+    /// When the last of what they hold has expired, so that what is in force no longer changes.
+    steady_from: Nanos,
     /// For a bucket with no limits of its own, which is most of them. Each lease holds a reference to its plan, so with
     /// one copy all requests would contend for one count.
     in_force: [OnceLock<Box<Result<InForce, Error>>>; COPIES],
@@ -31,16 +34,21 @@ pub(crate) struct Common {
 
 impl Common {
     pub(crate) fn new(defaults: Arc<[Limit]>, system: Arc<Policy>, resource: Policy) -> Arc<Self> {
-        Arc::new(Self { defaults, system, resource, in_force: Default::default() })
+        let of_defaults = defaults.iter().filter(|limit| limit.expires_at().is_some()).map(Limit::end);
+        let steady_from = system.ends().chain(resource.ends()).chain(of_defaults).max().unwrap_or(Nanos::MIN);
+        Arc::new(Self { defaults, system, resource, steady_from, in_force: Default::default() })
     }
 
     #[inline]
-    fn in_force(&self) -> Result<&InForce, Error> {
-        let copy = self.in_force[COPY.with(|copy| *copy)].get_or_init(|| {
-            let none = Policy::default();
-            Box::new(in_force(&self.defaults, [&self.system, &self.resource, &none, &none], Role::Named(&[])))
-        });
+    fn steady_in_force(&self) -> Result<&InForce, Error> {
+        let copy = self.in_force[COPY.with(|copy| *copy)]
+            .get_or_init(|| Box::new(self.merge(&Own::default(), None, Role::Named(&[]), self.steady_from)));
         (**copy).as_ref().map_err(Error::clone)
+    }
+
+    fn merge(&self, own: &Own, tier: Option<&Tier>, role: Role<'_>, now: Nanos) -> Result<InForce, Error> {
+        let stored = [&*self.system, &self.resource, &own.entity, &own.entity_resource];
+        in_force(Sources { defaults: &self.defaults, stored, tier }, role, now)
     }
 }
 
@@ -60,8 +68,14 @@ pub(crate) struct Config {
     merged: Box<[Merged]>,
 }
 
-/// What is in force under a charge's limits, or with `None` for an ancestor.
-type Merged = (Option<Arc<[Limit]>>, InForce);
+/// What is in force for one kind of charge.
+#[derive(Debug)]
+struct Merged {
+    /// The charge's, or `None` for an ancestor.
+    limits: Option<Arc<[Limit]>>,
+    tier: Option<Arc<Tier>>,
+    in_force: InForce,
+}
 
 impl Config {
     pub(crate) fn new(common: Arc<Common>, own: Own) -> Self {
@@ -73,25 +87,42 @@ impl Config {
         self.own.as_ref()?.ancestry.as_ref()
     }
 
+    /// The tier that the entity is on.
     #[inline]
-    pub(crate) fn in_force(&mut self, role: Role<'_>) -> Result<&InForce, Error> {
-        match role {
-            Role::Named([]) if self.own.is_none() => self.common.in_force(),
-            _ => self.own_in_force(role),
+    pub(crate) fn tier(&self) -> Option<&Id> {
+        self.own.as_ref()?.entity.subscription.tier.as_ref()
+    }
+
+    /// Whether a request has lately been held to a tier for which `is_meant` holds.
+    pub(crate) fn has_used_tier(&self, is_meant: impl Fn(&Arc<Tier>) -> bool) -> bool {
+        self.merged.iter().filter_map(|merged| merged.tier.as_ref()).any(is_meant)
+    }
+
+    #[inline]
+    pub(crate) fn in_force(&mut self, role: Role<'_>, tier: Option<&Arc<Tier>>, now: Nanos) -> Result<&InForce, Error> {
+        match (role, tier) {
+            (Role::Named([]), None) if self.own.is_none() && self.common.steady_from <= now => {
+                self.common.steady_in_force()
+            }
+            _ => self.own_in_force(role, tier, now),
         }
     }
 
-    fn own_in_force(&mut self, role: Role<'_>) -> Result<&InForce, Error> {
+    fn own_in_force(&mut self, role: Role<'_>, tier: Option<&Arc<Tier>>, now: Nanos) -> Result<&InForce, Error> {
         let limits = if let Role::Named(limits) = role { Some(limits) } else { None };
-        if let Some(index) = self.merged.iter().position(|(known, _)| known.as_deref() == limits) {
-            return Ok(&self.merged[index].1);
+        let is_same = |known: &Merged| {
+            known.limits.as_deref() == limits
+                && known.tier.as_ref().map(Arc::as_ptr) == tier.map(Arc::as_ptr)
+                && now < known.in_force.ends_at
+        };
+        if let Some(index) = self.merged.iter().position(is_same) {
+            return Ok(&self.merged[index].in_force);
         }
-        let (common, none) = (&self.common, Own::default());
-        let own = self.own.as_deref().unwrap_or(&none);
-        let stored = [&*common.system, &common.resource, &own.entity, &own.entity_resource];
-        let in_force = in_force(&common.defaults, stored, role)?;
+        let in_force =
+            self.common.merge(self.own.as_deref().unwrap_or(&Own::default()), tier.map(|tier| &**tier), role, now)?;
         let kept = std::mem::take(&mut self.merged).into_iter().take(MOST_ROLES - 1);
-        self.merged = [(limits.map(Arc::from), in_force)].into_iter().chain(kept).collect();
-        Ok(&self.merged[0].1)
+        self.merged =
+            [Merged { limits: limits.map(Arc::from), tier: tier.cloned(), in_force }].into_iter().chain(kept).collect();
+        Ok(&self.merged[0].in_force)
     }
 }

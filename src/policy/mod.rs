@@ -1,6 +1,7 @@
 //! Which limits apply to a charge, and where each came from. Nothing here reads a table or a clock.
 
 mod config;
+mod fallback;
 mod in_force;
 mod notes;
 mod split;
@@ -8,7 +9,8 @@ mod stack;
 mod units;
 
 pub(crate) use config::{Common, Config, Own};
-pub(crate) use in_force::{InForce, Role, in_force};
+pub(crate) use fallback::{Division, cover_by_balances};
+pub(crate) use in_force::{InForce, Role, Sources, Tier, in_force};
 pub(crate) use notes::{Changes, Line, Notes, Subject};
 pub(crate) use split::{CostSplit, Holder};
 pub(crate) use stack::{beyond_outer_layers, public_name};

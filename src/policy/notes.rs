@@ -9,14 +9,15 @@ use std::hash::Hasher;
 use fnv::FnvHasher;
 
 use crate::ledger::time::Nanos;
-use crate::model::{BucketId, Id, Scope};
+use crate::model::{BucketId, BucketKind, Id, Scope};
 
 const ENTITY_LINES: usize = 32;
 const RESOURCE_LINES: usize = 4;
 const SYSTEM_LINE: usize = ENTITY_LINES + RESOURCE_LINES;
-const LINES: usize = SYSTEM_LINE + 1;
+const TIER_LINES: usize = 4;
+const LINES: usize = SYSTEM_LINE + 1 + TIER_LINES;
 
-/// What a change was to: its scope's entity, or else its resource, or else the system.
+/// What a change was to: its scope's entity or tier, or else its resource, or else the system.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Subject {
     pub(crate) line: usize,
@@ -51,11 +52,17 @@ impl Subject {
     const SYSTEM: Self = Self { line: SYSTEM_LINE, hash: 0 };
 
     pub(crate) fn of(scope: &Scope) -> Self {
-        match (&scope.entity, &scope.resource) {
-            (Some(entity), _) => Self::entity(entity),
-            (None, Some(resource)) => Self::resource(resource),
-            (None, None) => Self::SYSTEM,
+        match (&scope.entity, &scope.tier, &scope.resource) {
+            (Some(entity), ..) => Self::entity(entity),
+            (_, Some(tier), _) => Self::tier(tier),
+            (.., Some(resource)) => Self::resource(resource),
+            (None, None, None) => Self::SYSTEM,
         }
+    }
+
+    fn tier(id: &Id) -> Self {
+        let hash = hash(id);
+        Self { line: SYSTEM_LINE + 1 + hash as usize % TIER_LINES, hash }
     }
 
     fn entity(id: &Id) -> Self {
@@ -100,13 +107,21 @@ impl Changes {
     }
 
     pub(crate) fn bear_on(&self, bucket: &BucketId) -> bool {
-        let subjects = [Subject::SYSTEM, Subject::resource(&bucket.resource), Subject::entity(&bucket.entity)];
-        subjects.iter().any(|subject| [Changed::Only(subject.hash), Changed::Anything].contains(&self.0[subject.line]))
+        let is_changed =
+            |subject: Subject| [Changed::Only(subject.hash), Changed::Anything].contains(&self.0[subject.line]);
+        let (entity, resource) = (&bucket.entity, &bucket.resource);
+        match bucket.kind {
+            BucketKind::Usual => {
+                [Subject::SYSTEM, Subject::resource(resource), Subject::entity(entity)].into_iter().any(is_changed)
+            }
+            BucketKind::Tier => is_changed(Subject::tier(entity)),
+            BucketKind::Pool | BucketKind::Balances | BucketKind::Timer => is_changed(Subject::entity(entity)),
+        }
     }
 
-    /// Whether they may be to policies that entities share.
+    /// Whether they may be to the system's or a resource's policy, which entities share.
     pub(crate) fn are_shared(&self) -> bool {
-        self.0[ENTITY_LINES..].iter().any(|line| *line != Changed::Nothing)
+        self.0[ENTITY_LINES..=SYSTEM_LINE].iter().any(|line| *line != Changed::Nothing)
     }
 }
 

@@ -38,13 +38,14 @@ fn remainder<'a>(
     }
     let Some(outer) = paid_for(limit.name()) else {
         let cost = cost_of(limit.unit_name());
-        return Some((Rule::new(limit, rule.source)?, cost));
+        return Some((rule.with_limit(limit, rule.source)?, cost));
     };
 
     // The outer layer's version stands, since it may be a plan that replaces the default which this layer sees. But only
     // this layer may know what a stored limit counts, and then it must be there to settle the true cost.
     let adds_unit = lacks_unit(&outer.limit, outer.source) && names_unit(&limit);
-    let rule = if adds_unit { Rule::new(limit, rule.source) } else { Rule::new(outer.limit.clone(), outer.source) }?;
+    let (limit, source) = if adds_unit { (limit, rule.source) } else { (outer.limit.clone(), outer.source) };
+    let rule = rule.with_limit(limit, source)?;
     let cost = cost_of(rule.limit.unit_name());
     if matches!(rule.limit.period(), Period::Every(_)) && cost > rule.limit.capacity() {
         // Asked for in parts, it would seem that waiting could help.

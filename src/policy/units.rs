@@ -38,7 +38,7 @@ pub(crate) fn borrow_units<'a>(
             Some(unit) => rule.limit.clone().unit(unit),
             None => rule.limit.clone(),
         };
-        rules.extend(Rule::new(limit, rule.source));
+        rules.extend(rule.with_limit(limit, rule.source));
     }
     Arc::new(Plan { rules })
 }

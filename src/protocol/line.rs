@@ -22,7 +22,10 @@ pub(crate) struct Line<T> {
 
 impl<T> Line<T> {
     pub(crate) fn handle_status(&mut self, status: &LimitStatus, now: Nanos) {
-        self.news.insert(status.limit.clone(), (status.clone(), now));
+        // A quota that falls back on a balance cannot tell alone whether a charge must wait.
+        if status.limit.fallback_name().is_none() {
+            self.news.insert(status.limit.clone(), (status.clone(), now));
+        }
     }
 
     /// Takes in an operator's change, after which nothing that was heard can be trusted.

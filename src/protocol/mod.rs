@@ -9,6 +9,7 @@ mod refresh;
 pub(crate) mod reshard;
 mod retry;
 mod retry_budget;
+mod timer;
 mod trouble;
 mod watch;
 
@@ -17,5 +18,6 @@ pub(crate) use health::{Backlog, CallKind, Health};
 pub(crate) use refresh::{Freshness, Refresh};
 pub(crate) use retry::Retry;
 pub(crate) use retry_budget::Rank;
+pub(crate) use timer::Timer;
 pub(crate) use trouble::{Progress, Reaction, Trouble};
 pub(crate) use watch::Watch;

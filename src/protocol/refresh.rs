@@ -38,7 +38,17 @@ impl Refresh {
 
     /// Takes in an operator's change. An outage can still fall back on the old config.
     pub(crate) fn handle_change(&mut self) {
-        (self.life, self.refresh_age, self.changes) = (0, 0, self.changes.wrapping_add(1));
+        self.expire();
+        self.changes = self.changes.wrapping_add(1);
+    }
+
+    pub(crate) fn expire(&mut self) {
+        (self.life, self.refresh_age) = (0, 0);
+    }
+
+    /// Takes in a change to the tier, which the config only names.
+    pub(crate) fn handle_tier_change(&mut self) {
+        self.changes = self.changes.wrapping_add(1);
     }
 
     pub(crate) fn changes(&self) -> u8 {

@@ -8,15 +8,33 @@ use smallvec::SmallVec;
 use super::driver::wake;
 use super::settlement::Settlement;
 use super::slot::Slot;
-use crate::ledger::Costs;
+use crate::ledger::time::Nanos;
+use crate::ledger::{Costs, Plan};
 use crate::model::{LimitStatus, Paid, Reading};
-use crate::policy::{CostSplit, Holder};
+use crate::policy::{CostSplit, Division, Holder};
 use crate::protocol::bucket::{Ask, Receipt};
 
 pub(crate) type BucketLeases = SmallVec<[BucketLease; 1]>;
 
 /// A bucket lease that was taken for several layers at once. It changes only as they settle their parts of it.
 type Joint = Arc<Mutex<BucketLease>>;
+
+/// What a balance has paid in place of the quotas that fall back on it. It changes only as their leases settle.
+#[derive(Debug)]
+pub(super) struct Overflow {
+    balance: BucketLease,
+    division: Division,
+    /// Each with the position of its rule, and the time at which it admitted the request.
+    quotas: Vec<(Arc<Slot>, Arc<Plan>, usize, Nanos)>,
+}
+
+/// The part of one rule's cost that a balance has paid, and that the quota therefore does not count.
+#[derive(Debug)]
+struct Relief {
+    rule: usize,
+    units: u64,
+    overflow: Arc<Mutex<Overflow>>,
+}
 
 /// Gives back all that it took if it is dropped unsettled, which is what makes an acquire safe to cancel.
 #[derive(Debug)]
@@ -28,20 +46,43 @@ pub(crate) struct BucketLease {
     charged: Option<Costs>,
     /// Only if several layers have charged the bucket for one request.
     split: Option<Box<CostSplit<Joint>>>,
+    /// Only for quotas with a fallback. All else here is in whole costs, as if the quotas had paid it all.
+    reliefs: Box<[Relief]>,
     is_settled: bool,
 }
 
 impl BucketLease {
     #[inline(always)]
     pub(super) fn new(slot: Arc<Slot>, ask: Ask, receipt: Receipt) -> Self {
-        Self { slot, ask, receipt, charged: None, split: None, is_settled: false }
+        Self { slot, ask, receipt, charged: None, split: None, reliefs: Box::default(), is_settled: false }
     }
 
     /// Moves what it took, and the duty to settle that, into another bucket lease. This one keeps the figures.
     pub(crate) fn hand_over(&mut self) -> Self {
         let mut heir = Self::new(self.slot.clone(), self.ask.clone(), self.receipt.hand_over());
         (heir.charged, heir.split, self.is_settled) = (self.charged.take(), self.split.take(), true);
+        heir.reliefs = std::mem::take(&mut self.reliefs);
         heir
+    }
+
+    pub(super) fn is_for(&self, slot: &Arc<Slot>, ask: &Ask) -> bool {
+        Arc::ptr_eq(&self.slot, slot) && Arc::ptr_eq(&self.ask.plan, &ask.plan)
+    }
+
+    /// Leaves what this balance has paid to be settled by the quotas that [share](Self::share_overflow) it.
+    pub(super) fn become_overflow(&mut self, division: Division) -> Arc<Mutex<Overflow>> {
+        let mut balance = self.hand_over();
+        balance.keep_estimate();
+        self.ask.costs[0] = 0;
+        Arc::new(Mutex::new(Overflow { balance, division, quotas: Vec::new() }))
+    }
+
+    /// Takes on the whole `cost` for the quota at `rule`, of which `overflow` has paid the rest.
+    pub(super) fn share_overflow(&mut self, rule: usize, cost: u64, overflow: &Arc<Mutex<Overflow>>) {
+        overflow.lock().quotas.push((self.slot.clone(), self.ask.plan.clone(), rule, self.receipt.admitted_at()));
+        let units = cost - std::mem::replace(&mut self.ask.costs[rule], cost);
+        let relief = Relief { rule, units, overflow: overflow.clone() };
+        self.reliefs = std::mem::take(&mut self.reliefs).into_iter().chain([relief]).collect();
     }
 
     pub(crate) fn statuses(&self) -> impl Iterator<Item = LimitStatus> {
@@ -56,7 +97,7 @@ impl BucketLease {
 
     pub(crate) fn paid(&self) -> impl Iterator<Item = Paid> {
         let bucket = &self.slot.id;
-        self.ask.rules().map(|(rule, cost)| Paid {
+        self.ask.rules().filter(|(rule, _)| !rule.is_fallback).map(|(rule, cost)| Paid {
             bucket: bucket.clone(),
             limit: rule.limit.clone(),
             source: rule.source,
@@ -77,22 +118,27 @@ impl BucketLease {
     }
 
     /// Settles at the cost that `last` gives for each unit and estimate. Settling again charges only the
-    /// difference. Says whether the table may need a write.
-    pub(crate) fn settle(&mut self, mut last: impl FnMut(&str, u64) -> u64) -> bool {
+    /// difference. The buckets that may need a write are added to `writes`.
+    pub(crate) fn settle(&mut self, mut last: impl FnMut(&str, u64) -> u64, writes: &mut Settlement) {
         self.is_settled = true;
         let mut finals = Costs::new();
         for (index, (rule, cost)) in self.ask.rules().enumerate() {
-            let mut last = |estimate| last(rule.limit.unit_name(), estimate);
+            // A fallback is charged more only through its quotas.
+            let most = if rule.is_fallback { cost } else { u64::MAX };
+            let mut last = |estimate| last(rule.limit.unit_name(), estimate).min(most);
             finals.push(if let Some(split) = &self.split { split.part(index, cost, last) } else { last(cost) });
         }
+        self.move_to(finals, writes);
         // A withdrawal began its refund earlier, and nobody has waited for that yet.
-        self.move_to(finals) || self.split.as_ref().is_some_and(|split| split.is_withdrawn)
+        if self.split.as_ref().is_some_and(|split| split.is_withdrawn) {
+            writes.add(&self.slot);
+        }
     }
 
     /// Gives back all that it took, however the request ends.
     pub(crate) fn withdraw(&mut self) {
         self.split().is_withdrawn = true;
-        self.settle(|_, _| 0);
+        self.settle(|_, _| 0, &mut Settlement::default());
     }
 
     /// Gives back what it took from the limits of `parts`, and adds the write that this needs to `refunds`.
@@ -101,9 +147,7 @@ impl BucketLease {
             if parts.iter().any(|part| part.is_for(&self.slot.id, &rule.limit)) {
                 let mut finals = self.charged().clone();
                 finals[index] = 0;
-                if self.move_to(finals) {
-                    refunds.add(&self.slot);
-                }
+                self.move_to(finals, refunds);
                 self.split().stretch(index).holder = Holder::Released;
             }
         }
@@ -133,6 +177,7 @@ impl BucketLease {
     fn joint_holder(&mut self, rule: usize) -> Holder<Joint> {
         if matches!(self.split().stretch(rule).holder, Holder::Own) {
             let mut joint = Self::new(self.slot.clone(), self.ask.clone(), self.receipt.hand_over());
+            joint.reliefs = std::mem::take(&mut self.reliefs);
             joint.keep_estimate();
             let joint = Arc::new(Mutex::new(joint));
             for index in 0..self.ask.costs.len() {
@@ -151,35 +196,59 @@ impl BucketLease {
     }
 
     /// Charges or refunds the way to `finals`, wherever the units are held.
-    fn move_to(&mut self, finals: Costs) -> bool {
+    fn move_to(&mut self, finals: Costs, writes: &mut Settlement) {
         if finals == *self.charged() {
-            return false;
+            return;
         }
-        let (mut own, mut needs_write) = (self.charged().clone(), false);
+        let mut own = self.charged().clone();
         for (rule, (charged, &last)) in own.iter_mut().zip(&finals).enumerate() {
             if let Some(Holder::Joint(joint, index)) = self.split.as_ref().and_then(|split| split.holder(rule)) {
                 let mut joint = joint.lock();
                 let mut totals = joint.charged().clone();
                 totals[*index] = totals[*index].saturating_sub(*charged).saturating_add(last);
-                needs_write |= joint.move_to(totals);
+                joint.move_to(totals, writes);
                 *charged = last;
             }
         }
-        self.move_own(&own, finals) || needs_write
+        let mut own_finals = finals.clone();
+        self.charged = Some(finals);
+        for Relief { rule, units, overflow } in &mut self.reliefs {
+            let (from, to) = (&mut own[*rule], &mut own_finals[*rule]);
+            let before = *units;
+            if from != to {
+                *units = overflow.lock().move_to(*to, writes);
+            }
+            (*from, *to) = (from.saturating_sub(before), to.saturating_sub(*units));
+        }
+        self.move_own(&own, &own_finals, writes);
     }
 
-    fn move_own(&mut self, charged: &Costs, finals: Costs) -> bool {
+    fn move_own(&mut self, charged: &Costs, finals: &Costs, writes: &mut Settlement) {
         let (mut state, cx) = (self.slot.lock(), self.slot.node.context());
-        let (finals, was_due_at) = (self.charged.insert(finals), state.bucket.next_due());
+        let was_due_at = state.bucket.next_due();
         state.bucket.settle(&self.ask.plan, &mut self.receipt, charged, finals, &cx);
         if self.receipt.alone().is_some() {
-            return false;
+            return;
         }
         let is_due = state.bucket.has_settlement_due(&cx);
+        if is_due {
+            writes.add(&self.slot);
+        }
         if is_due || state.bucket.next_due() != was_due_at || state.bucket.wants_step() {
             wake(&self.slot, state);
         }
-        is_due
+    }
+}
+
+impl Overflow {
+    /// Moves the balance to its part of `cost`, and gives that. The first quota to ask decides for all.
+    fn move_to(&mut self, cost: u64, writes: &mut Settlement) -> u64 {
+        let rooms = self.quotas.iter().map(|(slot, plan, rule, admitted_at)| {
+            slot.lock().bucket.remaining(&plan.rules[*rule], *admitted_at, &slot.node.context())
+        });
+        self.division = self.division.at(cost, || rooms.min().unwrap_or(0));
+        self.balance.move_to(Costs::from_elem(self.division.from_balance, 1), writes);
+        self.division.from_balance
     }
 }
 
@@ -187,7 +256,7 @@ impl Drop for BucketLease {
     #[inline]
     fn drop(&mut self) {
         if !self.is_settled {
-            self.settle(|_, _| 0);
+            self.settle(|_, _| 0, &mut Settlement::default());
         }
     }
 }

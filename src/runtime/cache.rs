@@ -81,7 +81,7 @@ impl Cache {
     /// `bucket` and the ancestors that it charges, by the config that a request has just used.
     pub(crate) fn cascade_of(&self, bucket: &BucketId) -> impl Iterator<Item = BucketId> {
         let parent_of = |bucket: &BucketId| {
-            let parent = self.slot(bucket).ok()?.lock().config.as_ref()?.ancestry()?.parent.clone();
+            let parent = self.slot(bucket).ok()?.lock().loaded.config()?.ancestry()?.parent.clone();
             Some(BucketId::new(parent, bucket.resource.clone()))
         };
         std::iter::successors(Some(bucket.clone()), parent_of).take(MOST_DEPTH)

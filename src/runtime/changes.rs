@@ -1,5 +1,6 @@
 //! Making the cache follow operators' changes.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use parking_lot::MutexGuard;
@@ -7,9 +8,9 @@ use tokio::time::{Instant, timeout_at};
 
 use super::cache::Cache;
 use super::driver::wake;
-use super::slot::{Slot, State};
-use crate::model::Charge;
-use crate::policy::Changes;
+use super::slot::{Loaded, Slot, State};
+use crate::model::{BucketKind, Charge};
+use crate::policy::{Changes, Config, Tier};
 use crate::protocol::Freshness;
 use crate::protocol::bucket::Context;
 
@@ -59,17 +60,50 @@ impl Cache {
     pub(crate) fn forget(&self, changes: &Changes) {
         let cx = self.node.context();
         self.node.watcher.handle_change(cx.now);
-        if changes.are_shared() {
+        // Any change may have brought the namespace its first terms, which a node learns with the system's policy.
+        if changes.are_shared() || self.node.policies.has_terms() != Some(true) {
             self.node.policies.expire(cx.now);
         }
-        for slot in self.pick(|slot| changes.bear_on(&slot.id)) {
+        let (changed, mut tiers) = (self.pick(|slot| changes.bear_on(&slot.id)), Vec::new());
+        for slot in &changed {
             let mut state = slot.lock();
             state.refresh.handle_change();
-            let line = state.line.upgrade();
-            give_up_purses(&slot, state, &cx);
-            line.inspect(|line| line.handle_change());
+            if let Loaded::Tier(Some(tier)) = &state.loaded {
+                tiers.push(tier.clone());
+            }
+            start_afresh(slot, state, &cx);
+        }
+        if changes.are_shared() {
+            self.start_afresh_beside(&changed, |slot| slot.id.kind == BucketKind::Pool, &cx);
+        }
+        if !tiers.is_empty() {
+            self.forget_tiers(&tiers, &cx);
         }
     }
+
+    /// The buckets of a tier's entities keep their configs, which only name it.
+    fn forget_tiers(&self, tiers: &[Arc<Tier>], cx: &Context) {
+        let is_on_them =
+            |config: &Config| config.has_used_tier(|used| tiers.iter().any(|tier| Arc::ptr_eq(tier, used)));
+        let on_them = self.pick(|slot| slot.lock().loaded.config().is_some_and(is_on_them));
+        on_them.iter().for_each(|slot| slot.lock().refresh.handle_tier_change());
+        self.start_afresh_beside(&on_them, |slot| matches!(slot.id.kind, BucketKind::Usual | BucketKind::Pool), cx);
+    }
+
+    /// For the `wanted` buckets of the entities that have a bucket among `changed`.
+    fn start_afresh_beside(&self, changed: &[Arc<Slot>], wanted: impl Fn(&Arc<Slot>) -> bool, cx: &Context) {
+        let entities: HashSet<_> = changed.iter().map(|slot| &slot.id.entity).collect();
+        for slot in self.pick(|slot| wanted(slot) && entities.contains(&slot.id.entity)) {
+            start_afresh(&slot, slot.lock(), cx);
+        }
+    }
+}
+
+/// Gives up the bucket's purses, and wakes the charges that wait for room in it.
+fn start_afresh(slot: &Arc<Slot>, state: MutexGuard<'_, State>, cx: &Context) {
+    let line = state.line.upgrade();
+    give_up_purses(slot, state, cx);
+    line.inspect(|line| line.handle_change());
 }
 
 pub(super) fn give_up_purses(slot: &Arc<Slot>, mut state: MutexGuard<'_, State>, cx: &Context) {

@@ -76,6 +76,8 @@ impl Driver {
                 (call, until) => {
                     // Boxed, so that a driver that only sleeps is small.
                     let is_fruitful = Box::pin(carry_out(&self.slot, call, until)).await;
+                    // Before any request has its answer, after which a serverless node may be frozen.
+                    self.slot.report_crossings(None);
                     if let Some(pause) = progress.handle_step(is_fruitful) {
                         sleep(duration(pause)).await;
                     }

@@ -1,4 +1,4 @@
-//! Reading a bucket's config: before a request when there is none to use, and otherwise ahead of need.
+//! Reading what a slot caches, such as a bucket's config: before a request when there is none to use, and otherwise ahead of need.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -7,13 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::Instrument;
 
+use super::fetch::{Read, fetch};
 use super::node::Node;
-use super::slot::{Load, Slot, State};
-use crate::ledger::Shard;
+use super::slot::{Load, Slot};
 use crate::ledger::time::{duration, nanos};
-use crate::model::{Class, Failure, Scope};
-use crate::policy::{Config, Own};
-use crate::protocol::{CallKind, Retry};
+use crate::model::{Class, Failure};
+use crate::protocol::Retry;
 use crate::strategy::tuning;
 
 /// Leaves the slot with a config, unless it fails. One read serves all who wait for it.
@@ -83,7 +82,7 @@ async fn keep_reading(slot: &Slot, load: &Load, until: Instant) -> Result<(), Fa
     let mut retry = Retry::default();
     loop {
         let tried_at = host.steady();
-        let failure = match read_config(slot, CallKind::READ.after(retry.failures()), until).await {
+        let failure = match fetch(slot, retry.failures(), until).await {
             Ok(Read::Current) => return Ok(()),
             Ok(Read::Overtaken) => continue,
             Err(failure) => failure,
@@ -111,65 +110,4 @@ async fn keep_reading(slot: &Slot, load: &Load, until: Instant) -> Result<(), Fa
         };
         sleep(pause).await;
     }
-}
-
-enum Read {
-    Current,
-    /// The node heard of a change meanwhile, which the read may have missed.
-    Overtaken,
-}
-
-/// One read of every scope that is not cached, and of shard 0 if the first claim would need it.
-async fn read_config(slot: &Slot, kind: CallKind, until: Instant) -> Result<Read, Failure> {
-    let (Node { host, table, policies, watcher, .. }, id) = (&*slot.node, &slot.id);
-    let (changes, began, now) = (slot.lock().refresh.changes(), Instant::now(), host.now());
-    let consistent = watcher.needs_consistent_reads(now);
-    let (common, system) = (policies.young(&id.resource, now), policies.young_system(now));
-    let [of_system, of_resource, of_entity, of_both] = Scope::over(&id.entity, &id.resource);
-    let mut scopes = vec![of_entity, of_both];
-    if common.is_none() {
-        scopes.push(of_resource);
-        scopes.extend(system.is_none().then_some(of_system));
-    }
-    let mut keys: Vec<_> = scopes.iter().map(|scope| table.store.keys.policy(scope)).collect();
-    // A running driver may know of a later image.
-    let needs_layout = |state: &State, now| state.job.is_none() && state.bucket.needs_layout(now);
-    let reads_layout = needs_layout(&slot.lock(), now);
-    keys.extend(reads_layout.then(|| table.store.keys.shard(id, Shard::default())));
-
-    let mut records = table.read(kind, &keys, consistent, until).await?.into_iter();
-    let mut next = || records.next().unwrap_or_default();
-    let cx = slot.node.context();
-    // Counted back, since this reply may have corrected the clock.
-    let read_at = cx.now - nanos(began.elapsed());
-    let decode = || {
-        let entity = next();
-        let ancestry = entity.ancestry()?.map(Arc::new);
-        let own = Own { entity: entity.policy()?, entity_resource: next().policy()?, ancestry };
-        let (common, common_at) = match (common, system) {
-            (Some(common), _) => common,
-            (None, Some(system)) => policies.learn(&id.resource, next().policy()?, system),
-            (None, None) => policies.learn(&id.resource, next().policy()?, (Arc::new(next().policy()?), read_at)),
-        };
-        Ok((Config::new(common, own), read_at.min(common_at)))
-    };
-    let (config, since) = decode().inspect_err(|failure| table.monitor.log_fault(failure))?;
-
-    let mut state = slot.lock();
-    state.config = Some(config);
-    if state.refresh.changes() != changes {
-        return Ok(Read::Overtaken);
-    }
-    state.refresh.handle_read(since, nanos(host.settings.config_cache_time));
-    if state.job.is_none() {
-        state.trouble.handle_answer();
-    }
-    // An unreadable shard is left for the driver to report, since the request may not need it.
-    if reads_layout
-        && needs_layout(&state, cx.now)
-        && let Ok(image) = next().image()
-    {
-        state.bucket.handle_image(Shard::default(), image, &cx);
-    }
-    Ok(Read::Current)
 }

@@ -1,4 +1,4 @@
-//! The usual charge: one bucket, with no ancestor, shadow or outer layer, no wait, and no config to read.
+//! The usual charge: one bucket, with no ancestor, tier, pool, timer, shadow or outer layer, no wait, and no config to read.
 //!
 //! It gets what `resolve` and `take_from_memory` would give it, under one lock.
 
@@ -6,7 +6,7 @@ use super::bucket_lease::{BucketLease, BucketLeases};
 use super::cache::Cache;
 use super::driver::wake;
 use super::resolve::{costs, role};
-use super::slot::State;
+use super::slot::{Loaded, State};
 use super::target::Target;
 use crate::ledger::Receipt;
 use crate::model::{Access, Charge, Rejection};
@@ -24,9 +24,18 @@ pub(crate) fn take_lone(
     let ([item], None, true) = (charge.items(), charge.paid(), charge.patience().is_zero()) else { return None };
     let slot = cache.slot(&item.bucket).ok()?;
     let mut guard = slot.lock();
-    let State { bucket, config, refresh, is_reused, .. } = &mut *guard;
-    let config = config.as_mut().filter(|config| refresh.is_young(cx.now) && config.ancestry().is_none())?;
-    let Ok(InForce { access: Access::Limited, enforced: Some(plan), shadow: None, .. }) = config.in_force(role(item))
+    let State { bucket, loaded: Loaded::Config(config), refresh, is_reused, .. } = &mut *guard else { return None };
+    if !refresh.is_young(cx.now) || config.ancestry().is_some() || config.tier().is_some() || item.tier.is_some() {
+        return None;
+    }
+    let Ok(InForce {
+        access: Access::Limited,
+        enforced: Some(plan),
+        shadow: None,
+        pooled: None,
+        has_timers: false,
+        ..
+    }) = config.in_force(role(item), None, cx.now)
     else {
         return None;
     };

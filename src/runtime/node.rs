@@ -22,7 +22,7 @@ pub(crate) struct Node {
     /// Only when usage is recorded.
     pub(crate) meter: Option<Arc<Meter>>,
     pub(crate) open_leases: OpenLeases,
-    pub(super) policies: SharedPolicies,
+    pub(crate) policies: SharedPolicies,
     pub(super) watcher: Watcher,
     pub(super) waiters: Waiters,
     pub(super) lost_refunds: AtomicU64,

@@ -7,33 +7,26 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::cache::Cache;
+use super::consult::{Consultation, Ruling, Trust};
 use super::host::step_deadline;
-use super::load::{load, start_load};
+use super::load::load;
 use super::slot::Slot;
 use super::target::Target;
+use super::timers::Timers;
 use crate::ledger::{Costs, Plan};
-use crate::model::{Access, Ancestry, BucketId, Charge, Failure, Id, Item, MOST_DEPTH};
-use crate::policy::{Config, InForce, Own, Role, beyond_outer_layers, borrow_units};
-use crate::protocol::Freshness;
+use crate::model::{Access, Ancestry, BucketId, BucketKind, Charge, Class, Failure, Id, Item, MOST_DEPTH, Rejection};
+use crate::policy::{Config, InForce, Role, beyond_outer_layers, borrow_units};
 use crate::protocol::bucket::{Ask, Context};
 
 #[derive(Debug, Default)]
 pub(crate) struct Targets {
-    /// Each bucket once, and a child before its ancestors.
+    /// A child's come before its ancestors'. Each bucket is here once, but for a balance that is a fallback.
     pub(crate) enforced: SmallVec<[Target; 1]>,
-    pub(super) shadows: Vec<Target>,
-    pub(super) is_disabled: bool,
-    /// The buckets whose config must be read before the rest can be believed.
+    pub(super) shadows: SmallVec<[Target; 1]>,
+    pub(super) timers: Timers,
+    is_disabled: bool,
+    /// The slots that must be read before the rest can be believed.
     pub(super) cold: Vec<Arc<Slot>>,
-}
-
-/// Which configs may be used.
-#[derive(Clone, Copy)]
-pub(crate) enum Trust<'a> {
-    /// Those within the cache time, and those of these slots, which were read for this charge.
-    Fresh(&'a [Arc<Slot>]),
-    /// The table is out of reach, so any. A bucket with none gets what is known of its resource.
-    Anything,
 }
 
 /// A bucket that one of a charge's items names, or reaches by its cascade.
@@ -49,7 +42,11 @@ struct Reached<'a> {
 pub(super) async fn resolve_by(cache: &Cache, charge: &Charge, until: Instant) -> Result<Targets, Failure> {
     if !cache.is_up_to_date(&cache.node.context()) {
         // A new key needs both reads, and only a change makes it read its config again.
-        join(read_configs(cache, charge, until), cache.catch_up(step_deadline(until))).await.0?;
+        match join(read_configs(cache, charge, until), cache.catch_up(step_deadline(until))).await.0 {
+            // What was wrong may be what has changed, such as a tier that did not exist.
+            Err(failure) if failure.class != Class::Misconfigured => return Err(failure),
+            _ => {}
+        }
     }
     read_configs(cache, charge, until).await
 }
@@ -67,67 +64,114 @@ async fn read_configs(cache: &Cache, charge: &Charge, until: Instant) -> Result<
 }
 
 pub(crate) fn resolve(cache: &Cache, charge: &Charge, trust: Trust<'_>, cx: &Context) -> Result<Targets, Failure> {
-    let mut targets = Targets::default();
+    let (mut targets, mut consultation) = (Targets::default(), Consultation { cache, trust, cx, cold: Vec::new() });
     let mut reached = SmallVec::<[Reached<'_>; MOST_DEPTH]>::new();
     for item in charge.items() {
         let bucket_of = |entity: &Id| BucketId::new(entity.clone(), item.bucket.resource.clone());
         let (mut slot, mut is_exempt) = (cache.slot(&item.bucket)?, false);
         let mut from_child: Option<Arc<Ancestry>> = None;
         for depth in 1..=MOST_DEPTH {
-            let role = if depth == 1 { role(item) } else { Role::Ancestor };
-            let Some((in_force, ancestry)) = consult(&slot, role, trust, cx)? else {
+            let (role, tier) = if depth == 1 { (role(item), item.tier.as_deref()) } else { (Role::Ancestor, None) };
+            let Some(Ruling { in_force, ancestry }) = consultation.ruling(&slot, role, tier)? else {
                 // A child's config, or one that has expired, hints at the ancestors, which are then read beside it.
-                let expired = slot.lock().config.as_ref().and_then(Config::ancestry).cloned();
-                targets.cold.push(slot);
+                let expired = slot.lock().loaded.config().and_then(Config::ancestry).cloned();
                 if let Some(hint) = from_child.or(expired) {
                     let ancestors = [&hint.parent].into_iter().chain(&hint.further).skip(usize::from(depth > 1));
-                    targets.cold.extend(ancestors.filter_map(|entity| cache.slot(&bucket_of(entity)).ok()));
+                    consultation.cold.extend(ancestors.filter_map(|entity| cache.slot(&bucket_of(entity)).ok()));
                 }
                 break;
             };
-            // An exempt entity charges no ancestor, but a disabled ancestor still refuses it.
-            is_exempt |= depth == 1 && in_force.access == Access::Exempt;
-            targets.is_disabled |= in_force.access == Access::Disabled;
-            let is_named_too = depth > 1 && charge.items().iter().any(|named| named.bucket == slot.id);
-            let is_charged = !is_exempt && !is_named_too && in_force.access != Access::Exempt;
-            reached.push(Reached { slot, item, in_force, is_charged });
+            if let Some(in_force) = in_force {
+                // An exempt entity charges no ancestor, but a disabled ancestor still refuses it.
+                is_exempt |= depth == 1 && in_force.access == Access::Exempt;
+                targets.is_disabled |= in_force.access == Access::Disabled;
+                let is_named_too = depth > 1 && charge.items().iter().any(|named| named.bucket == slot.id);
+                let is_charged = !is_exempt && !is_named_too && in_force.access != Access::Exempt;
+                reached.push(Reached { slot, item, in_force, is_charged });
+            }
+
             let Some(ancestry) = ancestry.filter(|_| depth < MOST_DEPTH) else { break };
             slot = cache.slot(&bucket_of(&ancestry.parent))?;
             from_child = Some(ancestry);
         }
     }
-    for bucket in reached.iter().filter(|bucket| bucket.is_charged) {
-        targets.add(cache, bucket, &reached, charge);
+    if consultation.cold.is_empty() {
+        for bucket in reached.iter().filter(|bucket| bucket.is_charged) {
+            targets.add(cache, bucket, &reached, charge)?;
+        }
+        if reached.iter().any(|bucket| bucket.in_force.has_timers) {
+            for target in &mut targets.enforced {
+                targets.timers.consult(target, &mut consultation)?;
+            }
+        }
     }
+    targets.cold = consultation.cold;
     Ok(targets)
 }
 
 impl Targets {
-    fn add(&mut self, cache: &Cache, bucket: &Reached<'_>, all: &[Reached<'_>], charge: &Charge) {
-        let Reached { slot, item, in_force, .. } = bucket;
-        let add_to = |known: &[Target], slot: &Arc<Slot>, plan| {
-            // Two of a charge's entities may share an ancestor.
-            if known.iter().any(|known| Arc::ptr_eq(&known.slot, slot)) {
-                return None;
-            }
-            Some(Target { slot: slot.clone(), ask: ask_among(all, plan, &slot.id, charge, item)? })
-        };
-        if let Some(plan) = &in_force.shadow {
-            // A full cache must not let a shadow limit refuse anything.
-            if let Ok(shadow) = cache.slot(&slot.id.shadow()) {
-                self.shadows.extend(add_to(&self.shadows, &shadow, plan));
-            }
-        } else if in_force.enforced.is_none() && item.bucket == slot.id && charge.paid().is_none() {
-            cache.note_unlimited(&slot.id);
+    /// The refusal of a charge that is disabled or under a penalty, which asks no bucket for anything.
+    pub(super) fn bar(&self, cx: &Context) -> Option<Rejection> {
+        if self.is_disabled {
+            return Some(Rejection::disabled());
         }
-        if let Some(plan) = &in_force.enforced {
-            self.enforced.extend(add_to(&self.enforced, slot, plan));
+        self.timers
+            .has_penalty()
+            .then(|| {
+                let mut statuses: Vec<_> = self.enforced.iter().flat_map(|target| target.statuses(cx)).collect();
+                self.timers.show_penalties(&mut statuses, cx.now);
+                Rejection::by_limits(statuses)
+            })
+            .filter(|refusal| refusal.violated().next().is_some())
+    }
+
+    pub(super) fn is_barred(&self) -> bool {
+        self.is_disabled || self.timers.has_penalty()
+    }
+
+    fn add(
+        &mut self,
+        cache: &Cache,
+        bucket: &Reached<'_>,
+        all: &[Reached<'_>],
+        charge: &Charge,
+    ) -> Result<(), Failure> {
+        let Reached { slot: own, item, in_force, .. } = bucket;
+        if in_force.plans().next().is_none() && item.bucket == own.id && charge.paid().is_none() {
+            cache.note_unlimited(&own.id);
         }
+        for plan in in_force.plans() {
+            let limit = &plan.rules[0].limit;
+            let slot = if limit.is_shadow() || limit.is_pooled() {
+                cache.slot(&own.id.counting(limit))
+            } else {
+                Ok(own.clone())
+            };
+            let (slot, known) = match slot {
+                // A full cache must not let a shadow limit refuse anything.
+                Err(_) if limit.is_shadow() => continue,
+                slot => (slot?, if limit.is_shadow() { &mut self.shadows } else { &mut self.enforced }),
+            };
+            let Some(ask) = ask_among(all, plan, &slot.id, charge, item) else { continue };
+            // Two of a charge's entities may share an ancestor, and two of its resources a pool.
+            let is_twin = |other: &&mut Target| {
+                Arc::ptr_eq(&other.slot, &slot) && other.ask.fallback_name() == ask.fallback_name()
+            };
+            match known.iter_mut().find(is_twin) {
+                Some(twin) if slot.id.kind != BucketKind::Usual => twin.ask.absorb(&ask),
+                Some(_) => {}
+                None => known.push(Target { slot, ask }),
+            }
+        }
+        Ok(())
     }
 }
 
 /// What `item` asks of `bucket`, given `all` that the charge reaches. `None` if outer layers have paid for all of it.
 fn ask_among(all: &[Reached<'_>], plan: &Arc<Plan>, bucket: &BucketId, charge: &Charge, item: &Item) -> Option<Ask> {
+    if plan.rules[0].is_fallback {
+        return Some(Ask { costs: Costs::from_elem(0, 1), ..ask(plan.clone(), charge, item) });
+    }
     // A namesake in the same cascade is the nearest in meaning. After that the charge's own bucket comes first.
     let cascade = all.iter().filter(|other| other.item.bucket == item.bucket);
     let lenders = cascade.chain(all).flat_map(|other| other.in_force.lenders());
@@ -158,30 +202,4 @@ pub(super) fn costs(plan: &Plan, charge: &Charge, item: &Item) -> Costs {
 #[inline]
 pub(super) fn role(item: &Item) -> Role<'_> {
     Role::Named(item.limits.as_deref().unwrap_or_default())
-}
-
-/// What one bucket's config says about a charge, and whom else that charges.
-type Ruling = (InForce, Option<Arc<Ancestry>>);
-
-/// `None` if the slot's config must be read first.
-fn consult(slot: &Arc<Slot>, role: Role<'_>, trust: Trust<'_>, cx: &Context) -> Result<Option<Ruling>, Failure> {
-    let mut state = slot.lock();
-    let freshness = state.refresh.handle_request(cx.is_lasting, cx.now);
-    if let (Freshness::Expired, Trust::Fresh(read)) = (freshness, trust)
-        && !read.iter().any(|read| Arc::ptr_eq(read, slot))
-    {
-        return Ok(None);
-    }
-    let config = match &mut state.config {
-        Some(config) => config,
-        None => &mut Config::new(slot.node.policies.last_known(&slot.id.resource), Own::default()),
-    };
-    let ruling = config.in_force(role).cloned().map(|in_force| Some((in_force, config.ancestry().cloned())));
-    state.is_reused |= ruling.is_ok() && matches!(trust, Trust::Fresh([]));
-    drop(state);
-    if freshness == Freshness::Ageing {
-        start_load(slot);
-    }
-    let ruling = ruling.map_err(|error| Failure::misconfigured(error.to_string()));
-    ruling.inspect_err(|failure| slot.node.table.monitor.log_fault(failure))
 }

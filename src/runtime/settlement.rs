@@ -15,7 +15,9 @@ pub(crate) struct Settlement(Vec<Arc<Slot>>);
 
 impl Settlement {
     pub(crate) fn add(&mut self, slot: &Arc<Slot>) {
-        self.0.push(slot.clone());
+        if !self.0.iter().any(|known| Arc::ptr_eq(known, slot)) {
+            self.0.push(slot.clone());
+        }
     }
 
     pub(crate) fn is_done(&self) -> bool {

@@ -18,7 +18,7 @@ const MOST_RESOURCES: usize = 4096;
 type Dated<T> = (Arc<T>, Nanos);
 
 #[derive(Debug)]
-pub(super) struct SharedPolicies {
+pub(crate) struct SharedPolicies {
     life: Nanos,
     state: Mutex<State>,
 }
@@ -30,12 +30,15 @@ struct State {
     resources: HashMap<Id, Dated<Common>>,
     /// When the node last heard that one of them had changed.
     expired_at: Nanos,
+    /// Whether the namespace has terms, once a read has told. It never loses them.
+    has_terms: Option<bool>,
 }
 
 impl SharedPolicies {
     pub(super) fn new(settings: &Settings) -> Self {
         let plain = Common::new(settings.default_limits.as_slice().into(), Arc::default(), Policy::default());
-        let state = State { plain: (plain, Nanos::MIN), resources: HashMap::new(), expired_at: Nanos::MIN };
+        let state =
+            State { plain: (plain, Nanos::MIN), resources: HashMap::new(), expired_at: Nanos::MIN, has_terms: None };
         Self { life: tuning::SHARED_POLICY_AGE.of(nanos(settings.config_cache_time)), state: Mutex::new(state) }
     }
 
@@ -48,9 +51,18 @@ impl SharedPolicies {
         within(*at, self.life, now).then(|| (plain.system.clone(), *at))
     }
 
+    pub(crate) fn has_terms(&self) -> Option<bool> {
+        self.state.lock().has_terms
+    }
+
+    pub(crate) fn learn_of_terms(&self, has_terms: bool) {
+        let known = &mut self.state.lock().has_terms;
+        *known = Some(has_terms).max(*known);
+    }
+
     /// Stops sharing what is known, which an outage can still fall back on.
     pub(super) fn expire(&self, now: Nanos) {
-        let State { plain, resources, expired_at } = &mut *self.state.lock();
+        let State { plain, resources, expired_at, .. } = &mut *self.state.lock();
         *expired_at = now;
         resources.values_mut().chain([plain]).for_each(|(_, at)| *at = Nanos::MIN);
     }
@@ -63,7 +75,7 @@ impl SharedPolicies {
 
     /// Keeps what a read found. What has not changed stays shared.
     pub(super) fn learn(&self, id: &Id, resource: Policy, (system, at): Dated<Policy>) -> Dated<Common> {
-        let State { plain, resources, expired_at } = &mut *self.state.lock();
+        let State { plain, resources, expired_at, .. } = &mut *self.state.lock();
         let defaults = plain.0.defaults.clone();
         let is_same = |(known, _): &&Dated<Common>| known.system == system && known.resource == resource;
         let common = match Some(&*plain).filter(is_same).or(resources.get(id).filter(is_same)) {

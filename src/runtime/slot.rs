@@ -10,10 +10,10 @@ use tokio::time::Instant;
 use super::line::SharedLine;
 use super::node::Node;
 use crate::ledger::time::nanos;
-use crate::model::{BucketId, Failure, LimitStatus};
-use crate::policy::Config;
-use crate::protocol::bucket::{Answer, Ask, Balances, Bucket};
-use crate::protocol::{Rank, Refresh, Trouble};
+use crate::model::{BucketId, Event, Failure, LimitStatus};
+use crate::policy::{Config, Tier};
+use crate::protocol::bucket::{Answer, Ask, Balances, Bucket, Crossing};
+use crate::protocol::{Rank, Refresh, Timer, Trouble};
 
 #[derive(Debug)]
 pub(crate) struct Slot {
@@ -29,13 +29,33 @@ pub(super) struct State {
     pub(super) job: Option<Box<Job>>,
     pub(super) trouble: Trouble,
     pub(super) rank: Rank,
-    pub(super) config: Option<Config>,
+    pub(super) loaded: Loaded,
     pub(super) refresh: Refresh,
     pub(super) load: Option<Arc<Load>>,
     /// Whether a request has found the config at hand since an eviction last looked, so that one-off keys go first.
     pub(super) is_reused: bool,
     /// The charges that are waiting for room.
     pub(super) line: Weak<SharedLine>,
+}
+
+/// What a load has read for the slot. Its [kind](crate::model::BucketKind) decides which.
+#[derive(Debug)]
+pub(super) enum Loaded {
+    Nothing,
+    Config(Config),
+    /// `None` for one that does not exist.
+    Tier(Option<Arc<Tier>>),
+    Timer(Timer),
+}
+
+impl Loaded {
+    pub(super) fn config(&self) -> Option<&Config> {
+        if let Self::Config(config) = self { Some(config) } else { None }
+    }
+
+    pub(super) fn timer(&self) -> Timer {
+        if let Self::Timer(timer) = self { *timer } else { Timer::default() }
+    }
 }
 
 /// A request that waits in the bucket's queue.
@@ -73,7 +93,7 @@ impl Slot {
             job: None,
             trouble: Trouble::default(),
             rank: Rank::default(),
-            config: None,
+            loaded: Loaded::Nothing,
             refresh: Refresh::default(),
             load: None,
             is_reused: false,
@@ -89,12 +109,26 @@ impl Slot {
     }
 
     pub(super) fn statuses<'a>(&'a self, ask: &'a Ask, balances: &'a Balances) -> impl Iterator<Item = LimitStatus> {
-        ask.plan.rules.iter().zip(balances).map(|(rule, balance)| LimitStatus {
-            bucket: self.id.clone(),
-            limit: rule.limit.clone(),
-            source: rule.source,
-            balance: *balance,
-        })
+        let rules = ask.plan.rules.iter().zip(balances);
+        rules.map(|(rule, balance)| LimitStatus::new(&self.id, &rule.limit, rule.source, *balance))
+    }
+
+    /// Reports the thresholds that the bucket has newly reached, if need be by the request that it has just `refused`.
+    pub(super) fn report_crossings(&self, refused: Option<&Ask>) {
+        let (host, entity, resource) = (&self.node.host, self.id.entity.as_str(), self.id.resource.as_str());
+        let crossings = self.lock().bucket.take_crossings(refused, host.now());
+        for crossing in &crossings {
+            let &Crossing { ref limit, percent, used, total, .. } = crossing;
+            host.observer.emit(Event::Threshold {
+                id: &crossing.id(&self.id),
+                percent,
+                entity,
+                resource,
+                limit,
+                used,
+                total,
+            });
+        }
     }
 
     /// Fails if the table or this bucket is cut off, so that a request need not wait to find that out.

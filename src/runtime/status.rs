@@ -11,6 +11,7 @@ use super::table::Table;
 use super::target::Target;
 use crate::ledger::{Shard, Snapshot};
 use crate::model::{BucketId, Charge, Failure, LimitStatus};
+use crate::policy::cover_by_balances;
 use crate::protocol::bucket::Balances;
 
 pub(crate) async fn read_statuses(cache: &Cache, charge: &Charge) -> Result<Vec<LimitStatus>, Failure> {
@@ -23,7 +24,12 @@ pub(crate) async fn read_statuses(cache: &Cache, charge: &Charge) -> Result<Vec<
         let balances: Balances = ask.rules().map(balance).collect();
         Ok::<Vec<_>, Failure>(slot.statuses(ask, &balances).collect())
     });
-    Ok(try_join_all(statuses).await?.concat())
+    let mut statuses = try_join_all(statuses).await?.concat();
+    let costs: Vec<_> =
+        targets.enforced.iter().chain(&targets.shadows).flat_map(|target| target.ask.costs.clone()).collect();
+    cover_by_balances(&mut statuses, |index| costs[index]);
+    targets.timers.show_penalties(&mut statuses, node.host.now());
+    Ok(statuses)
 }
 
 /// Reads every shard of a bucket. If a reshard ends meanwhile, the old shards still show where it started from.

@@ -6,9 +6,11 @@ use tokio::time::{Instant, sleep};
 use super::bucket_lease::{BucketLease, BucketLeases};
 use super::cache::Cache;
 use super::changes::give_up_purses;
+use super::consult::Trust;
+use super::fallbacks::Fallbacks;
 use super::host::{step_deadline, time_left};
 use super::node::Node;
-use super::resolve::{Targets, Trust, resolve, resolve_by};
+use super::resolve::{Targets, resolve, resolve_by};
 use super::settlement::Settlement;
 use super::target::{Decision, Target};
 use crate::ledger::time::duration;
@@ -26,21 +28,28 @@ pub(crate) struct Taken {
 /// Answers if that needs no call. It adds to `buckets`, since those are large and each return would copy them. Unless it
 /// admits the charge, the caller must drop them, which gives them back.
 pub(crate) fn take_from_memory(
-    targets: Targets,
+    mut targets: Targets,
     charge: &Charge,
     buckets: &mut BucketLeases,
     cx: &Context,
 ) -> Option<Result<(), Rejection>> {
     if !targets.cold.is_empty() {
         return None;
-    } else if targets.is_disabled {
-        return Some(Err(Rejection::disabled()));
+    } else if let Some(rejection) = targets.bar(cx) {
+        return Some(Err(rejection));
+    } else if targets.timers.has_new_sessions() {
+        return None;
     } else if let ([target], []) = (&targets.enforced[..], &targets.shadows[..]) {
         // One bucket is all or nothing by itself.
         return Some(target.clone().answer(cx)?.map(|leased| buckets.push(leased)));
-    } else if let Some(rejection) = refuse_from_memory(&targets.enforced, cx) {
-        return Some(Err(rejection));
     }
+    let mut fallbacks = Fallbacks::of(&targets.enforced);
+    while let Some(refusal) = refuse_from_memory(&targets.enforced, cx) {
+        if let Err(rejection) = fallbacks.handle_refusal(&mut targets.enforced, refusal) {
+            return Some(Err(rejection));
+        }
+    }
+
     let is_known = |target: &Target| match target.outlook(cx) {
         Outlook::Refused => target.slot.id.shadow,
         outlook => outlook == Outlook::Covered,
@@ -48,10 +57,11 @@ pub(crate) fn take_from_memory(
     if !targets.enforced.iter().chain(&targets.shadows).all(is_known) {
         return None;
     }
-    for target in targets.enforced {
+    for target in &targets.enforced {
         // Another thread may have emptied a purse since the look.
-        buckets.push(target.answer(cx)?.ok()?);
+        buckets.push(target.clone().answer(cx)?.ok()?);
     }
+    fallbacks.join_leases(&targets.enforced, buckets);
     let decisions: Vec<_> = targets.shadows.iter().map(|target| target.clone().answer(cx)).collect::<Option<_>>()?;
     for (target, decision) in targets.shadows.iter().zip(decisions) {
         buckets.extend(shadow_lease(&target.slot.node, charge, decision));
@@ -67,23 +77,45 @@ pub(crate) async fn take_from_table(cache: &Cache, charge: &Charge) -> Result<Ta
     {
         return answer;
     }
-    let (targets, outage) = match resolve_by(cache, charge, until).await {
-        Ok(targets) => (targets, None),
-        Err(failure) if node.host.settings.failure_mode.may_admit(&failure) => {
-            (resolve(cache, charge, Trust::Anything, &node.context())?, Some(failure))
+    let outage_in =
+        |failure| if node.host.settings.failure_mode.may_admit(&failure) { Ok(failure) } else { Err(failure) };
+    let mut outage = None;
+    loop {
+        let mut targets = match &outage {
+            Some(_) => resolve(cache, charge, Trust::Anything, &node.context())?,
+            None => match resolve_by(cache, charge, until).await {
+                Ok(targets) => targets,
+                Err(failure) => {
+                    outage = Some(outage_in(failure)?);
+                    continue;
+                }
+            },
+        };
+        let taken = take(node, charge, &mut targets, outage.clone(), until).await?;
+        if !targets.timers.has_new_sessions() {
+            return Ok(taken);
         }
-        Err(failure) => return Err(failure.into()),
-    };
-    take(node, charge, &targets, outage, until).await
+        // All else has admitted it, so it starts its sessions and asks again. What it gives back waits in the purses.
+        let started = targets.timers.start_sessions(until).await;
+        drop(taken);
+        match started.map_err(outage_in) {
+            Ok(()) => {}
+            Err(Ok(failure)) => outage = Some(failure),
+            Err(Err(failure)) => {
+                await_refunds(node, &targets, until).await;
+                return Err(failure.into());
+            }
+        }
+    }
 }
 
 /// Goes by the configs at hand while it reads the notes of changes, which then adds no round trip. `None` if it has
 /// taken nothing, because a config is missing or turns out to have changed.
 async fn take_while_catching_up(cache: &Cache, charge: &Charge, until: Instant) -> Option<Result<Taken, Rejection>> {
     let (node, changes) = (&cache.node, cache.changes_heard(charge));
-    let targets =
-        resolve(cache, charge, Trust::Fresh(&[]), &node.context()).ok().filter(|targets| targets.cold.is_empty())?;
-    let (answer, ()) = join(take(node, charge, &targets, None, until), cache.catch_up(until)).await;
+    let is_ready = |targets: &Targets| targets.cold.is_empty() && !targets.timers.has_new_sessions();
+    let mut targets = resolve(cache, charge, Trust::Fresh(&[]), &node.context()).ok().filter(is_ready)?;
+    let (answer, ()) = join(take(node, charge, &mut targets, None, until), cache.catch_up(until)).await;
     if cache.changes_heard(charge) == changes {
         return Some(answer);
     }
@@ -99,14 +131,14 @@ async fn take_while_catching_up(cache: &Cache, charge: &Charge, until: Instant) 
 async fn take(
     node: &Node,
     charge: &Charge,
-    targets: &Targets,
+    targets: &mut Targets,
     outage: Option<Failure>,
     until: Instant,
 ) -> Result<Taken, Rejection> {
-    if targets.is_disabled {
-        return Err(Rejection::disabled());
+    if let Some(rejection) = targets.bar(&node.context()) {
+        return Err(rejection);
     }
-    let mut answer = run_cascade(node, &targets.enforced, outage, until).await;
+    let mut answer = run_with_fallbacks(node, &mut targets.enforced, outage, until).await;
     match &mut answer {
         Ok(Taken { buckets, is_degraded: false }) => {
             // A shadow limit's failures are ignored.
@@ -129,6 +161,24 @@ async fn await_refunds(node: &Node, targets: &Targets, until: Instant) {
         let mut refunds = Settlement::default();
         targets.enforced.iter().chain(&targets.shadows).for_each(|target| refunds.add(&target.slot));
         let _ = refunds.finish_by(until).await;
+    }
+}
+
+async fn run_with_fallbacks(
+    node: &Node,
+    targets: &mut [Target],
+    outage: Option<Failure>,
+    until: Instant,
+) -> Result<Taken, Rejection> {
+    let mut fallbacks = Fallbacks::of(targets);
+    loop {
+        match run_cascade(node, targets, outage.clone(), until).await {
+            Ok(mut taken) => {
+                fallbacks.join_leases(targets, &mut taken.buckets);
+                return Ok(taken);
+            }
+            Err(refusal) => fallbacks.handle_refusal(targets, refusal)?,
+        }
     }
 }
 
@@ -197,8 +247,5 @@ fn refuse_from_memory(targets: &[Target], cx: &Context) -> Option<Rejection> {
 }
 
 fn combine(refusals: Vec<(usize, Rejection)>, targets: &[Target], cx: &Context) -> Rejection {
-    cascade::combine(refusals, targets.len(), |index| {
-        let Target { slot, ask } = &targets[index];
-        slot.statuses(ask, &slot.lock().bucket.balances(ask, cx)).collect()
-    })
+    cascade::combine(refusals, targets.len(), |index| targets[index].statuses(cx))
 }

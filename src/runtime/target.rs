@@ -10,7 +10,7 @@ use super::bucket_lease::BucketLease;
 use super::driver::{assign, wake};
 use super::slot::{Request, Slot, State};
 use crate::ledger::time::duration;
-use crate::model::{Failure, Rejection};
+use crate::model::{Failure, LimitStatus, Rejection};
 use crate::protocol::bucket::{Answer, Ask, Context, Outlook};
 
 /// A bucket that a charge falls on, and what is asked of it.
@@ -25,6 +25,12 @@ pub(super) type Decision = Result<BucketLease, Rejection>;
 impl Target {
     pub(crate) fn outlook(&self, cx: &Context) -> Outlook {
         self.slot.lock().bucket.outlook(&self.ask, cx)
+    }
+
+    /// Where its limits stand by what the node knows, for a request that something else has refused.
+    pub(super) fn statuses(&self, cx: &Context) -> Vec<LimitStatus> {
+        let balances = self.slot.lock().bucket.balances(&self.ask, cx);
+        self.slot.statuses(&self.ask, &balances).collect()
     }
 
     /// Answers if that needs no call.
@@ -81,7 +87,12 @@ impl Target {
     fn decision(self, answer: Answer) -> Decision {
         match answer {
             Answer::Admitted(receipt) => Ok(BucketLease::new(self.slot, self.ask, receipt)),
-            Answer::Refused(balances) => Err(Rejection::by_limits(self.slot.statuses(&self.ask, &balances))),
+            Answer::Refused(balances) => {
+                if self.ask.rules().any(|(rule, _)| !rule.limit.alerts().is_empty()) {
+                    self.slot.report_crossings(Some(&self.ask));
+                }
+                Err(Rejection::by_limits(self.slot.statuses(&self.ask, &balances)))
+            }
             Answer::Shed(wait) => {
                 Err(Rejection::unavailable("DynamoDB is throttling this bucket").delayed(duration(wait)))
             }

@@ -8,9 +8,10 @@ use tokio::time::{Instant, timeout_at};
 
 use super::bucket_lease::BucketLease;
 use super::cache::Cache;
+use super::consult::Trust;
 use super::host::step_deadline;
 use super::line::{Member, SharedLine};
-use super::resolve::{Targets, Trust, resolve};
+use super::resolve::{Targets, resolve};
 use super::slot::Slot;
 use super::take::{Taken, take_from_table};
 use super::target::Target;
@@ -82,7 +83,7 @@ pub(crate) async fn wait_and_take(cache: &Cache, charge: &Charge) -> Result<Take
 
 /// The bucket whose line would keep a charge longest. One that no wait can help is told so with no wait.
 fn longest_line(targets: &Targets) -> Option<&Target> {
-    if targets.is_disabled || !targets.enforced.iter().all(|target| target.ask.can_fit()) {
+    if targets.is_barred() || !targets.enforced.iter().all(|target| target.ask.can_fit()) {
         return None;
     }
     let waits = targets.enforced.iter().filter_map(|target| {

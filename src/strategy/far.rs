@@ -35,9 +35,8 @@ pub(super) fn plan(
 ) -> Option<Prefetch> {
     let (horizon, mut parts) = (view.horizon(), Vec::new());
     for (index, (demand, want)) in demands.iter().zip(occasion.wants).enumerate() {
-        let is_unused =
-            !want.is_positive() && demands.iter().any(|other| demand.has_stopped_before(other, horizon.hold));
-        if is_unused {
+        let has_stopped = demands.iter().any(|other| demand.has_stopped_before(other, horizon.hold));
+        if !want.is_positive() && (has_stopped || view.account(index).has_fallen_back(view.cx.now)) {
             parts.push(Ahead::default());
             continue;
         }

@@ -3,7 +3,7 @@
 use super::context::Context;
 use super::tuning;
 use crate::ledger::time::{Nanos, SECOND};
-use crate::ledger::{Checkpoint, Claim, Heat, Ledger, MOST_SHIFT, Shard};
+use crate::ledger::{Account, Checkpoint, Claim, Heat, Ledger, MOST_SHIFT, Shard};
 
 fn counted(heat: Heat) -> u64 {
     heat.writes.saturating_sub(heat.writes_before)
@@ -35,7 +35,11 @@ pub(crate) fn checkpoint(ledger: &Ledger, shard: Shard, cx: &Context) -> Option<
 
 /// The most that the bucket should split, by the node's setting and by its smallest limit.
 pub(crate) fn most_shift(ledger: &Ledger, cx: &Context) -> u8 {
-    let smallest = ledger.accounts().iter().map(|account| account.limit().0.capacity()).min().unwrap_or(u64::MAX);
+    let units = |account: &Account| match account.timeline().is_balance() {
+        true => account.room(account.estimate(), cx.now).get().max(0).try_into().unwrap_or(u64::MAX),
+        false => account.limit().0.capacity(),
+    };
+    let smallest = ledger.accounts().iter().map(units).min().unwrap_or(u64::MAX);
     let by_limits = (smallest / tuning::FEWEST_UNITS_A_SHARD).checked_ilog2().unwrap_or(0);
     cx.most_shift.min(MOST_SHIFT).min(by_limits as u8)
 }

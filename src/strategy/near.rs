@@ -27,7 +27,8 @@ pub(super) fn plan(demands: &[Demand], occasion: Occasion<'_>, usage: Usage, vie
     // A request needs every limit, so each is prefetched for the same share of the demand.
     let (mut share, mut requests, mut wishes) = (1.0_f64, 0.0_f64, Vec::new());
     for ((account, want), demand) in view.ledger.accounts().iter().zip(wants).zip(demands) {
-        let demand = demand.lasting(horizon.hold, view.cx.now).unwrap_or_default();
+        let demand = demand.lasting(horizon.hold, view.cx.now).filter(|_| !account.has_fallen_back(view.cx.now));
+        let demand = demand.unwrap_or_default();
         let held = account.held(start).max(Weight::ZERO);
         let wish = (f64::from(demand.weight) * holds_ahead - held.get() as f64).max(0.0);
 

@@ -106,6 +106,8 @@ pub(crate) const STEP_TIME: Fraction = Fraction(1, 2);
 pub(crate) const CASCADE_PAUSE_ROUND_TRIPS: i64 = 3;
 /// A cascade asks again only with this many such pauses left, so that a refusal does not become a timeout.
 pub(crate) const CASCADE_PAUSES_LEFT: i64 = 3;
+/// A charge that has been refused a quota's last units this often leaves them to the others, and has its balance pay it all.
+pub(crate) const MOST_FALLBACK_TRIES: u32 = 4;
 /// A refund or a raised limit can end a wait for room early, so a long one is slept in this many parts,
 pub(crate) const WAIT_PARTS: u32 = 8;
 /// but a bucket refuses from memory for this long anyway.

@@ -64,7 +64,10 @@ pub(super) fn admit(state: &mut State, needs: &[Need<'_>], began: Nanos, cx: &Co
 pub(super) fn refuse(state: &mut State, ask: &Ask, needs: &[Need<'_>], place: Place<'_>, cx: &Context) -> Answer {
     let (now, shift, can_fit) = (cx.now, state.ledger.shards().layout().shift, ask.can_fit());
     state.descriptions.check(ask);
-    if can_fit {
+    // Such a request will be back at once with less, and is no sign of a flood.
+    let falls_back =
+        |need: &Need<'_>| need.rule.limit.fallback_name().is_some() && need.weight > state.account(need).available(now);
+    if can_fit && !needs.iter().any(falls_back) {
         state.tell(Event::Refused { is_patient: ask.is_patient }, cx);
     }
     let mut balances = Balances::new();

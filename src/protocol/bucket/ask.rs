@@ -19,6 +19,26 @@ impl Ask {
         self.plan.rules.iter().zip(self.costs.iter().copied())
     }
 
+    /// The name of the balance, if this is asked of one that quotas fall back on. Such a plan has no other rule.
+    pub(crate) fn fallback_name(&self) -> Option<&str> {
+        self.plan.rules.first().filter(|rule| rule.is_fallback).map(|rule| rule.limit.name())
+    }
+
+    /// Adds the rules of `other`, for a request that reaches one pool through several resources. It pays each limit once.
+    pub(crate) fn absorb(&mut self, other: &Self) {
+        let mut rules = self.plan.rules.clone();
+        for (rule, cost) in other.rules() {
+            match rules.iter().position(|own| own.limit.name() == rule.limit.name()) {
+                Some(index) => self.costs[index] = self.costs[index].max(cost),
+                None => {
+                    rules.push(rule.clone());
+                    self.costs.push(cost);
+                }
+            }
+        }
+        self.plan = Arc::new(Plan { rules });
+    }
+
     /// Whether some wait would be enough.
     pub(crate) fn can_fit(&self) -> bool {
         self.rules().all(|(rule, cost)| rule.can_fit(cost))

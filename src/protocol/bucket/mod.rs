@@ -15,12 +15,14 @@ mod state;
 mod step;
 #[cfg(test)]
 mod tests;
+mod thresholds;
 mod throttling;
 mod writer;
 
 pub(crate) use ask::{Answer, Ask, Outlook};
 pub(crate) use machine::Bucket;
 pub(crate) use step::Step;
+pub(crate) use thresholds::Crossing;
 
 pub(crate) use crate::ledger::{Balances, Claim, Credit, Receipt};
 pub(crate) use crate::strategy::Context;

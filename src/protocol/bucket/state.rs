@@ -98,9 +98,9 @@ impl State {
         needs
     }
 
-    pub(super) fn close_unused_accounts(&mut self, cx: &Context) {
+    pub(super) fn close_unused_accounts(&mut self, may_end_periods: bool, cx: &Context) {
         let life = if self.ledger.accounts().len() > MOST_ACCOUNTS { 1 } else { tuning::ACCOUNT_LIFE };
-        while let Some(account) = self.ledger.close_one(life, cx.is_clock_checked, cx.now) {
+        while let Some(account) = self.ledger.close_one(life, may_end_periods && cx.is_clock_checked, cx.now) {
             self.tell(Event::Closed(account), cx);
         }
     }

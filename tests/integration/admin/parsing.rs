@@ -44,7 +44,7 @@ fn what_is_not_a_limit_is_refused_with_the_reason() {
         ("rpm=18446744073709551616/day", "not a whole amount"),
         ("rpm=100/fortnight", "not a period"),
         ("rpm=100/min extra", "not a period"),
-        ("rpm=100/2 months", "one day or one month"),
+        ("rpm=100/2 months", "one hour, day, week, month or year"),
         ("rpm=100/0s", "its period is zero"),
         ("rpm=100/day burst 5", "only a rate has a burst"),
         ("rpm=100/min burst", "needs a value"),

@@ -8,6 +8,7 @@ use super::queue::Queue;
 use super::seal_wait::SealWait;
 use super::settlement::Settlements;
 use super::state::State;
+use super::thresholds::Reported;
 use super::throttling::Throttling;
 use super::writer::Writer;
 use crate::ledger::LocalShares;
@@ -28,6 +29,8 @@ pub(crate) struct Bucket<T> {
     is_step_overtaken: bool,
     /// Only in an outage.
     local_shares: Option<Box<LocalShares>>,
+    /// Only once a threshold has been reached.
+    reported: Option<Box<Reported>>,
 }
 
 impl<T> Bucket<T> {
@@ -44,11 +47,13 @@ impl<T> Bucket<T> {
             wanted_shift: None,
             is_step_overtaken: false,
             local_shares: None,
+            reported: None,
         }
     }
 
     fn close_unused_accounts(&mut self, cx: &Context) {
-        self.state.close_unused_accounts(cx);
+        // A request that began in a session still counts in it, also if the session has ended while it waits.
+        self.state.close_unused_accounts(self.queue.is_empty(), cx);
         if let Some(shares) = &mut self.local_shares {
             shares.follow(&self.state.ledger);
         }

@@ -8,6 +8,7 @@ use crate::protocol::bucket::admission::{self, Place};
 use crate::protocol::bucket::ask::{Answer, Ask, Outlook};
 use crate::protocol::bucket::queue::Waiter;
 use crate::protocol::bucket::state::MOST_ACCOUNTS;
+use crate::protocol::bucket::thresholds::{self, Crossing};
 use crate::strategy::{Context, Event, Search, tuning};
 
 impl<T> Bucket<T> {
@@ -119,6 +120,24 @@ impl<T> Bucket<T> {
         needs.iter().map(|need| Balance { wait_nanos: 0, ..self.state.ledger.balance(need, cx.now) }).collect()
     }
 
+    /// The units that `rule` has left in the period of `time`, by what the node knows.
+    pub(crate) fn remaining(&mut self, rule: &Rule, time: Nanos, cx: &Context) -> u64 {
+        let need = self.state.need(rule, 0, time, cx);
+        self.state.ledger.balance(&need, cx.now).remaining()
+    }
+
+    /// The thresholds that have been reached since it was last asked, if need be by the request that it has just `refused`.
+    pub(crate) fn take_crossings(&mut self, refused: Option<&Ask>, now: Nanos) -> Vec<Crossing> {
+        let (ledger, mut crossings) = (&self.state.ledger, Vec::new());
+        for (index, account) in ledger.accounts().iter().enumerate() {
+            let asked = refused.and_then(|ask| ask.rules().find(|(rule, _)| ledger.find(rule, now) == Some(index)));
+            let lacking = asked.filter(|(rule, cost)| rule.weight(*cost) > account.available(now));
+            crossings.extend(thresholds::reached(ledger, account, lacking.map(|(_, cost)| cost)));
+        }
+        crossings.retain(|crossing| self.reported.get_or_insert_default().insert(crossing));
+        crossings
+    }
+
     /// What the node has in hand of `rule`, less its debt. The table knows of neither.
     pub(crate) fn held(&self, rule: &Rule, now: Nanos) -> Weight {
         let ledger = &self.state.ledger;
@@ -136,10 +155,12 @@ impl<T> Bucket<T> {
         past_outages: u32,
         cx: &Context,
     ) -> Option<Answer> {
-        // In any mode, a cost above a limit's amount is refused, unless top-ups were last known to cover it.
+        // In any mode, a cost above a limit's amount is refused, unless top-ups were last known to cover it. A balance has no amount.
         let (needs, ledger) = (self.state.needs(ask, cx), &self.state.ledger);
         let balances: Balances = needs.iter().map(|need| ledger.balance(need, cx.now)).collect();
-        if balances.iter().any(|balance| balance.wait_nanos == Balance::NEVER) {
+        let never_fits =
+            |(need, balance): (&Need<'_>, &Balance)| balance.wait().is_none() && !need.rule.limit.is_balance();
+        if needs.iter().zip(&balances).any(never_fits) {
             return Some(Answer::Refused(balances));
         }
         let FailureMode::Local { nodes } = mode else { return None };

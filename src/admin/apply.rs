@@ -1,0 +1,116 @@
+//! Making the table agree with a [`Manifest`].
+
+use std::collections::BTreeMap;
+
+use futures_util::future::join_all;
+
+use super::limits::check_expiries;
+use super::tiers::{no_such_tier, still_in_use, still_overridden};
+use super::{Admin, Manifest};
+use crate::model::{Action, Error, Id, Scope, StoredPolicy};
+use crate::strategy::tuning;
+
+/// What applying a [`Manifest`] does to one scope.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Difference {
+    before: StoredPolicy,
+    after: StoredPolicy,
+}
+
+impl Difference {
+    /// What is stored there before.
+    pub fn before(&self) -> &StoredPolicy {
+        &self.before
+    }
+
+    /// What is stored there afterwards. It may differ only in what the manifest manages.
+    pub fn after(&self) -> &StoredPolicy {
+        &self.after
+    }
+}
+
+impl Admin {
+    /// What [`apply`](Self::apply) would change now, by scope. It scans the table, and writes nothing.
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid`](crate::ErrorKind::Invalid) if the name, a limit or a calendar is, an expiry is in the past, or a scope would
+    /// hold over 32 limits; [`NotFound`](crate::ErrorKind::NotFound) if it puts an entity on a tier that would not exist;
+    /// [`Conflict`](crate::ErrorKind::Conflict) if another manifest manages something that this one declares, or it drops a tier
+    /// that is in use.
+    pub async fn plan(&self, manifest: &Manifest) -> Result<Vec<Difference>, Error> {
+        manifest.validate()?;
+        for (scope, expiries) in manifest.expiries() {
+            check_expiries(expiries, self.now()).map_err(|error| Error::invalid(format!("for {scope}, {error}")))?;
+        }
+        let mut policies: BTreeMap<_, _> =
+            manifest.scopes().map(|scope| (scope.clone(), StoredPolicy::empty(scope.clone()))).collect();
+        let stored = self.list_entries([self.table.store.keys.all_entries()]).await?;
+        policies.extend(stored.into_iter().map(|entry| (entry.stored.scope.clone(), entry.stored)));
+        let mut differences = Vec::new();
+        for stored in policies.values_mut() {
+            let before = stored.clone();
+            manifest.impose(stored)?;
+            differences.extend((before != *stored).then(|| Difference { before, after: stored.clone() }));
+        }
+        differences.iter().try_for_each(|difference| check_tiers(difference, &policies))?;
+        Ok(differences)
+    }
+
+    /// Makes the table agree with `manifest`, and gives what changed.
+    ///
+    /// Nothing is written unless all of it can be [planned](Self::plan). Each scope is then one transaction, so if the
+    /// table fails half way, apply it again.
+    ///
+    /// # Errors
+    ///
+    /// As for [`plan`](Self::plan).
+    pub async fn apply(&self, manifest: &Manifest) -> Result<Vec<Difference>, Error> {
+        // A tier is made before all that needs it, and deleted after. Dropped scopes follow the declared, so that a limit which
+        // moves out of one is never missing from both.
+        let mut stages: [Vec<Scope>; 4] = Default::default();
+        for scope in self.plan(manifest).await?.into_iter().map(|difference| difference.after.scope) {
+            let stage = match (manifest.declares(&scope), scope.is_whole_tier()) {
+                (true, true) => 0,
+                (true, false) => 1,
+                (false, false) => 2,
+                (false, true) => 3,
+            };
+            stages[stage].push(scope);
+        }
+        let mut differences = Vec::new();
+        for scopes in stages.iter().flat_map(|scopes| scopes.chunks(tuning::CHANGES_AT_ONCE)) {
+            let edit = |scope| self.edit_policy(Action::Apply, scope, |stored| manifest.impose(stored));
+            for result in join_all(scopes.iter().map(edit)).await {
+                let (before, after) = result?;
+                differences.extend((before != after).then_some(Difference { before, after }));
+            }
+        }
+        differences.sort_by(|a, b| a.after.scope.cmp(&b.after.scope));
+        Ok(differences)
+    }
+}
+
+/// Fails if the difference leaves anything on a tier that is not among `planned`, which is all that will be stored.
+fn check_tiers(
+    Difference { before, after }: &Difference,
+    planned: &BTreeMap<Scope, StoredPolicy>,
+) -> Result<(), Error> {
+    let exists = |tier: &Id| planned.get(&Scope::of_tier(tier, None)).is_some_and(|stored| stored.is_tier);
+    if let Some(tier) =
+        after.policy.subscription.tier.as_ref().filter(|tier| !exists(tier) && before.tier() != after.tier())
+    {
+        return Err(no_such_tier(tier));
+    }
+    let Some(tier) = after.scope.tier.as_ref().filter(|_| before.is_tier && !after.is_tier) else { return Ok(()) };
+    for stored in planned.values() {
+        match &stored.scope.entity {
+            Some(member) if stored.tier() == Some(tier.as_str()) => return Err(still_in_use(tier, member)),
+            None if stored.scope.tier.as_ref() == Some(tier) && !stored.is_empty() => {
+                return Err(still_overridden(&stored.scope));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
