@@ -9,6 +9,9 @@ use tower_dynamo_limit::admin::Scope;
 
 use crate::exit::Exit;
 
+/// The arguments that name a scope below the system.
+const NARROWER: [&str; 4] = ["entity", "api_key", "resource", "tier"];
+
 /// An entity, or none.
 #[derive(Debug, Args)]
 struct Holder {
@@ -68,14 +71,33 @@ impl Filter {
     }
 }
 
-/// One scope. The system must be asked for by name, so that a forgotten flag cannot change every tenant.
+/// Narrows a listing of scopes, which may also be a tier's.
 #[derive(Debug, Args)]
-#[command(group = ArgGroup::new("scope").required(true).multiple(true).args(["entity", "api_key", "resource", "system"]))]
-pub(crate) struct OneScope {
+pub(crate) struct ScopeFilter {
     #[command(flatten)]
     filter: Filter,
+    /// The tier
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["entity", "api_key"])]
+    tier: Option<String>,
+}
+
+impl ScopeFilter {
+    pub(crate) fn scope(self) -> Result<Scope> {
+        match self.tier {
+            Some(tier) => Ok(tier_scope(&tier, self.filter.resource.as_deref())),
+            None => self.filter.scope(),
+        }
+    }
+}
+
+/// One scope. The system must be asked for by name, so that a forgotten flag cannot change every tenant.
+#[derive(Debug, Args)]
+#[command(group = ArgGroup::new("scope").required(true).multiple(true).args(NARROWER).arg("system"))]
+pub(crate) struct OneScope {
+    #[command(flatten)]
+    filter: ScopeFilter,
     /// The scope that applies to every entity and resource
-    #[arg(long, conflicts_with_all = ["entity", "api_key", "resource"])]
+    #[arg(long, conflicts_with_all = NARROWER)]
     system: bool,
 }
 
@@ -92,4 +114,8 @@ pub(crate) fn scope(entity: Option<&str>, resource: Option<&str>) -> Scope {
         (Some(entity), None) => Scope::entity(entity),
         (Some(entity), Some(resource)) => Scope::entity_resource(entity, resource),
     }
+}
+
+pub(crate) fn tier_scope(tier: &str, resource: Option<&str>) -> Scope {
+    resource.map_or_else(|| Scope::tier(tier), |resource| Scope::tier_resource(tier, resource))
 }

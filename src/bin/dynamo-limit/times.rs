@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use time::format_description::well_known::Rfc3339;
 use time::{OffsetDateTime, UtcDateTime};
+use tower_dynamo_limit::Limit;
 
 use crate::exit::Exit;
 
@@ -32,6 +33,43 @@ impl Range {
     }
 }
 
+/// When a change ends by itself.
+#[derive(Debug, Args)]
+pub(crate) struct Expiry {
+    /// Only for this long, such as 30s, 15m or 2d. What it lies over is then back
+    #[arg(long = "for", value_name = "DURATION", value_parser = Limit::parse_duration)]
+    length: Option<Duration>,
+    /// Only until this time: a UTC date such as 2030-01-31, or an RFC 3339 time
+    #[arg(long, value_name = "TIME", value_parser = moment, conflicts_with = "length")]
+    until: Option<SystemTime>,
+}
+
+impl Expiry {
+    pub(crate) fn end(&self) -> Result<Option<SystemTime>> {
+        let end = match (self.length, self.until) {
+            (Some(Duration::ZERO), _) => return Err(Exit::BadInput.because("--for must be more than zero")),
+            (Some(length), _) => after(length).ok_or_else(|| Exit::BadInput.because("--for is too long"))?,
+            (None, Some(until)) => until,
+            (None, None) => return Ok(None),
+        };
+        check_ahead(end).map_err(|fault| Exit::BadInput.because(fault))?;
+        Ok(Some(end))
+    }
+}
+
+/// `length` from now, rounded up so that it is short to read: to a second, or to a millisecond if it is under a minute.
+fn after(length: Duration) -> Option<SystemTime> {
+    let end = UNIX_EPOCH.elapsed().unwrap_or_default().checked_add(length)?;
+    let step = if length.as_secs() < 60 { 1_000_000 } else { 1_000_000_000 };
+    let nanos = end.as_nanos().next_multiple_of(step);
+    UNIX_EPOCH.checked_add(Duration::from_nanos(nanos.try_into().ok()?))
+}
+
+/// The library checks this too, but only after a question has been asked, and with no line of a file.
+pub(crate) fn check_ahead(end: SystemTime) -> Result<(), String> {
+    if end > SystemTime::now() { Ok(()) } else { Err(format!("the expiry {} is in the past", stamp(end))) }
+}
+
 fn parse(text: &str) -> Result<SystemTime, &'static str> {
     // A capital M could be months.
     let age = UNITS
@@ -40,9 +78,13 @@ fn parse(text: &str) -> Result<SystemTime, &'static str> {
     if let Some(age) = age {
         return Ok(from_seconds(seconds(SystemTime::now()).saturating_sub(age)));
     }
+    moment(text).map_err(|_| "write an age (90m, 12h, 7d), a date (2030-01-31) or a time (2030-01-31T09:00:00Z)")
+}
+
+pub(crate) fn moment(text: &str) -> Result<SystemTime, &'static str> {
     let time = OffsetDateTime::parse(text, &Rfc3339)
         .or_else(|_| OffsetDateTime::parse(&format!("{text}T00:00:00Z"), &Rfc3339));
-    let time = time.map_err(|_| "write an age (90m, 12h, 7d), a date (2030-01-31) or a time (2030-01-31T09:00:00Z)")?;
+    let time = time.map_err(|_| "write a date (2030-01-31) or a time (2030-01-31T09:00:00Z)")?;
     Ok(UNIX_EPOCH + (time - OffsetDateTime::UNIX_EPOCH).try_into().unwrap_or(Duration::ZERO))
 }
 
@@ -58,6 +100,13 @@ pub(crate) fn from_seconds(seconds: u64) -> SystemTime {
 pub(crate) fn stamp(time: SystemTime) -> String {
     let utc = seconds(time).try_into().ok().and_then(|seconds| UtcDateTime::from_unix_timestamp(seconds).ok());
     utc.and_then(|utc| utc.format(&Rfc3339).ok()).unwrap_or_else(|| seconds(time).to_string())
+}
+
+/// RFC 3339 with all its digits, for an expiry, which must read back as the same.
+pub(crate) fn exact_stamp(time: SystemTime) -> String {
+    let nanos = time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
+    let utc = nanos.try_into().ok().and_then(|nanos| UtcDateTime::from_unix_timestamp_nanos(nanos).ok());
+    utc.and_then(|utc| utc.format(&Rfc3339).ok()).unwrap_or_else(|| stamp(time))
 }
 
 /// In its two largest units, such as `3h 20m`.

@@ -29,7 +29,8 @@ async fn limits_are_set_read_and_deleted_at_each_level() {
         shell.json("limits get -e acme").await["limits"][1],
         json!({
             "name": "per-5s", "kind": "rate", "amount": 100, "capacity": 20, "period_seconds": 5.0, "unit": "per-5s",
-            "shadow": false, "text": "per-5s=100 per 5s burst 20", "manifest": null,
+            "shadow": false, "text": "per-5s=100 per 5s burst 20", "manifest": null, "pooled": false, "free": false,
+            "alerts": [], "time_zone": null, "fallback": null, "penalty_seconds": null, "until": null,
         })
     );
 

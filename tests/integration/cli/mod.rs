@@ -1,10 +1,14 @@
 //! The `dynamo-limit` binary, run as an operator runs it, against tables on loopback.
 
+mod balances;
 mod changes;
 mod end_to_end;
+mod expiry;
 mod failures;
 mod files;
 mod harness;
+mod pricing_files;
 mod reports;
 mod table;
 mod text;
+mod tiers;

@@ -1,33 +1,48 @@
 //! `access`: refusing or admitting everything in a scope.
 
 use anyhow::Result;
-use clap::Subcommand;
+use clap::{Args, Subcommand};
 use tower_dynamo_limit::admin::{Access, Admin};
 
-use super::limits::edit;
+use super::edit::edit;
 use crate::console::Console;
 use crate::output::Report;
 use crate::target::OneScope;
+use crate::times::{Expiry, stamp};
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
     /// Refuse every request with 403. This wins over an exemption in any other scope
-    Disable(OneScope),
+    Disable(Arguments),
     /// Admit every request, and charge nothing
-    Exempt(OneScope),
+    Exempt(Arguments),
     /// Undo `disable` or `exempt`, so that the limits apply again
     Restore(OneScope),
 }
 
+#[derive(Debug, Args)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    target: OneScope,
+    #[command(flatten)]
+    expiry: Expiry,
+}
+
 pub(super) async fn run(command: Command, admin: &Admin, console: &Console) -> Result<Report> {
-    let (target, access, effect) = match command {
-        Command::Disable(target) => (target, Access::Disabled, Some("Refuse every request")),
-        Command::Exempt(target) => (target, Access::Exempt, Some("Lift every limit")),
-        Command::Restore(target) => (target, Access::Limited, None),
+    let (Arguments { target, expiry }, access, effect) = match command {
+        Command::Disable(arguments) => (arguments, Access::Disabled, "Refuse every request"),
+        Command::Exempt(arguments) => (arguments, Access::Exempt, "Lift every limit"),
+        Command::Restore(target) => {
+            let scope = target.scope()?;
+            return edit(admin, &scope, admin.set_access(scope.clone(), Access::Limited)).await;
+        }
     };
     let scope = target.scope()?;
-    if let Some(effect) = effect {
-        console.confirm(&[], &format!("{effect} of {scope}?"))?;
+    let until = expiry.end()?.map(|end| format!(" until {}", stamp(end))).unwrap_or_default();
+    console.confirm(&[], &format!("{effect} of {scope}{until}?"))?;
+    // `--for` counts from the answer.
+    match expiry.end()? {
+        Some(end) => edit(admin, &scope, admin.set_access_until(scope.clone(), access, end)).await,
+        None => edit(admin, &scope, admin.set_access(scope.clone(), access)).await,
     }
-    edit(admin, &scope, admin.set_access(scope.clone(), access)).await
 }

@@ -2,15 +2,14 @@
 
 use anyhow::Result;
 use clap::Args;
-use serde_json::{Value, json};
+use serde_json::json;
 use tower_dynamo_limit::LimitStatus;
 use tower_dynamo_limit::admin::Admin;
 use tower_dynamo_limit::extract::DEFAULT_RESOURCE;
 
-use super::status;
 use crate::output::grid::Grid;
 use crate::output::text::count;
-use crate::output::{Report, chart, json};
+use crate::output::{Report, chart, standing};
 
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {
@@ -50,12 +49,11 @@ pub(super) async fn run(Arguments { resource, parents_only }: Arguments, admin: 
     statuses.sort_by(|a, b| share_used(b).total_cmp(&share_used(a)));
     if !statuses.is_empty() {
         lines.push(String::new());
-        lines.extend(status::grid(statuses.iter().copied()).lines());
+        lines.extend(standing::grid(statuses.iter().copied()).lines());
     }
-    let limits = Value::from_iter(statuses.into_iter().map(json::status));
-    Ok(Report::new(json!({"resource": resource, "totals": totals, "limits": limits}), lines))
+    Ok(Report::new(json!({"resource": resource, "totals": totals, "limits": statuses}), lines))
 }
 
 fn share_used(status: &LimitStatus) -> f64 {
-    status::used(status) as f64 / status.limit().capacity().max(1) as f64
+    standing::used(status) as f64 / status.limit().capacity().max(1) as f64
 }

@@ -3,17 +3,18 @@
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
-use tower_dynamo_limit::admin::{Admin, Entity, EntityFields};
+use tower_dynamo_limit::admin::{Admin, Entity, EntityFields, Scope};
 
 use crate::console::Console;
 use crate::output::Report;
 use crate::output::grid::Grid;
+use crate::output::policy::{Change, calendar};
 use crate::target::Subject;
 use crate::times::stamp;
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
-    /// Register an entity. It needs this only to have a parent, children, a name or metadata
+    /// Register an entity. It needs this only to have a parent, children, a tier, a calendar, a name or metadata
     Create {
         #[command(flatten)]
         subject: Subject,
@@ -25,7 +26,7 @@ pub(crate) enum Command {
     },
     /// Show a registered entity
     Get(Subject),
-    /// Change an entity's name, cascade or metadata
+    /// Change an entity's tier, calendar, name, cascade or metadata
     Update {
         #[command(flatten)]
         subject: Subject,
@@ -67,16 +68,36 @@ pub(crate) struct Fields {
     /// Set a key of the metadata. May be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     metadata: Vec<(String, String)>,
+    /// Put it on this tier, which must exist
+    #[arg(long, value_name = "NAME")]
+    tier: Option<String>,
+    /// Take it off its tier
+    #[arg(long, conflicts_with = "tier")]
+    no_tier: bool,
+    /// The zone whose midnight starts its quotas, such as Europe/Paris. For a new entity it is UTC
+    #[arg(long, value_name = "ZONE")]
+    time_zone: Option<String>,
+    /// The day, 1 to 31, on which its monthly and yearly quotas start. For a new entity it is 1
+    #[arg(long, value_name = "DAY")]
+    billing_day: Option<u32>,
+    /// The month, 1 to 12, in which its yearly quotas start. For a new entity it is 1
+    #[arg(long, value_name = "MONTH")]
+    billing_month: Option<u32>,
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write KEY=VALUE, as in plan=pro")
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write KEY=VALUE, as in team=search")
 }
 
 impl Fields {
     fn set_on(self, fields: EntityFields) -> EntityFields {
         let fields = self.name.into_iter().fold(fields, EntityFields::name);
         let fields = self.cascade.into_iter().fold(fields, EntityFields::cascade);
+        let fields =
+            if self.no_tier { fields.no_tier() } else { self.tier.into_iter().fold(fields, EntityFields::tier) };
+        let fields = self.time_zone.into_iter().fold(fields, EntityFields::time_zone);
+        let fields = self.billing_day.into_iter().fold(fields, EntityFields::billing_day);
+        let fields = self.billing_month.into_iter().fold(fields, EntityFields::billing_month);
         self.metadata.into_iter().fold(fields, |fields, (key, value)| fields.metadata(key, value))
     }
 }
@@ -90,7 +111,7 @@ pub(super) async fn run(command: Command, admin: impl AsyncFn() -> Result<Admin>
         Command::Get(subject) => one(&admin().await?.entity(subject.id()?).await?),
         Command::Update { subject, fields, remove_metadata } => {
             let removals = remove_metadata.into_iter().fold(EntityFields::new(), EntityFields::remove_metadata);
-            one(&admin().await?.update_entity(subject.id()?, fields.set_on(removals)).await?)
+            update(&subject.id()?, fields.set_on(removals), &admin().await?).await?
         }
         Command::Move { subject, parent, .. } => {
             one(&admin().await?.move_entity(subject.id()?, parent.as_deref()).await?)
@@ -100,6 +121,13 @@ pub(super) async fn run(command: Command, admin: impl AsyncFn() -> Result<Admin>
         Command::Children(subject) => many(&admin().await?.children(subject.id()?).await?, "It has no children."),
         Command::Id(subject) => subject.id().map(|id| Report::new(json!({"id": id}), [id]))?,
     })
+}
+
+async fn update(id: &str, fields: EntityFields, admin: &Admin) -> Result<Report> {
+    let before = admin.policy(Scope::entity(id)).await?;
+    let report = one(&admin.update_entity(id, fields).await?);
+    let after = admin.policy(Scope::entity(id)).await?;
+    Ok(Report { notes: Change::new(Some(&before), &after).notes(), ..report })
 }
 
 async fn delete(id: &str, admin: &Admin, console: &Console) -> Result<Report> {
@@ -115,13 +143,25 @@ fn one(entity: &Entity) -> Report {
         .into_iter()
         .zip(cells(entity))
         .for_each(|(name, cell)| grid.row([name, &cell]));
+    for (name, value) in [
+        ("tier", entity.tier().map(String::from)),
+        ("time_zone", entity.time_zone().map(String::from)),
+        ("billing_day", entity.billing_day().map(|day| day.to_string())),
+        ("billing_month", entity.billing_month().map(|month| month.to_string())),
+    ] {
+        value.iter().for_each(|value| grid.row([name, value]));
+    }
     entity.metadata().iter().for_each(|(key, value)| grid.row([&format!("metadata.{key}"), value]));
     Report::new(entity_json(entity), grid.lines())
 }
 
 fn many(entities: &[Entity], empty: &str) -> Report {
-    let mut grid = Grid::new(["ID", "NAME", "PARENT", "CASCADE", "CREATED"]);
-    entities.iter().for_each(|entity| grid.row(cells(entity)));
+    let mut grid = Grid::new(["ID", "NAME", "PARENT", "CASCADE", "CREATED", "TIER", "CALENDAR"]);
+    for entity in entities {
+        let calendar = calendar(entity.time_zone(), entity.billing_day(), entity.billing_month());
+        let calendar = if calendar.is_empty() { "-".into() } else { calendar.join(", ") };
+        grid.row(cells(entity).into_iter().chain([entity.tier().unwrap_or("-").into(), calendar]));
+    }
     Report::new(Value::from_iter(entities.iter().map(entity_json)), grid.lines_or(empty))
 }
 
@@ -136,6 +176,10 @@ fn entity_json(entity: &Entity) -> Value {
         "name": entity.name(),
         "parent": entity.parent(),
         "cascade": entity.cascades(),
+        "tier": entity.tier(),
+        "time_zone": entity.time_zone(),
+        "billing_day": entity.billing_day(),
+        "billing_month": entity.billing_month(),
         "metadata": entity.metadata(),
         "created_at": stamp(entity.created_at()),
     })

@@ -7,21 +7,12 @@ use anyhow::Result;
 use clap::Subcommand;
 use serde_json::Value;
 use tower_dynamo_limit::admin::{Admin, Scope, StoredPolicy};
-use tower_dynamo_limit::{Error, Limit};
 
+use super::edit::{self, NewLimits, SYNTAX};
 use super::manifest;
 use crate::console::Console;
-use crate::output::policy::{self, TAKES_EFFECT};
-use crate::output::{Report, json};
-use crate::target::{Filter, OneScope};
-
-const SYNTAX: &str = "\
-A limit is [NAME=]AMOUNT/PERIOD [burst AMOUNT] [unit UNIT] [shadow], in quotes if it has spaces:
-  rpm=100/min                    A rate, which refills evenly
-  'tpm=10k/minute unit tokens'   Counts the units that a charge calls tokens
-  '100 per 5s burst 20'          With no name, it is called after its period
-  plan=1M/month                  Per day or month is a quota, which comes back whole at midnight UTC
-  rpm=unlimited                  Lifts the limit of this name that a wider scope sets";
+use crate::output::{Report, json, policy};
+use crate::target::{OneScope, ScopeFilter};
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
@@ -30,14 +21,13 @@ pub(crate) enum Command {
     Set {
         #[command(flatten)]
         target: OneScope,
-        /// Such as rpm=100/min or '100 per 5s'
-        #[arg(required = true, value_name = "LIMIT")]
-        limits: Vec<Limit>,
+        #[command(flatten)]
+        limits: NewLimits,
     },
     /// Show what is stored in one scope. `status` shows what is in force
     Get(OneScope),
     /// Show what is stored in every scope. It scans the table
-    List(Filter),
+    List(ScopeFilter),
     /// Delete limits from a scope, so that those of wider scopes apply again
     Delete {
         #[command(flatten)]
@@ -69,21 +59,14 @@ pub(crate) enum Command {
 
 pub(super) async fn run(command: Command, admin: &Admin, console: &Console) -> Result<Report> {
     match command {
-        Command::Set { target, limits } => {
-            let scope = target.scope()?;
-            edit(admin, &scope, admin.set_limits(scope.clone(), limits)).await
-        }
+        Command::Set { target, limits } => edit::set_limits(target.scope()?, limits, admin).await,
         Command::Get(target) => {
             let stored = admin.policy(target.scope()?).await?;
             let empty = format!("Nothing is stored for {}.", stored.scope());
             Ok(Report::new(json::policy(&stored), policy::grid(slice::from_ref(&stored)).lines_or(empty)))
         }
         Command::List(filter) => list(&filter.scope()?, admin).await,
-        Command::Delete { target, names } => {
-            let scope = target.scope()?;
-            console.confirm(&[], &format!("Delete {} from {scope}?", names.join(", ")))?;
-            edit(admin, &scope, admin.delete_limits(scope.clone(), names)).await
-        }
+        Command::Delete { target, names } => edit::delete_limits(target.scope()?, names, admin, console).await,
         Command::Plan { file, exit_code } => manifest::plan(&file, exit_code, admin).await,
         Command::Apply { file } => manifest::apply(&file, admin, console).await,
         Command::Export { name } => manifest::export(name, admin).await,
@@ -92,32 +75,10 @@ pub(super) async fn run(command: Command, admin: &Admin, console: &Console) -> R
 
 async fn list(filter: &Scope, admin: &Admin) -> Result<Report> {
     let is_wanted = |stored: &StoredPolicy| {
-        let ids = [Scope::entity_id, Scope::resource_id];
+        let ids = [Scope::entity_id, Scope::tier_id, Scope::resource_id];
         ids.iter().all(|id| id(filter).is_none() || id(filter) == id(stored.scope()))
     };
-    let policies: Vec<_> = admin.policies().await?.into_iter().filter(is_wanted).collect();
+    let policies: Vec<_> = manifest::everything(admin).await?.into_iter().filter(is_wanted).collect();
     let lines = policy::grid(&policies).lines_or("Nothing is stored.");
     Ok(Report::new(Value::from_iter(policies.iter().map(json::policy)), lines))
-}
-
-/// Makes `change`, and shows what it did to `scope`.
-pub(super) async fn edit(
-    admin: &Admin,
-    scope: &Scope,
-    change: impl Future<Output = Result<(), Error>>,
-) -> Result<Report> {
-    let before = admin.policy(scope.clone()).await?;
-    change.await?;
-    let after = admin.policy(scope.clone()).await?;
-
-    let mut report = Report::new(policy::difference_json(&before, &after), policy::difference(&before, &after));
-    report.lines.push(if before == after { format!("Nothing changed for {scope}.") } else { TAKES_EFFECT.into() });
-    let now = policy::settings(&after);
-    for (name, old) in policy::settings(&before) {
-        if let Some(manifest) = old.manifest.filter(|_| now.get(&name) != Some(&old)) {
-            let what = name.unwrap_or("the access");
-            report.notes.push(format!("the file named {manifest:?} declares {what}, so its next apply will undo this"));
-        }
-    }
-    Ok(report)
 }

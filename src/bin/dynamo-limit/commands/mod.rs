@@ -3,14 +3,18 @@
 mod access;
 mod adjust;
 mod audit;
+mod balance;
 mod capacity;
+mod edit;
 mod entity;
 mod limits;
 mod local;
 mod manifest;
+mod operation;
 mod status;
 mod table;
 mod template;
+mod tier;
 mod usage;
 
 use anyhow::Result;
@@ -29,6 +33,8 @@ const EXAMPLES: &str = "\
 Examples:
   dynamo-limit status acme                             Why is acme getting 429s?
   dynamo-limit limits set --entity acme rpm=5k/min     Raise its limit, with no deploy
+  dynamo-limit tier set pro rpm=500/min                Define a plan
+  dynamo-limit entity create acme --tier pro           Put a customer on it
   dynamo-limit usage --entity acme --since 7d --daily  What has it used?";
 
 /// Inspect and change the rate limits that a fleet keeps in a DynamoDB table
@@ -65,11 +71,17 @@ pub(crate) enum Command {
     /// Store, read and delete limits, one by one or from a file
     #[command(subcommand)]
     Limits(limits::Command),
+    /// Define tiers: named sets of limits that entities are put on
+    #[command(subcommand)]
+    Tier(tier::Command),
     /// Refill an entity's bucket, and forgive its debt
     Reset(adjust::Reset),
     /// Give an entity more units of one limit
     TopUp(adjust::TopUp),
-    /// Disable or exempt an entity, a resource or everything
+    /// Add to, take from and show an entity's prepaid balances
+    #[command(subcommand)]
+    Balance(balance::Command),
+    /// Disable or exempt an entity, a tier, a resource or everything
     #[command(subcommand)]
     Access(access::Command),
     /// Register keys, users, teams and organisations, and arrange them in a tree
@@ -98,8 +110,10 @@ pub(crate) async fn run(command: Command, options: &Options, console: &Console) 
     match command {
         Command::Status(arguments) => status::run(arguments, &admin().await?).await,
         Command::Limits(command) => limits::run(command, &admin().await?, console).await,
+        Command::Tier(command) => tier::run(command, &admin().await?, console).await,
         Command::Reset(arguments) => adjust::reset(arguments, &admin().await?, console).await,
         Command::TopUp(arguments) => adjust::top_up(arguments, &admin().await?).await,
+        Command::Balance(command) => balance::run(command, &admin().await?).await,
         Command::Access(command) => access::run(command, &admin().await?, console).await,
         Command::Entity(command) => entity::run(command, admin, console).await,
         Command::Capacity(arguments) => capacity::run(arguments, &admin().await?).await,

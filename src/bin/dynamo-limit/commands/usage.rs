@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use clap::Args;
-use serde_json::{Value, json};
+use serde_json::json;
 use tower_dynamo_limit::admin::{Admin, Usage, UsageQuery};
 
 use crate::exit::Exit;
@@ -57,7 +57,7 @@ pub(super) async fn run(arguments: Arguments, options: &Options, admin: &Admin) 
         () if rows.is_empty() => vec![NOTHING.into()],
         () => [sheet.grid(daily), sheet.chart(start..end, step)].join(&String::new()),
     };
-    Ok(Report::new(Value::from_iter(rows.iter().map(row_json)), lines))
+    Ok(Report::new(json!(rows), lines))
 }
 
 /// The rows, with a column of figures for requests, for refusals and for each unit.
@@ -119,15 +119,4 @@ impl Sheet<'_> {
         }
         Ok(String::from_utf8(writer.into_inner()?)?.lines().map(String::from).collect())
     }
-}
-
-fn row_json(row: &Usage) -> Value {
-    json!({
-        "start": stamp(row.start()),
-        "entity": row.entity(),
-        "resource": row.resource(),
-        "requests": row.requests(),
-        "refusals": row.refusals(),
-        "units": row.units(),
-    })
 }

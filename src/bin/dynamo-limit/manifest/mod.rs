@@ -3,15 +3,20 @@
 //! ```toml
 //! name = "plans"
 //!
-//! [system]
-//! limits.rpm = "100/min"
+//! [tiers.pro]
+//! limits.rpm = "500/min"
+//!
+//! [entities.acme]
+//! tier = "pro"
 //!
 //! [entities.acme.resources.gpt-4]
 //! access = "exempt"
 //! ```
 
+mod field;
+mod file;
 mod read;
 mod write;
 
-pub(crate) use read::read;
-pub(crate) use write::{Section, write};
+pub(crate) use file::File;
+pub(crate) use write::write;

@@ -1,174 +1,206 @@
-//! From a file to a manifest, or to all of its faults, each with its line and field.
+//! From a file's fields to a manifest, or to all of their faults.
 
-use std::fmt::Display;
-use std::io::Read;
-use std::path::Path;
-use std::{fs, io};
+use std::collections::BTreeMap;
+use std::mem;
+use std::time::SystemTime;
 
-use anyhow::Result;
-use toml::de::{DeTable, DeValue};
 use tower_dynamo_limit::Limit;
 use tower_dynamo_limit::admin::{Access, Manifest, Scope};
 
+use super::field::{DOT_HINT, Fault, Field};
 use super::write::key;
-use crate::exit::Exit;
-use crate::target::scope;
+use crate::target::{scope, tier_scope};
+use crate::times;
 
-const LONGEST_QUOTE: usize = 80;
-const DOT_HINT: &str = "a name with a dot in it needs quotes";
-
-/// `-` is standard input.
-pub(crate) fn read(path: &Path) -> Result<Manifest> {
-    let mut bytes = Vec::new();
-    let (file, read) = match path.to_str() {
-        Some("-") => ("standard input".into(), io::stdin().read_to_end(&mut bytes)),
-        _ => (path.display().to_string(), fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes))),
-    };
-    read.map_err(|error| Exit::BadInput.because(format!("{file}: {error}")))?;
-    parse(&bytes).map_err(|mut faults| {
-        faults.sort();
-        let line = |at: usize| 1 + bytes.iter().take(at).filter(|byte| **byte == b'\n').count();
-        Exit::BadInput
-            .because_of_all(faults.iter().map(|(at, fault)| format!("{file}:{}: {fault}", line(*at))).collect())
-    })
+pub(super) struct Declared {
+    pub(super) manifest: Manifest,
+    /// Each tier that an entity is put on and that the file does not declare, with the faults if it is not stored.
+    pub(super) other_tiers: BTreeMap<String, Vec<Fault>>,
 }
 
-/// The offset in the file, and what is wrong there.
-type Fault = (usize, String);
-
-fn parse(bytes: &[u8]) -> Result<Manifest, Vec<Fault>> {
-    let text = str::from_utf8(bytes).map_err(|error| vec![(error.valid_up_to(), "save the file as UTF-8".into())])?;
-    let root = DeTable::parse(text).map_err(|error| {
-        // There is no field yet, so the line stands for it.
-        let at = text.floor_char_boundary(error.span().map_or(0, |span| span.start));
-        let line = text[text[..at].rfind('\n').map_or(0, |end| end + 1)..].lines().next().unwrap_or_default().trim();
-        vec![(at, format!("`{}`: {}", &line[..line.floor_char_boundary(LONGEST_QUOTE)], error.message()))]
-    })?;
-    let root = DeValue::Table(root.into_inner());
-    let mut reader = Reader::default();
-    reader.file(&Field { key: "", path: String::new(), at: 0, value: &root });
-    if !reader.faults.is_empty() {
-        return Err(reader.faults);
+pub(super) fn read(root: &Field<'_>) -> Result<Declared, Vec<Fault>> {
+    let name = root.value.get("name").map(|name| name.get_ref());
+    let manifest = Manifest::new(name.and_then(|name| name.as_str()).unwrap_or_default());
+    let mut reader = Reader { manifest, tiers: Vec::new(), tiers_used: BTreeMap::new(), faults: Vec::new() };
+    // With a default, a second file or an empty one would delete all that the first declared.
+    if name.is_none() {
+        reader.faults.push((0, "name: it is missing. Start the file with a line such as name = \"plans\"".into()));
     }
-    let manifest = Manifest::new(reader.name);
-    let manifest = reader.limits.into_iter().fold(manifest, |manifest, (scope, limits)| manifest.limits(scope, limits));
-    Ok(reader.access.into_iter().fold(manifest, |manifest, (scope, access)| manifest.access(scope, access)))
+    reader.each(root.fields(), Reader::section);
+
+    let Reader { manifest, tiers, mut tiers_used, faults } = reader;
+    tiers_used.retain(|tier, _| !tiers.contains(tier));
+    if faults.is_empty() { Ok(Declared { manifest, other_tiers: tiers_used }) } else { Err(faults) }
 }
 
-struct Field<'a> {
-    key: &'a str,
-    path: String,
-    at: usize,
-    value: &'a DeValue<'a>,
+/// Whose limits a table of the file holds.
+#[derive(Clone, Copy)]
+enum Owner<'a> {
+    Everyone,
+    Tier(&'a str),
+    Entity(&'a str),
 }
 
-#[derive(Default)]
 struct Reader {
-    name: String,
-    limits: Vec<(Scope, Vec<Limit>)>,
-    access: Vec<(Scope, Access)>,
+    manifest: Manifest,
+    tiers: Vec<String>,
+    tiers_used: BTreeMap<String, Vec<Fault>>,
     faults: Vec<Fault>,
 }
 
 impl Reader {
-    fn file(&mut self, root: &Field<'_>) {
-        // With a default, a second file or an empty one would delete all that the first declared.
-        if root.value.get("name").is_none() {
-            self.faults.push((0, "name: it is missing. Start the file with a line such as name = \"plans\"".into()));
-        }
-        for field in self.fields(root) {
-            match field.key {
-                "name" => self.name(&field),
-                "system" => self.policy(&field, None, None),
-                "resources" => self.resources(&field, None),
-                "entities" => self.fields(&field).iter().for_each(|entity| self.policy(entity, Some(entity.key), None)),
-                _ => self.fault(&field, "unknown field: expected `name`, `system`, `resources` or `entities`"),
-            }
-        }
-    }
-
-    fn name(&mut self, field: &Field<'_>) {
-        if let Some(name) = self.text(field, "\"plans\"") {
-            self.check(field, Manifest::new(name).validate());
-            self.name = name.into();
-        }
-    }
-
-    fn resources(&mut self, field: &Field<'_>, entity: Option<&str>) {
-        self.fields(field).iter().for_each(|resource| self.policy(resource, entity, Some(resource.key)));
-    }
-
-    fn policy(&mut self, table: &Field<'_>, entity: Option<&str>, resource: Option<&str>) {
-        let has_resources = entity.is_some() && resource.is_none();
-        for field in self.fields(table) {
-            match field.key {
-                "limits" => self.limits(&field, scope(entity, resource)),
-                "access" => self.access(&field, scope(entity, resource)),
-                "resources" if has_resources => self.resources(&field, entity),
-                _ => {
-                    let known =
-                        if has_resources { "`limits`, `access` or `resources`" } else { "`limits` or `access`" };
-                    let hint = if field.value.is_table() {
-                        DOT_HINT.into()
-                    } else {
-                        format!("a limit is written limits.{}", key(field.key))
-                    };
-                    self.fault(&field, format!("unknown field: expected {known} ({hint})"));
+    /// Goes on after a fault, so that one run reports them all.
+    fn each<'a>(
+        &mut self,
+        fields: Result<Vec<Field<'a>>, Fault>,
+        mut read: impl FnMut(&mut Self, &Field<'a>) -> Result<(), Fault>,
+    ) {
+        match fields {
+            Ok(fields) => {
+                for field in fields {
+                    let fault = read(self, &field).err();
+                    self.faults.extend(fault);
                 }
             }
+            Err(fault) => self.faults.push(fault),
         }
     }
 
-    fn limits(&mut self, field: &Field<'_>, scope: Scope) {
-        let limits: Vec<_> = self.fields(field).iter().filter_map(|limit| self.limit(limit)).collect();
-        self.check(field, Manifest::new("one scope").limits(scope.clone(), limits.clone()).validate());
-        self.limits.push((scope, limits));
+    /// Tries a declaration alone first, so that what the library finds wrong with it is laid at `field`.
+    fn declare(&mut self, field: &Field<'_>, add: impl Fn(Manifest) -> Manifest) -> Result<(), Fault> {
+        field.check(add(Manifest::new("one field")).validate())?;
+        self.manifest = add(mem::replace(&mut self.manifest, Manifest::new("")));
+        Ok(())
     }
 
-    fn limit(&mut self, field: &Field<'_>) -> Option<Limit> {
-        let rule = self.text(field, "\"100/min\"")?;
-        // The name goes first, since one with a space or `=` in it would be read as part of the rule.
-        self.check(field, Limit::unlimited(field.key).validate())?;
-        self.check(field, format!("{}={rule}", field.key).parse())
-    }
-
-    fn access(&mut self, field: &Field<'_>, scope: Scope) {
-        let Some(text) = self.text(field, "\"disabled\"") else { return };
-        let known = [Access::Limited, Access::Disabled, Access::Exempt];
-        match known.into_iter().find(|access| text.trim().eq_ignore_ascii_case(&access.to_string())) {
-            Some(access) => self.access.push((scope, access)),
-            None => self.fault(field, format!("{text:?} is not \"limited\", \"disabled\" or \"exempt\"")),
+    fn section(&mut self, field: &Field<'_>) -> Result<(), Fault> {
+        match field.key {
+            "name" => field.check(Manifest::new(field.text("plans")?).validate())?,
+            "system" => self.policy(field, Owner::Everyone, None)?,
+            "resources" => self.resources(field, Owner::Everyone),
+            "tiers" => self.each(field.fields(), Self::tier),
+            "entities" => {
+                self.each(field.fields(), |this, entity| this.policy(entity, Owner::Entity(entity.key), None))
+            }
+            _ => {
+                return Err(field.fault("unknown field: expected `name`, `system`, `resources`, `tiers` or `entities`"));
+            }
         }
+        Ok(())
     }
 
-    fn fields<'a>(&mut self, table: &Field<'a>) -> Vec<Field<'a>> {
-        let Some(entries) = table.value.as_table() else {
-            self.fault(table, format!("expected a table, found {}", table.value.type_str()));
-            return Vec::new();
+    fn tier(&mut self, table: &Field<'_>) -> Result<(), Fault> {
+        // A tier may have no limit.
+        self.declare(table, |manifest| manifest.limits(Scope::tier(table.key), []))?;
+        self.tiers.push(table.key.into());
+        self.policy(table, Owner::Tier(table.key), None)
+    }
+
+    fn resources(&mut self, field: &Field<'_>, owner: Owner<'_>) {
+        self.each(field.fields(), |this, resource| this.policy(resource, owner, Some(resource.key)));
+    }
+
+    fn policy(&mut self, table: &Field<'_>, owner: Owner<'_>, resource: Option<&str>) -> Result<(), Fault> {
+        let scope = match owner {
+            Owner::Everyone => scope(None, resource),
+            Owner::Tier(tier) => tier_scope(tier, resource),
+            Owner::Entity(entity) => scope(Some(entity), resource),
         };
-        let prefix = if table.path.is_empty() { String::new() } else { format!("{}.", table.path) };
-        let fields = entries.iter().map(|(name, value)| Field {
-            key: name.get_ref(),
-            path: prefix.clone() + &key(name.get_ref()),
-            at: name.span().start,
-            value: value.get_ref(),
+        self.each(Ok(table.fields()?), |this, field| match (field.key, owner, resource) {
+            ("limits", ..) => this.limits(field, &scope),
+            ("access", ..) => this.access(field, &scope),
+            ("resources", Owner::Tier(_) | Owner::Entity(_), None) => {
+                this.resources(field, owner);
+                Ok(())
+            }
+            (_, Owner::Entity(entity), None) => this.entity_field(field, entity),
+            (_, Owner::Tier(_), None) => Err(unknown(field, "`limits`, `access` or `resources`")),
+            _ => Err(unknown(field, "`limits` or `access`")),
         });
-        fields.collect()
+        Ok(())
     }
 
-    fn text<'a>(&mut self, field: &Field<'a>, example: &str) -> Option<&'a str> {
-        if !field.value.is_str() {
-            let hint = if field.value.is_table() { format!(" ({DOT_HINT})") } else { String::new() };
-            self.fault(field, format!("expected a string such as {example}, found {}{hint}", field.value.type_str()));
+    fn entity_field(&mut self, field: &Field<'_>, entity: &str) -> Result<(), Fault> {
+        match field.key {
+            "tier" => {
+                let tier = field.text("pro")?;
+                let if_missing = field.fault(format!("tier {tier:?} is neither in this file nor in the table"));
+                self.tiers_used.entry(tier.into()).or_default().push(if_missing);
+                self.declare(field, |manifest| manifest.tier(entity, tier))
+            }
+            "time_zone" => {
+                let zone = field.text("Europe/Paris")?;
+                self.declare(field, |manifest| manifest.time_zone(entity, zone))
+            }
+            "billing_day" => {
+                let day = field.number()?;
+                self.declare(field, |manifest| manifest.billing_day(entity, day))
+            }
+            "billing_month" => {
+                let month = field.number()?;
+                self.declare(field, |manifest| manifest.billing_month(entity, month))
+            }
+            _ => Err(unknown(
+                field,
+                "`limits`, `access`, `resources`, `tier`, `time_zone`, `billing_day` or `billing_month`",
+            )),
         }
-        field.value.as_str()
     }
 
-    fn check<T>(&mut self, field: &Field<'_>, result: Result<T, tower_dynamo_limit::Error>) -> Option<T> {
-        result.map_err(|error| self.fault(field, error)).ok()
+    fn limits(&mut self, table: &Field<'_>, scope: &Scope) -> Result<(), Fault> {
+        let mut limits = Vec::new();
+        self.each(table.fields(), |this, named| {
+            // The name goes first, since one with a space or `=` in it would be read as part of the rule.
+            named.check(Limit::unlimited(named.key).validate())?;
+            let mut ends = Vec::new();
+            this.each(named.items(), |_, field| {
+                let limit: Limit = field.check(format!("{}={}", field.key, field.text("100/min")?).parse())?;
+                check_end(field, limit.expires_at(), &mut ends)?;
+                limits.push(limit);
+                Ok(())
+            });
+            Ok(())
+        });
+        self.declare(table, |manifest| manifest.limits(scope.clone(), limits.clone()))
     }
 
-    fn fault(&mut self, field: &Field<'_>, fault: impl Display) {
-        self.faults.push((field.at, format!("{}: {fault}", field.path)));
+    fn access(&mut self, field: &Field<'_>, scope: &Scope) -> Result<(), Fault> {
+        let mut ends = Vec::new();
+        self.each(Ok(field.items()?), |this, field| {
+            let (access, until) = field.check(access(field.text("disabled")?))?;
+            check_end(field, until, &mut ends)?;
+            this.declare(field, |manifest| match until {
+                Some(until) => manifest.access_until(scope.clone(), access, until),
+                None => manifest.access(scope.clone(), access),
+            })
+        });
+        Ok(())
     }
+}
+
+fn access(text: &str) -> Result<(Access, Option<SystemTime>), String> {
+    let (word, until) = match text.split_whitespace().collect::<Vec<_>>()[..] {
+        [word, until, time] if until.eq_ignore_ascii_case("until") => (word, Some(times::moment(time)?)),
+        _ => (text.trim(), None),
+    };
+    let known = [Access::Limited, Access::Disabled, Access::Exempt];
+    match known.into_iter().find(|access| word.eq_ignore_ascii_case(&access.to_string())) {
+        Some(access) => Ok((access, until)),
+        None => Err(format!("{text:?} is not \"limited\", \"disabled\" or \"exempt\", with or without \"until TIME\"")),
+    }
+}
+
+/// `earlier` has the ends of the same array's other items, and gains this one.
+fn check_end(field: &Field<'_>, end: Option<SystemTime>, earlier: &mut Vec<Option<SystemTime>>) -> Result<(), Fault> {
+    if earlier.contains(&end) {
+        return Err(field.fault("each item of the array needs an `until` of its own, and only one may have none"));
+    }
+    earlier.push(end);
+    end.map_or(Ok(()), |end| field.check(times::check_ahead(end)))
+}
+
+fn unknown(field: &Field<'_>, known: &str) -> Fault {
+    let hint =
+        if field.value.is_table() { DOT_HINT.into() } else { format!("a limit is written limits.{}", key(field.key)) };
+    field.fault(format!("unknown field: expected {known} ({hint})"))
 }

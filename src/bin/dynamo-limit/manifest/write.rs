@@ -1,25 +1,38 @@
 //! From stored limits to a file that reads back as the same.
 
+use std::collections::BTreeMap;
+
 use tower_dynamo_limit::admin::Scope;
 
+use crate::output::settings::{Settings, Topic};
 use crate::output::text::escaped;
 
-/// A scope and its settings: each limit's name and rule, and `None` with the access.
-pub(crate) type Section<'a> = (&'a Scope, Vec<(Option<&'a str>, String)>);
-
-pub(crate) fn write(name: &str, sections: &[Section<'_>]) -> Vec<String> {
+pub(crate) fn write(name: &str, sections: &[(&Scope, Settings<'_>)]) -> Vec<String> {
     let mut lines = vec![format!("name = {}", string(name))];
     for (scope, settings) in sections {
-        let entity = scope.entity_id().map(|id| format!("entities.{}", key(id)));
-        let resource = scope.resource_id().map(|id| format!("resources.{}", key(id)));
-        let path = entity.into_iter().chain(resource).reduce(|entity, resource| format!("{entity}.{resource}"));
-        lines.extend([String::new(), format!("[{}]", path.as_deref().unwrap_or("system"))]);
-        lines.extend(settings.iter().map(|(limit, value)| match limit {
-            Some(limit) => format!("limits.{} = {}", key(limit), string(value)),
-            None => format!("access = {}", string(value)),
-        }));
+        lines.extend([String::new(), format!("[{}]", path(scope))]);
+        let mut topics = BTreeMap::<_, Vec<_>>::new();
+        for ((topic, _), setting) in settings {
+            let is_number = matches!(topic, Topic::BillingDay | Topic::BillingMonth);
+            topics.entry(*topic).or_default().push(if is_number {
+                setting.value.clone()
+            } else {
+                string(&setting.value)
+            });
+        }
+        for (topic, values) in topics {
+            let prefix = if matches!(topic, Topic::Limit(_)) { "limits." } else { "" };
+            let value = if values.len() == 1 { values.concat() } else { format!("[{}]", values.join(", ")) };
+            lines.push(format!("{prefix}{} = {value}", key(topic.name())));
+        }
     }
     lines
+}
+
+fn path(scope: &Scope) -> String {
+    let ids = [("tiers", scope.tier_id()), ("entities", scope.entity_id()), ("resources", scope.resource_id())];
+    let parts: Vec<_> = ids.into_iter().filter_map(|(table, id)| Some(format!("{table}.{}", key(id?)))).collect();
+    if parts.is_empty() { "system".into() } else { parts.join(".") }
 }
 
 /// A key as TOML spells it.

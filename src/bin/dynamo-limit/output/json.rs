@@ -1,10 +1,13 @@
-//! The JSON of the library's types that several commands show. Scripts depend on these names.
+//! Printing JSON, and the shape of a stored policy. Scripts depend on these names.
+
+use std::time::SystemTime;
 
 use serde_json::{Value, json};
-use tower_dynamo_limit::admin::StoredPolicy;
-use tower_dynamo_limit::{Limit, LimitSource, LimitStatus, Period};
+use tower_dynamo_limit::Limit;
+use tower_dynamo_limit::admin::{Access, StoredPolicy};
 
 use super::text::escaped;
+use crate::times::exact_stamp;
 
 /// JSON leaves some control characters as they are, and a terminal would obey them.
 pub(crate) fn printed(value: &Value) -> String {
@@ -13,65 +16,31 @@ pub(crate) fn printed(value: &Value) -> String {
     format!("{value:#}").lines().map(|line| escaped(line, escape) + "\n").collect()
 }
 
-pub(crate) fn limit(limit: &Limit) -> Value {
-    let (kind, period) = match limit.period() {
-        Period::Every(period) => ("rate", Some(period.as_secs_f64())),
-        Period::CalendarDay => ("daily_quota", None),
-        Period::CalendarMonth => ("monthly_quota", None),
-        Period::Unlimited => ("unlimited", None),
-        _ => ("other", None),
-    };
-    let is_counted = limit.period() != Period::Unlimited;
-    json!({
-        "name": limit.name(),
-        "kind": kind,
-        "amount": is_counted.then(|| limit.amount()),
-        "capacity": is_counted.then(|| limit.capacity()),
-        "period_seconds": period,
-        "unit": limit.unit_name(),
-        "shadow": limit.is_shadow(),
-        "text": limit.to_string(),
-    })
-}
-
-pub(crate) fn status(status: &LimitStatus) -> Value {
-    json!({
-        "entity": status.entity(),
-        "resource": status.resource(),
-        "limit": limit(status.limit()),
-        "source": source(status.source()).0,
-        "remaining": status.remaining(),
-        "debt": status.debt(),
-        "wait_seconds": status.wait().map(|wait| wait.as_secs_f64()),
-        "full_in_seconds": status.full_in().as_secs_f64(),
-        "shards": status.shards(),
-    })
-}
-
+/// `tier` is the one that an entity is on, or with no entity the one whose scope this is.
 pub(crate) fn policy(policy: &StoredPolicy) -> Value {
-    let managed = |own: &Limit| {
-        let mut json = limit(own);
-        json["manifest"] = policy.managed_by(own.name()).into();
+    let limit = |limit: &Limit| {
+        let mut json = json!(limit);
+        json["manifest"] = policy.limit_managed_by(limit).into();
         json
     };
-    json!({
+    let temporary = |&(access, until): &(Access, SystemTime)| {
+        let manifest = policy.temporary_access_managed_by(until);
+        json!({"access": access.to_string(), "until": exact_stamp(until), "manifest": manifest})
+    };
+    let mut json = json!({
         "entity": policy.scope().entity_id(),
         "resource": policy.scope().resource_id(),
-        "limits": Value::from_iter(policy.limits().iter().map(managed)),
+        "tier": policy.scope().tier_id().or(policy.tier()),
+        "time_zone": policy.time_zone(),
+        "billing_day": policy.billing_day(),
+        "billing_month": policy.billing_month(),
+        "limits": Value::from_iter(policy.limits().iter().map(limit)),
         "access": policy.access().to_string(),
         "access_manifest": policy.access_managed_by(),
-    })
-}
-
-/// The scope's name for programs, and for people.
-pub(crate) fn source(source: LimitSource) -> (&'static str, &'static str) {
-    match source {
-        LimitSource::EntityResource => ("entity_resource", "entity + resource"),
-        LimitSource::Entity => ("entity", "entity"),
-        LimitSource::Charge => ("charge", "code (charge)"),
-        LimitSource::Resource => ("resource", "resource"),
-        LimitSource::System => ("system", "system"),
-        LimitSource::Default => ("default", "code (default)"),
-        _ => ("other", "other"),
+        "temporary_access": Value::from_iter(policy.temporary_access().iter().map(temporary)),
+    });
+    for field in ["tier", "time_zone", "billing_day", "billing_month"] {
+        json[format!("{field}_manifest")] = policy.field_managed_by(field).into();
     }
+    json
 }

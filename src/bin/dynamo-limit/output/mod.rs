@@ -4,6 +4,8 @@ pub(crate) mod chart;
 pub(crate) mod grid;
 pub(crate) mod json;
 pub(crate) mod policy;
+pub(crate) mod settings;
+pub(crate) mod standing;
 pub(crate) mod text;
 
 use serde_json::Value;

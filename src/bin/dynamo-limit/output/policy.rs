@@ -1,83 +1,123 @@
-//! Stored limits and access as text: what a scope holds, and how that changes.
+//! Stored policies as text: what a scope holds, and how that changes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use tower_dynamo_limit::Limit;
-use tower_dynamo_limit::admin::{Access, StoredPolicy};
+use tower_dynamo_limit::admin::{Scope, StoredPolicy};
 
 use super::grid::Grid;
 use super::json;
-use super::text::count;
+use super::settings::{Topic, settings};
 
 pub(crate) const TAKES_EFFECT: &str = "Done. Each node follows within two seconds.";
 
-/// One thing that a scope holds: a limit, or its access.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Setting<'a> {
-    pub(crate) value: String,
-    pub(crate) manifest: Option<&'a str>,
+/// Whether it is a tier's own scope, which exists even if it holds nothing.
+pub(crate) fn is_tier(scope: &Scope) -> bool {
+    scope.tier_id().is_some() && scope.resource_id().is_none()
 }
 
-/// By the limit's name, and with `None` for the access.
-pub(crate) fn settings(policy: &StoredPolicy) -> BTreeMap<Option<&str>, Setting<'_>> {
-    let access = Setting { value: policy.access().to_string(), manifest: policy.access_managed_by() };
-    let access = (policy.access() != Access::Limited || access.manifest.is_some()).then_some((None, access));
-    let limits = policy.limits().iter();
-    let limits = limits
-        .map(|limit| (Some(limit.name()), Setting { value: rule(limit), manifest: policy.managed_by(limit.name()) }));
-    limits.chain(access).collect()
+/// The file that made a tier, and that deletes it by dropping it.
+pub(crate) fn tier_manifest(policy: &StoredPolicy) -> Option<&str> {
+    policy.field_managed_by("exists")
 }
 
-/// The limit without its name, and with commas between thousands. It parses back.
-pub(crate) fn rule(limit: &Limit) -> String {
-    let grouped = |text: String, (before, figure): (&str, u64)| {
-        text.replacen(&format!("{before}{figure}"), &format!("{before}{}", count(figure)), 1)
-    };
-    let text = [("=", limit.amount()), (" burst ", limit.capacity())].into_iter().fold(limit.to_string(), grouped);
-    text.split_once('=').map_or(&*text, |(_, rule)| rule).to_owned()
+/// The scope's entity or tier, for a column of entities.
+pub(crate) fn owner(scope: &Scope) -> Option<String> {
+    scope.tier_id().map(|tier| format!("(tier {tier})")).or(scope.entity_id().map(String::from))
 }
 
-/// No limit's name has a bracket.
-fn label(name: Option<&str>) -> &str {
-    name.unwrap_or("(access)")
+/// The parts of an entity's calendar that are set.
+pub(crate) fn calendar(zone: Option<&str>, day: Option<u32>, month: Option<u32>) -> Vec<String> {
+    let zone = zone.map(|zone| format!("time zone {zone}"));
+    let day = day.map(|day| format!("billing day {day}"));
+    let month = month.map(|month| format!("billing month {month}"));
+    [zone, day, month].into_iter().flatten().collect()
 }
 
 pub(crate) fn grid(policies: &[StoredPolicy]) -> Grid {
-    let mut grid = Grid::new(["ENTITY", "RESOURCE", "LIMIT", "RULE", "MANIFEST"]);
+    grid_by("ENTITY", owner, policies)
+}
+
+pub(crate) fn tier_grid(policies: &[StoredPolicy]) -> Grid {
+    grid_by("TIER", |scope| scope.tier_id().map(String::from), policies)
+}
+
+fn grid_by(heading: &str, owner: fn(&Scope) -> Option<String>, policies: &[StoredPolicy]) -> Grid {
+    let mut grid = Grid::new([heading, "RESOURCE", "LIMIT", "RULE", "MANIFEST"]);
     for policy in policies {
-        let [entity, resource] =
-            [policy.scope().entity_id(), policy.scope().resource_id()].map(|id| id.unwrap_or("(all)"));
-        for (name, setting) in settings(policy) {
-            grid.row([entity, resource, label(name), &setting.value, setting.manifest.unwrap_or("-")]);
+        let owner = owner(policy.scope()).unwrap_or_else(|| "(all)".into());
+        let (resource, settings) = (policy.scope().resource_id().unwrap_or("(all)"), settings(policy));
+        if settings.is_empty() && is_tier(policy.scope()) {
+            grid.row([&owner, resource, "(none)", "-", tier_manifest(policy).unwrap_or("-")]);
+        }
+        for ((topic, _), setting) in settings {
+            grid.row([&owner, resource, &topic.label(), &setting.value, setting.manifest.unwrap_or("-")]);
         }
     }
     grid
 }
 
-/// A heading for the scope, and a line for each setting that differs. Empty if none does.
-pub(crate) fn difference(before: &StoredPolicy, after: &StoredPolicy) -> Vec<String> {
-    let (old, new, mut grid) = (settings(before), settings(after), Grid::default());
-    for name in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
-        let (sign, change) = match (old.get(name), new.get(name)) {
-            (None, Some(new)) => ("  +", new.value.clone()),
-            (Some(old), None) => ("  -", old.value.clone()),
-            (Some(old), Some(new)) if old != new => {
-                let change =
-                    if old.value == new.value { new.value.clone() } else { format!("{} -> {}", old.value, new.value) };
-                ("  ~", change + if old.manifest == new.manifest { "" } else { " (managed by this file from now on)" })
-            }
-            _ => continue,
-        };
-        grid.row([sign, label(*name), &change]);
-    }
-    let mut lines = grid.lines();
-    if !lines.is_empty() {
-        lines.insert(0, format!("For {}:", after.scope()));
-    }
-    lines
+/// One scope before and after a change. A side is `None` while the scope is a tier that does not exist.
+pub(crate) struct Change<'a> {
+    scope: &'a Scope,
+    before: Option<&'a StoredPolicy>,
+    after: Option<&'a StoredPolicy>,
 }
 
-pub(crate) fn difference_json(before: &StoredPolicy, after: &StoredPolicy) -> Value {
-    json!({"before": json::policy(before), "after": json::policy(after)})
+impl<'a> Change<'a> {
+    pub(crate) fn new(before: Option<&'a StoredPolicy>, after: &'a StoredPolicy) -> Self {
+        let exists = |policy: &&StoredPolicy| !(is_tier(policy.scope()) && policy.is_empty());
+        Self { scope: after.scope(), before: before.filter(exists), after: Some(after).filter(exists) }
+    }
+
+    /// A heading for the scope, and a line for each setting that differs. Empty if nothing does.
+    pub(crate) fn lines(&self) -> Vec<String> {
+        let [old, new] = [self.before, self.after].map(|side| side.map(settings).unwrap_or_default());
+        let mut grid = Grid::default();
+        for key @ (topic, _) in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+            let (sign, mut change) = match (old.get(key), new.get(key)) {
+                (None, Some(new)) => ("  +", new.value.clone()),
+                (Some(old), None) => ("  -", old.value.clone()),
+                (Some(old), Some(new)) if old.value != new.value => ("  ~", format!("{} -> {}", old.value, new.value)),
+                (Some(old), Some(new)) if old != new => ("  ~", new.value.clone()),
+                _ => continue,
+            };
+            if old.get(key).zip(new.get(key)).is_some_and(|(old, new)| old.manifest != new.manifest) {
+                change += " (managed by this file from now on)";
+            }
+            grid.row([sign, &topic.label(), &change]);
+        }
+        let (scope, mut lines) = (self.scope, grid.lines());
+        let heading = match (self.before, self.after) {
+            (None, Some(_)) => format!("For {scope}, which is new"),
+            (Some(_), None) => format!("For {scope}, which is deleted"),
+            (Some(old), Some(new)) if tier_manifest(old) != tier_manifest(new) => match tier_manifest(new) {
+                Some(_) => format!("For {scope}, which this file manages from now on"),
+                None => format!("For {scope}, which stays for what others have stored in it"),
+            },
+            _ if lines.is_empty() => return lines,
+            _ => format!("For {scope}"),
+        };
+        lines.insert(0, heading + if lines.is_empty() { "." } else { ":" });
+        lines
+    }
+
+    pub(crate) fn json(&self) -> Value {
+        json!({"before": self.before.map(json::policy), "after": self.after.map(json::policy)})
+    }
+
+    /// For a change by hand: a warning for each changed setting that a file declares.
+    pub(crate) fn notes(&self) -> Vec<String> {
+        let [old, new] = [self.before, self.after].map(|side| side.map(settings).unwrap_or_default());
+        let mut notes = Vec::new();
+        for (key @ (topic, _), setting) in &old {
+            if let Some(manifest) = setting.manifest.filter(|_| new.get(key) != Some(setting)) {
+                let article = if matches!(topic, Topic::Limit(_)) { "" } else { "the " };
+                let what = format!("{article}{}", topic.name());
+                notes.push(format!("the file named {manifest:?} declares {what}, so its next apply will undo this"));
+            }
+        }
+        notes.dedup();
+        notes
+    }
 }
