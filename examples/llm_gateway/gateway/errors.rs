@@ -22,7 +22,7 @@ pub(super) fn reword(rejection: &Rejection, _: &Parts, response: &mut Response<B
     let out_of_quota = rejection.violated().any(|status| status.limit().period() == Period::CalendarMonth);
     let body = match rejection.kind() {
         RejectionKind::Limited if out_of_quota => {
-            error("insufficient_quota", "insufficient_quota", "This month's quota is spent.")
+            error("insufficient_quota", "insufficient_quota", "This month's budget is spent. Buy credits to go on.")
         }
         RejectionKind::Limited | RejectionKind::NeverFits => {
             let unit = rejection.violated().next().map_or("requests", |status| status.limit().unit_name());

@@ -3,6 +3,8 @@
 mod accounts;
 mod errors;
 mod model;
+mod payments;
+mod warnings;
 
 use std::sync::Arc;
 
@@ -17,13 +19,18 @@ use tower::ServiceBuilder;
 use tower_dynamo_limit::{Charge, Error, Extraction, RateLimitLayer, RateLimiterBuilder, Rejection, extract};
 
 use self::model::{Chat, MODELS};
+pub(crate) use self::warnings::Outbox;
 
-pub(crate) async fn app(limiter: RateLimiterBuilder) -> Result<Router, Error> {
-    let limiter = limiter.default_limits(accounts::key_limits()).build()?;
-    accounts::register(&limiter).await?;
+pub(crate) async fn app(limiter: RateLimiterBuilder, outbox: Arc<Outbox>) -> Result<Router, Error> {
+    let limiter =
+        limiter.default_limits(accounts::key_limits()).on_event(move |event| outbox.observe(event)).build()?;
+    let admin = limiter.admin().actor("gateway");
+    accounts::register(&admin).await?;
     let limit = RateLimitLayer::new(limiter, charge).on_reject(errors::reword);
     let stack = ServiceBuilder::new().layer(from_fn(read_chat)).layer(limit);
-    Ok(Router::new().route("/v1/chat/completions", post(model::complete).route_layer(stack)))
+    Ok(Router::new()
+        .route("/v1/chat/completions", post(model::complete).route_layer(stack))
+        .route("/webhooks/payment", post(payments::receive).with_state(admin)))
 }
 
 /// An extractor sees no body, so this leaves what the body asks for in an extension.
