@@ -1,7 +1,7 @@
 //! What an entity has across its resources: balances and pooled limits.
 
 use serde_json::json;
-use tower_dynamo_limit::Charge;
+use tower_dynamo_limit::{Charge, Limit};
 
 use super::harness::{Shell, column, send, slow, squeezed};
 
@@ -92,4 +92,41 @@ async fn a_pool_is_topped_up_once_whichever_resources_the_entity_has_come_to_use
     assert_eq!(shell.json(top_up).await["changed"], false);
     shell.run("top-up acme -l calls -u 1").await.fails(2, "choose with --resource");
     shell.run("reset acme --yes").await.fails(2, "choose with --resource");
+}
+
+#[tokio::test]
+async fn a_balance_that_no_known_limit_spends_is_shown_and_topped_up() {
+    let shell = Shell::new().await;
+    shell.ok("balance add acme credits 5").await;
+    shell.ok("top-up acme -l credits -u 2").await;
+    shell.run("top-up acme -l credit -u 2").await.fails(3, "no limit \"credit\"");
+    shell.ok("reset acme --yes").await;
+    let status = shell.run("status acme").await;
+    assert!(
+        status.err.is_empty() && status.out.contains("Its balance \"credits\" holds 7, and no limit"),
+        "{status:?}"
+    );
+    assert_eq!(shell.json("status acme").await[0]["balances"][0]["remaining"], 7);
+}
+
+#[tokio::test]
+async fn a_pool_that_is_set_in_code_or_for_one_resource_is_found() {
+    let shell = Shell::new().await;
+    send(&shell.node([slow("plan", 10).pooled()]), Charge::new("acme", "api"), 3).await;
+    shell.ok("tier set pro rpm=unlimited").await;
+    shell.ok(["tier", "set", "pro", "-r", "gpt-4", "plan=10/1000h pooled"]).await;
+    shell.ok("entity create globex --tier pro").await;
+    send(&shell.node([]), Charge::new("globex", "gpt-4"), 3).await;
+    for entity in ["acme", "globex"] {
+        assert_eq!(shell.json(["status", entity]).await[0]["limits"][0]["remaining"], 7, "{entity}");
+        assert_eq!(shell.json(["reset", entity, "--yes"]).await["status"]["limits"][0]["remaining"], 10, "{entity}");
+    }
+}
+
+#[tokio::test]
+async fn an_empty_balance_that_is_set_in_code_is_the_reason() {
+    let shell = Shell::new().await;
+    shell.ok("balance add acme credits 2").await;
+    assert_eq!(send(&shell.node([Limit::balance("credits")]), Charge::new("acme", "api"), 3).await, 2);
+    assert_eq!(verdict(&shell).await, r#"refused (429): balance "credits" of "acme" is empty."#);
 }

@@ -11,8 +11,8 @@ use crate::console::Console;
 use crate::exit::Exit;
 use crate::manifest::{self, File};
 use crate::output::Report;
-use crate::output::policy::{Change, TAKES_EFFECT, is_tier, tier_manifest};
-use crate::output::settings::settings;
+use crate::output::policy::{Change, TAKES_EFFECT, is_tier};
+use crate::output::settings::{settings, tier_manifest};
 
 const FIRST_NAME: &str = "limits";
 

@@ -11,6 +11,7 @@ mod limits;
 mod local;
 mod manifest;
 mod operation;
+mod resources;
 mod status;
 mod table;
 mod template;

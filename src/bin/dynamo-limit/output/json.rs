@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use tower_dynamo_limit::Limit;
 use tower_dynamo_limit::admin::{Access, StoredPolicy};
 
+use super::settings::tier_manifest;
 use super::text::escaped;
 use crate::times::exact_stamp;
 
@@ -41,6 +42,9 @@ pub(crate) fn policy(policy: &StoredPolicy) -> Value {
     });
     for field in ["tier", "time_zone", "billing_day", "billing_month"] {
         json[format!("{field}_manifest")] = policy.field_managed_by(field).into();
+    }
+    if policy.scope().tier_id().is_some() {
+        json["tier_manifest"] = tier_manifest(policy).into();
     }
     json
 }

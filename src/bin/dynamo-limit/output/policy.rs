@@ -7,18 +7,13 @@ use tower_dynamo_limit::admin::{Scope, StoredPolicy};
 
 use super::grid::Grid;
 use super::json;
-use super::settings::{Topic, settings};
+use super::settings::{Topic, settings, tier_manifest};
 
 pub(crate) const TAKES_EFFECT: &str = "Done. Each node follows within two seconds.";
 
 /// Whether it is a tier's own scope, which exists even if it holds nothing.
 pub(crate) fn is_tier(scope: &Scope) -> bool {
     scope.tier_id().is_some() && scope.resource_id().is_none()
-}
-
-/// The file that made a tier, and that deletes it by dropping it.
-pub(crate) fn tier_manifest(policy: &StoredPolicy) -> Option<&str> {
-    policy.field_managed_by("exists")
 }
 
 /// The scope's entity or tier, for a column of entities.

@@ -81,6 +81,11 @@ pub(crate) fn settings(policy: &StoredPolicy) -> Settings<'_> {
     settings
 }
 
+/// The file that made a tier, and that deletes it by dropping it.
+pub(crate) fn tier_manifest(policy: &StoredPolicy) -> Option<&str> {
+    policy.field_managed_by("exists")
+}
+
 /// The limit without its name, and with commas between thousands. It parses back.
 pub(crate) fn rule(limit: &Limit) -> String {
     let grouped = |text: String, (before, figure): (&str, u64)| {
