@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use futures_util::future::join_all;
 
 use super::limits::check_expiries;
-use super::tiers::{no_such_tier, still_in_use, still_overridden};
+use super::tiers::{no_such_tier, still_in_use};
 use super::{Admin, Manifest};
-use crate::model::{Action, Error, Id, Scope, StoredPolicy};
+use crate::model::{Action, Error, ErrorKind, Id, Scope, StoredPolicy};
 use crate::strategy::tuning;
 
 /// What applying a [`Manifest`] does to one scope.
@@ -34,9 +34,9 @@ impl Admin {
     ///
     /// # Errors
     ///
-    /// [`Invalid`](crate::ErrorKind::Invalid) if the name, a limit or a calendar is, an expiry is in the past, or a scope would
-    /// hold over 32 limits; [`NotFound`](crate::ErrorKind::NotFound) if it puts an entity on a tier that would not exist;
-    /// [`Conflict`](crate::ErrorKind::Conflict) if another manifest manages something that this one declares, or it drops a tier
+    /// [`Invalid`](ErrorKind::Invalid) if the name, a limit or a calendar is, an expiry is in the past, or a scope would
+    /// hold over 32 limits; [`NotFound`](ErrorKind::NotFound) if it puts an entity on a tier that would not exist;
+    /// [`Conflict`](ErrorKind::Conflict) if another manifest manages something that this one declares, or it drops a tier
     /// that is in use.
     pub async fn plan(&self, manifest: &Manifest) -> Result<Vec<Difference>, Error> {
         manifest.validate()?;
@@ -107,7 +107,8 @@ fn check_tiers(
         match &stored.scope.entity {
             Some(member) if stored.tier() == Some(tier.as_str()) => return Err(still_in_use(tier, member)),
             None if stored.scope.tier.as_ref() == Some(tier) && !stored.is_empty() => {
-                return Err(still_overridden(&stored.scope));
+                let message = format!("the tier cannot go while {} is stored: delete that first", stored.scope);
+                return Err(Error::new(ErrorKind::Conflict, message));
             }
             _ => {}
         }

@@ -8,7 +8,7 @@ use std::future::ready;
 use super::Admin;
 use super::change::Draft;
 use crate::dynamo::{Found, Write};
-use crate::model::{Action, Entry, Error, ErrorKind, Id, Scope, StoredPolicy};
+use crate::model::{Action, Error, ErrorKind, Id, Scope, StoredPolicy};
 
 impl Admin {
     /// Every tier, each before its overrides. It scans the table.
@@ -32,24 +32,20 @@ impl Admin {
 
     /// Deletes a tier with its overrides. A charge that still [names](crate::Charge::tier) it is then refused.
     ///
+    /// The overrides go last, each in a transaction of its own. If the table fails before that is done, call it again.
+    ///
     /// # Errors
     ///
     /// [`NotFound`](ErrorKind::NotFound) if there is no such tier, and [`Conflict`](ErrorKind::Conflict) if an entity is on it.
     pub async fn delete_tier(&self, tier: impl AsRef<str>) -> Result<(), Error> {
         let tier = &Id::listed(tier.as_ref());
-        let plan = |entry: Entry| async move {
-            if !entry.stored.is_tier {
-                return Err(no_such_tier(tier));
-            }
-            self.require_no_members(tier).await?;
-            // There may be more than one transaction takes. They go first, so that a delete cut short can be repeated.
-            for own in self.list_entries([self.table.store.keys.overrides_of(tier)]).await? {
-                let clear = |entry| ready(Ok(Draft::deletion(Action::DeleteLimits, entry)));
-                self.change(&own.stored.scope, clear).await?;
-            }
-            Ok(Draft::deletion(Action::DeleteLimits, entry))
-        };
-        self.change(&Scope::of_tier(tier, None), plan).await.map(drop)
+        let delete = |entry| ready(Ok(Draft::deletion(Action::DeleteLimits, entry)));
+        let (before, _) = self.change(&Scope::of_tier(tier, None), delete).await?;
+        let overrides = self.list_entries([self.table.store.keys.overrides_of(tier)]).await?;
+        for own in &overrides {
+            self.change(&own.stored.scope, delete).await?;
+        }
+        if before.stored.is_tier || !overrides.is_empty() { Ok(()) } else { Err(no_such_tier(tier)) }
     }
 
     pub(super) async fn require_tier(&self, tier: &Id) -> Result<(), Error> {
@@ -67,10 +63,8 @@ impl Admin {
                 needed = new.as_ref();
             }
             (_, Some(tier)) if before.is_tier && !after.is_tier => {
-                self.require_no_members(tier).await?;
-                let overrides = self.list_entries([self.table.store.keys.overrides_of(tier)]).await?;
-                if let Some(own) = overrides.iter().find(|own| !own.stored.is_empty()) {
-                    return Err(still_overridden(&own.stored.scope));
+                if let Some(member) = self.member_ids(tier).await?.first() {
+                    return Err(still_in_use(tier, member));
                 }
             }
             (_, Some(tier)) if !after.scope.is_whole_tier() && !after.is_empty() => needed = Some(tier),
@@ -81,10 +75,6 @@ impl Admin {
             writes.push(Write::KeepTier(tier.clone()));
         }
         Ok(writes)
-    }
-
-    async fn require_no_members(&self, tier: &Id) -> Result<(), Error> {
-        self.member_ids(tier).await?.first().map_or(Ok(()), |member| Err(still_in_use(tier, member)))
     }
 
     async fn member_ids(&self, tier: &Id) -> Result<Vec<Id>, Error> {
@@ -99,8 +89,4 @@ pub(super) fn no_such_tier(tier: &Id) -> Error {
 
 pub(super) fn still_in_use(tier: &Id, member: &Id) -> Error {
     Error::new(ErrorKind::Conflict, format!("tier {tier:?} has entities on it, such as {member:?}: move them first"))
-}
-
-pub(super) fn still_overridden(scope: &Scope) -> Error {
-    Error::new(ErrorKind::Conflict, format!("the tier cannot go while {scope} is stored: delete that first"))
 }
