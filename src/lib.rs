@@ -116,6 +116,10 @@ struct Tenants;
 #[doc = include_str!("../docs/budgets.md")]
 struct Budgets;
 
+#[cfg(all(doctest, feature = "local"))]
+#[doc = include_str!("../docs/pricing.md")]
+struct Pricing;
+
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;

@@ -2,6 +2,7 @@
 
 #[cfg(all(feature = "blocking", feature = "local"))]
 mod blocking;
+mod budgets;
 mod fuzz;
 mod gateway;
 mod grpc;
