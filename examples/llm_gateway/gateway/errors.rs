@@ -20,9 +20,11 @@ pub(super) fn invalid(status: StatusCode, code: &str, message: &str) -> Response
 /// Replaces a refusal's body, and keeps its status and its `Retry-After`.
 pub(super) fn reword(rejection: &Rejection, _: &Parts, response: &mut Response<Bytes>) {
     let out_of_quota = rejection.violated().any(|status| status.limit().period() == Period::CalendarMonth);
+    // The budget and the credits are the pooled limits. No purchase helps a request that is too large for a rate.
+    let is_too_large = rejection.violated().any(|status| status.wait().is_none() && !status.limit().is_pooled());
     let body = match rejection.kind() {
-        RejectionKind::Limited if out_of_quota => {
-            error("insufficient_quota", "insufficient_quota", "This month's budget is spent. Buy credits to go on.")
+        RejectionKind::Limited | RejectionKind::NeverFits if out_of_quota && !is_too_large => {
+            error("insufficient_quota", "insufficient_quota", "This month's budget is too low. Buy credits to go on.")
         }
         RejectionKind::Limited | RejectionKind::NeverFits => {
             let unit = rejection.violated().next().map_or("requests", |status| status.limit().unit_name());

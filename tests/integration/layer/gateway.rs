@@ -158,6 +158,7 @@ async fn each_customer_has_its_tiers_budget_from_its_own_billing_day() {
 #[tokio::test]
 async fn a_payment_is_credited_once_and_pays_for_what_the_budget_lacks() {
     let gateway = Gateway::start().await;
+    assert_eq!(error(&gateway.echo("echo-small", 600).await), (429, "insufficient_quota".into()));
     assert_eq!(gateway.echo("echo-small", 450).await.status(), 200);
     assert_eq!(error(&gateway.echo("echo-large", 150).await), (429, "insufficient_quota".into()));
 
