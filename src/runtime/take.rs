@@ -95,16 +95,13 @@ pub(crate) async fn take_from_table(cache: &Cache, charge: &Charge) -> Result<Ta
         if !targets.timers.has_new_sessions() {
             return Ok(taken);
         }
-        // All else has admitted it, so it starts its sessions and asks again. What it gives back waits in the purses.
+        // All else has admitted it, so it starts its sessions and asks again. What it gives back waits in the purses,
+        // or on a serverless node goes to the table, where the next try must find it.
         let started = targets.timers.start_sessions(until).await;
         drop(taken);
-        match started.map_err(outage_in) {
-            Ok(()) => {}
-            Err(Ok(failure)) => outage = Some(failure),
-            Err(Err(failure)) => {
-                await_refunds(node, &targets, until).await;
-                return Err(failure.into());
-            }
+        await_refunds(node, &targets, until).await;
+        if let Err(failure) = started {
+            outage = Some(outage_in(failure)?);
         }
     }
 }

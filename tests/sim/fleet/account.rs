@@ -3,25 +3,27 @@
 use std::cmp::Ordering;
 use std::time::Duration;
 
+use tower_dynamo_limit::LimitStatus;
+
 use super::answers::is_applied;
-use super::history::{Answer, Operation, Record};
+use super::history::{Answer, Applied, Operation, Record};
 use super::model::Model;
+use super::rule::{Kind, Rule};
 use super::run::DEADLINE;
-use super::scenario::{Action, Calls, Failure, Kind, Rule};
-use super::service::stalls;
+use super::scenario::Bucket;
 use super::spells::Trouble;
 use super::wire::Change;
-use crate::oracle::{Account, Conditions, Fate, Gift, Span, Use};
-use crate::support::{Fault, ms, secs};
+use crate::oracle::{Account, Calendar, Conditions, Fate, Gift, Span, Use};
+use crate::support::{ms, secs};
 
-/// A node whose clock is further off than this corrects it from the table's replies.
-const TOLERATED_SKEW_MS: i64 = 1_500;
-
-/// One limit of one tenant, through all of its amounts.
+/// One limit of one bucket, through all of its amounts.
 pub(super) struct Case<'a> {
     pub(super) tenant: usize,
+    pub(super) bucket: Bucket,
     /// With its least amount.
     pub(super) rule: Rule,
+    /// `None` for a rate.
+    pub(super) calendar: Option<Calendar>,
     pub(super) conditions: Conditions,
     pub(super) account: Account,
     /// For each of the account's uses: its record, and the largest amount that its node may have known.
@@ -29,52 +31,44 @@ pub(super) struct Case<'a> {
 }
 
 impl<'a> Case<'a> {
-    pub(super) fn new(model: &Model<'a>, tenant: usize, rule: Rule) -> Self {
-        let conditions = conditions(model, tenant, &rule);
-        let mut case = Self { tenant, rule, conditions, account: Account::default(), sources: Vec::new() };
-        case.add_writes(model);
+    pub(super) fn new(model: &Model<'a>, tenant: usize, bucket: Bucket, rule: Rule) -> Self {
+        let (conditions, calendar) = (conditions(model, tenant, &rule), model.calendar(tenant, bucket, &rule));
+        let account = writes(model, tenant, bucket, conditions);
+        let mut case = Self { tenant, bucket, rule, calendar, conditions, account, sources: Vec::new() };
         case.add_gifts(model);
-        for record in model.history.records.iter().filter(|record| model.charged(&record.request).contains(&tenant)) {
-            case.add_use(model, record);
+        for record in &model.history.records {
+            if bucket.serves(record.request.resource) && model.charged(&record.request).contains(&tenant) {
+                case.add_use(model, record);
+            }
         }
         case
     }
 
-    fn add_writes(&mut self, model: &Model<'_>) {
-        let (history, account, name) = (model.history, &mut self.account, &model.scenario.tenants[self.tenant].name);
-        for write in history.sightings.writes.iter().filter(|write| write.tenant == *name) {
-            match write.change {
-                Change::Reshard(shards) => {
-                    account.reshards.push(write.during.ended);
-                    account.shards = account.shards.max(shards);
-                }
-                Change::Return => account.returns.push(write.during.ended),
-                Change::Other => {
-                    // A call is given up at a deadline, which trouble just before it may have nearly used up.
-                    let awaited = write.during.extended(self.conditions.delay);
-                    let mut spells = history.spells.touching(write.link, std::slice::from_ref(&self.tenant), awaited);
-                    if spells.any(|spell| spell.during.extended(DEADLINE).overlaps(awaited)) {
-                        account.doubts.push(write.during);
-                    }
-                }
-            }
-        }
+    /// The limit as the tenant's last plan has it, if that has it.
+    pub(super) fn last_rule(&self, model: &Model<'a>) -> Option<&'a Rule> {
+        model.scenario.tenants[self.tenant].plan(usize::MAX).iter().find(|last| last.continues(&self.rule))
+    }
+
+    /// Its status after the run, and the count that this shows.
+    pub(super) fn audited(&self, model: &Model<'a>) -> Option<(&'a LimitStatus, i128)> {
+        let (name, last) = (&model.scenario.tenants[self.tenant].name, self.last_rule(model)?);
+        let status = model.history.audits[self.tenant].statuses.iter().find(|status| {
+            status.entity() == name && status.resource() == self.bucket.resource() && *status.limit() == last.limit()
+        })?;
+        Some((status, i128::from(last.amount()) - i128::from(status.remaining()) + i128::from(status.debt())))
     }
 
     fn add_gifts(&mut self, model: &Model<'_>) {
-        let Conditions { is_troubled, delay, .. } = self.conditions;
         for operation in &model.history.operations {
             let &Operation::Gave(grant, asked, is_confirmed) = operation else { continue };
-            if (grant.tenant, grant.limit) != (self.tenant, self.rule.name) {
+            if (grant.tenant, grant.limit) != (self.tenant, self.rule.name) || !self.bucket.serves(grant.resource) {
                 continue;
             }
-            // If the operator's node fails half way, the next request finishes the job.
-            let finished = self.account.reshards.iter().find(|at| is_troubled && **at > asked.ended + delay);
-            let during = Span { ended: finished.copied().unwrap_or(asked.ended + delay), ..asked };
             // With two plans about, the gift goes to the limit of the one that the operator's node takes to be in force.
             let plans = &model.scenario.tenants[self.tenant].plans;
             let is_in_all = plans.iter().all(|plan| plan.iter().any(|rule| rule.continues(&self.rule)));
-            self.account.gifts.push(Gift { during, units: grant.units, is_confirmed: is_confirmed && is_in_all });
+            let gift = gift(&self.account, self.conditions, asked, grant.units);
+            self.account.gifts.push(Gift { is_confirmed: is_confirmed && is_in_all, ..gift });
         }
     }
 
@@ -101,7 +95,7 @@ impl<'a> Case<'a> {
         let is_out_of_time = model.scenario.is_ill_advised && record.acquire.ended - record.acquire.began >= DEADLINE;
         let is_disturbed =
             !record.has_survived || is_out_of_time || spells.any(|spell| spell.trouble != Trouble::ClockJump);
-        let fate = self.fate(record, name, units);
+        let fate = self.fate(model, record, units);
         self.account.uses.push(Use {
             acquire: record.acquire,
             units,
@@ -113,8 +107,15 @@ impl<'a> Case<'a> {
         self.sources.push((record, largest));
     }
 
-    fn fate(&self, record: &Record, name: &str, units: u64) -> Fate {
-        let is_patient = !record.request.max_wait.is_zero();
+    fn fate(&self, model: &Model<'_>, record: &Record, units: u64) -> Fate {
+        let (tenant, request) = (&model.scenario.tenants[self.tenant], &record.request);
+        let is_own =
+            |(name, limit): &Applied| *name == tenant.name && Bucket::of(limit, request.resource) == self.bucket;
+        // A sharded bucket claims part of a cost that it then refuses. A patient charge asks twice, and so does one
+        // that goes on from a balance or loses the race to start a session.
+        let takes_steps = |rule: &Rule| rule.options.falls_back || matches!(rule.kind, Kind::Session(..));
+        let asks_once =
+            self.account.reshards.is_empty() && request.max_wait.is_zero() && !tenant.plan(0).iter().any(takes_steps);
         match &record.answer {
             Answer::Admitted(admission) => {
                 let (true_cost, during) = (admission.costs[self.rule.unit], admission.settled);
@@ -128,43 +129,46 @@ impl<'a> Case<'a> {
             Answer::Limited { is_from_memory: true, .. } => Fate::Refused,
             // What a dead node goes on to answer says nothing of the claims that it sent while it lived.
             Answer::Limited { .. } if record.is_posthumous => Fate::Abandoned,
-            // Only a sharded bucket claims part of a cost that it then refuses, and only a patient charge asks twice.
-            Answer::Limited { by, .. }
-                if by.iter().any(|(refuser, _)| refuser == name) && self.account.reshards.is_empty() && !is_patient =>
-            {
-                Fate::Refused
-            }
+            Answer::Limited { by, .. } if asks_once && by.iter().any(is_own) => Fate::Refused,
             Answer::Limited { .. } | Answer::Disabled | Answer::Unavailable(_) | Answer::HungUp => Fate::Abandoned,
         }
     }
 }
 
-fn conditions(model: &Model<'_>, tenant: usize, rule: &Rule) -> Conditions {
-    let Model { scenario, history } = model;
-    let round_trip = ms(*scenario.latency_ms.end()).max(ms(5));
-    let mut held_up = Duration::ZERO;
-    let mut skews: Vec<_> = scenario.nodes.iter().map(|node| node.skew_ms).chain([0]).collect();
-    for (_, action) in &scenario.actions {
-        match action {
-            Action::Fail(Failure { calls: Calls::Some(faults), .. }) if faults.late + faults.slow_reply > 0.0 => {
-                held_up = held_up.max(faults.longest_delay);
+/// An account of the writes that reached one bucket, with no uses or gifts yet.
+pub(super) fn writes(model: &Model<'_>, tenant: usize, bucket: Bucket, conditions: Conditions) -> Account {
+    let (history, name, mut account) = (model.history, &model.scenario.tenants[tenant].name, Account::default());
+    for write in history.sightings.writes.iter().filter(|write| write.tenant == *name && write.bucket == bucket) {
+        match write.change {
+            Change::Reshard(shards) => {
+                account.reshards.push(write.during.ended);
+                account.shards = account.shards.max(shards);
             }
-            Action::Freeze { time, .. } | Action::ExpireCredentials { time, .. } => held_up = held_up.max(*time),
-            Action::SetClock { skew_ms, .. } => skews.push(*skew_ms),
-            _ => {}
+            Change::Return => account.returns.push(write.during.ended),
+            Change::Other => {
+                // A call is given up at a deadline, which trouble just before it may have nearly used up.
+                let awaited = write.during.extended(conditions.delay);
+                let mut spells = history.spells.touching(write.link, std::slice::from_ref(&tenant), awaited);
+                if spells.any(|spell| spell.during.extended(DEADLINE).overlaps(awaited)) {
+                    account.doubts.push(write.during);
+                }
+            }
         }
     }
-    for ambush in &history.sightings.ambushes {
-        if let Fault::Late(time) = ambush.fault {
-            held_up = held_up.max(time);
-        }
-    }
+    account
+}
+
+/// A confirmed gift to the bucket of `account`.
+pub(super) fn gift(account: &Account, conditions: Conditions, asked: Span, units: Option<u64>) -> Gift {
+    // If the operator's node fails half way, the next request finishes the job.
+    let landed = asked.ended + conditions.delay;
+    let finished = account.reshards.iter().find(|at| conditions.is_troubled && **at > landed);
+    Gift { during: Span { ended: finished.copied().unwrap_or(landed), ..asked }, units, is_confirmed: true }
+}
+
+fn conditions(model: &Model<'_>, tenant: usize, rule: &Rule) -> Conditions {
+    let &Model { scenario, history, delay, skew } = model;
     let has_death = !history.sightings.ambushes.is_empty() || history.records.iter().any(|record| !record.has_survived);
-    let delay = round_trip + held_up + stalls(scenario);
-    // A date is in whole seconds, and is as old as the reply that brought it.
-    let corrected = TOLERATED_SKEW_MS + 1_000 + delay.min(DEADLINE).as_millis() as i64;
-    let errors = |skew: &i64| if skew.abs() > TOLERATED_SKEW_MS { [-corrected, corrected] } else { [*skew; 2] };
-    let errors: Vec<_> = skews.iter().flat_map(errors).collect();
     let window = if let Kind::Rate(rate) = rule.kind { rate.window() } else { Duration::MAX };
     let planned = window.min(secs(3_600)).mul_f64(scenario.claim_ahead);
     let hold = (planned / 2).min(ms(500)).max(4 * delay).min(planned * 5 / 3);
@@ -177,7 +181,7 @@ fn conditions(model: &Model<'_>, tenant: usize, rule: &Rule) -> Conditions {
     let plans_far = far >= ms(1_250) && (scenario.is_ill_advised || requests().any(lasts));
     let lasting = scenario.nodes.iter().filter(|node| !node.is_serverless && scenario.claim_ahead > 0.0);
     Conditions {
-        skew: ms(errors.iter().max().unwrap().abs_diff(*errors.iter().min().unwrap())),
+        skew,
         delay,
         purses: lasting.count() as u32,
         hold,

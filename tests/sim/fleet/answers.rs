@@ -2,11 +2,14 @@
 
 use super::history::{Answer, Applied, Record};
 use super::model::Model;
-use super::scenario::Rule;
+use super::rule::{Rule, UNITS};
 
 pub(super) fn check(model: &Model<'_>, record: &Record) -> Result<(), String> {
     let (may_be_disabled, must_be_disabled) = model.may_and_must_be_disabled(record);
     match &record.answer {
+        Answer::Limited { by, penalized, .. } if by.iter().any(|by| is_free(record, by) && !penalized.contains(by)) => {
+            Err("free calls: a cost of zero was refused".into())
+        }
         Answer::Disabled if !may_be_disabled => Err("access: a tenant that is enabled was taken for disabled".into()),
         Answer::Admitted(_) if must_be_disabled => Err("access: a disabled tenant was admitted".into()),
         // A node that has never read a tenant's stored limits goes without them in an outage.
@@ -16,6 +19,12 @@ pub(super) fn check(model: &Model<'_>, record: &Record) -> Result<(), String> {
         }
         _ => Ok(()),
     }
+}
+
+/// Whether the limit must pass the record's request, however overspent it is.
+pub(super) fn is_free(record: &Record, (_, limit): &Applied) -> bool {
+    let costs_nothing = UNITS.into_iter().zip(record.request.estimates).any(|cost| cost == (limit.unit_name(), 0));
+    costs_nothing && (limit.allows_free_calls() || limit.fallback_name().is_some())
 }
 
 fn check_admission(model: &Model<'_>, record: &Record, limits: &[Applied]) -> Result<(), String> {

@@ -6,7 +6,8 @@ use tokio::time::{sleep, timeout};
 use tower_dynamo_limit::{Charge, Event, Lease, LimitStatus, RateLimiter, RejectionKind};
 
 use super::history::{Admission, Answer, Applied, Record, Shutdown};
-use super::scenario::{Costs, Request, UNITS};
+use super::rule::{FALLBACK, UNITS};
+use super::scenario::{Costs, Request};
 use crate::oracle::Span;
 use crate::support::{Clock, Link, secs};
 
@@ -32,7 +33,8 @@ pub(super) async fn call(limiter: RateLimiter, link: Link, clock: Clock, charge:
         Ok(Ok(lease)) => Answer::Admitted(work(lease, &request, clock, is_degraded).await),
         Ok(Err(rejection)) => match rejection.kind() {
             RejectionKind::Limited | RejectionKind::NeverFits => Answer::Limited {
-                by: rejection.violated().map(applied).collect(),
+                by: rejection.violated().filter_map(applied).collect(),
+                penalized: rejection.violated().filter(|status| status.is_penalized()).filter_map(applied).collect(),
                 is_from_memory: acquire.ended == began && link.calls_sent() == calls,
             },
             RejectionKind::Disabled => Answer::Disabled,
@@ -45,7 +47,8 @@ pub(super) async fn call(limiter: RateLimiter, link: Link, clock: Clock, charge:
 }
 
 async fn work(mut lease: Lease, request: &Request, clock: Clock, is_degraded: bool) -> Admission {
-    let (limits, costs) = (lease.statuses().iter().map(applied).collect(), request.true_costs);
+    let (limits, costs) = (lease.statuses().iter().filter_map(applied).collect(), request.true_costs);
+    let has_met_debt = lease.statuses().iter().any(|status| status.debt() > 0);
     if request.reports_early {
         report(&mut lease, costs);
     }
@@ -55,15 +58,16 @@ async fn work(mut lease: Lease, request: &Request, clock: Clock, is_degraded: bo
     // What a failed settlement may do is among the oracle's allowances for trouble.
     let _ = lease.commit().await;
     let settled = Span { began, ended: clock.now() };
-    Admission { limits, is_degraded, costs, settled, usage: costs, was_open_at_shutdown: false }
+    Admission { limits, has_met_debt, is_degraded, costs, settled, usage: costs, was_open_at_shutdown: false }
 }
 
 fn report(lease: &mut Lease, costs: Costs) {
     UNITS.into_iter().zip(costs).for_each(|(unit, cost)| lease.set_cost(unit, cost));
 }
 
-fn applied(status: &LimitStatus) -> Applied {
-    (status.entity().to_owned(), status.limit().clone())
+/// A fallback has a status and is no limit. It is judged with its quota.
+fn applied(status: &LimitStatus) -> Option<Applied> {
+    (status.limit().name() != FALLBACK).then(|| (status.entity().to_owned(), status.limit().clone()))
 }
 
 /// Amends `record` for the first shutdown of its node, which settles an open lease at the costs last set.

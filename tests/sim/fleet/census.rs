@@ -6,10 +6,12 @@ use std::sync::Mutex;
 
 use tower_dynamo_limit::FailureMode;
 
+use super::budget_census;
 use super::history::{Admission, Answer, History, Operation, Record};
 use super::model::Model;
+use super::rule::{Kind, Rule, UNITS};
 use super::run::DEADLINE;
-use super::scenario::{Action, Kind, Rule, Scenario, Tenant, UNITS};
+use super::scenario::{Action, Scenario, Tenant};
 use super::spells::{Spell, Trouble};
 use super::wire::{Change, Reshard, ReshardStep};
 use crate::support::{Fault, ServiceError, ms, secs};
@@ -28,14 +30,13 @@ struct Counts {
 
 impl Census {
     pub(super) fn count(&self, scenario: &Scenario, history: &History) {
-        let model = Model { scenario, history };
+        let model = Model::new(scenario, history);
         let named = [faults(&model), spells(&model), limits(&model), requests(&model), operators(&model)].concat();
+        let named = named.into_iter().chain(budget_census::findings(&model));
         let mut counts = self.0.lock().unwrap();
         counts.seeds.insert(scenario.seed);
         counts.calls += history.bill.reads() + history.bill.writes();
-        for (name, has_happened) in
-            named.into_iter().map(|(name, happened)| (name.into(), happened)).chain(deaths(history))
-        {
+        for (name, has_happened) in named.map(|(name, happened)| (name.into(), happened)).chain(deaths(history)) {
             *counts.runs.entry(name).or_default() += u64::from(has_happened);
         }
     }
@@ -57,7 +58,7 @@ impl fmt::Display for Census {
     }
 }
 
-fn faults(Model { scenario, history }: &Model<'_>) -> Findings {
+fn faults(Model { scenario, history, .. }: &Model<'_>) -> Findings {
     let History { sightings, bill, .. } = history;
     let has_action = |matches: fn(&Action) -> bool| scenario.actions.iter().any(|(_, action)| matches(action));
     vec![
@@ -137,14 +138,14 @@ fn deaths(history: &History) -> impl Iterator<Item = (String, bool)> {
 }
 
 /// Whether a tenant that `matches` refused a request.
-fn refused_by(Model { scenario, history }: &Model<'_>, matches: impl Fn(&Tenant) -> bool) -> bool {
+fn refused_by(Model { scenario, history, .. }: &Model<'_>, matches: impl Fn(&Tenant) -> bool) -> bool {
     let is_refuser = |name: &String| scenario.tenants.iter().any(|tenant| tenant.name == *name && matches(tenant));
     let mut answers = history.records.iter().map(|record| &record.answer);
     answers.any(|answer| matches!(answer, Answer::Limited { by, .. } if by.iter().any(|(name, _)| is_refuser(name))))
 }
 
 fn limits(model: &Model<'_>) -> Findings {
-    let Model { scenario, history } = model;
+    let Model { scenario, history, .. } = model;
     let has_change = |matches: fn(Change) -> bool| history.sightings.writes.iter().any(|write| matches(write.change));
     let is_rate = |rule: &Rule| matches!(rule.kind, Kind::Rate(_));
     let is_parent = |parent: &Tenant| {
@@ -168,7 +169,7 @@ fn limits(model: &Model<'_>) -> Findings {
         ("a unit from an inline limit", refused_by(model, |tenant| !tenant.replaced.is_empty())),
         ("a unit from the defaults", refused_by(model, |tenant| tenant.replaced.len() < tenant.unitless.len())),
         ("a unit from a child's inline limit", history.admitted().any(inherits_by_cascade)),
-        ("a shadow limit that would refuse", history.has_shadow_objected),
+        ("a shadow limit that would refuse", history.events.has_shadow_objected),
         ("usage", history.usage.iter().any(|report| !report.hours.is_empty())),
         ("usage with cascades", history.usage.iter().any(|report| report.has_cascades && !report.hours.is_empty())),
         ("a midnight", history.records.windows(2).any(|pair| day(&pair[1]) == day(&pair[0]) + 1)),
@@ -177,7 +178,7 @@ fn limits(model: &Model<'_>) -> Findings {
     ]
 }
 
-fn requests(Model { scenario, history }: &Model<'_>) -> Findings {
+fn requests(Model { scenario, history, .. }: &Model<'_>) -> Findings {
     let admitted = |matches: &dyn Fn(&Record) -> bool| history.admitted().any(matches);
     let is_serverless = |record: &Record| scenario.nodes[record.request.node].is_serverless;
     let day = |time: std::time::Duration| time.as_secs() / 86_400;

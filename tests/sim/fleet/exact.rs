@@ -7,9 +7,10 @@ use fastrand::Rng;
 
 use super::census::Census;
 use super::judge::judge;
-use super::random::scenario;
+use super::random::{scenario, without_budgets};
+use super::rule::{Kind, Rule};
 use super::run::run;
-use super::scenario::{Action, Kind, Node, Request, Rule, Scenario, Tenant};
+use super::scenario::{Action, Node, Request, Scenario, Tenant};
 use super::seeds::{check_each, seeds, seeds_in_time};
 use crate::oracle::Rate;
 use crate::support::{ms, secs};
@@ -105,5 +106,8 @@ fn seeds_that_have_failed() {
         &blamed_a_quota_for_one_shards_lack,
         &missed_the_time_of_a_new_epoch,
     ];
-    check_each(seeds.concat(), |seed| check(seed, &Census::default()));
+    check_each(seeds.concat(), |seed| {
+        let (scenario, _) = without_budgets(seed);
+        judge(&scenario, &run(&scenario))
+    });
 }

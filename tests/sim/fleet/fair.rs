@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::calendar::Cycle;
 use super::history::History;
 use super::judge::judge;
 use super::random::pick;
+use super::rule::{Kind, Rule};
 use super::run::run;
-use super::scenario::{Action, Kind, Node, Request, Rule, Scenario, Tenant};
+use super::scenario::{Action, Node, Request, Scenario, Tenant};
 use super::seeds::{check_each, seeds};
 use crate::oracle::{PerfectBucket, Rate};
 use crate::support::{ms, secs};
@@ -104,7 +106,7 @@ fn mixed(seed: u64) -> Result<(), String> {
     let (size, typical) = (rate.burst / cost, [cost, 50, 1_000]);
     let rates = [rate, Rate { amount: 100 * size, period: 3 * rate.period, burst: 100 * size }];
     let quota = Rate { amount: 0, period: secs(86_400), burst: 4_000 * size };
-    let kinds = [Kind::Rate(rates[0]), Kind::Rate(rates[1]), Kind::Daily(quota.burst)];
+    let kinds = [Kind::Rate(rates[0]), Kind::Rate(rates[1]), Kind::Quota(quota.burst, Cycle::Day)];
     let plan: Vec<_> = kinds.into_iter().enumerate().map(|(unit, kind)| Rule::new(unit, kind)).collect();
     scenario.tenants = (0..2).map(|number| Tenant::new(number, vec![plan.clone()])).collect();
 

@@ -7,7 +7,8 @@ use std::time::Duration;
 use tower_dynamo_limit::admin::Usage;
 use tower_dynamo_limit::{Limit, LimitStatus, Rejection};
 
-use super::scenario::{Costs, Grant, Request};
+use super::events::{Events, Report};
+use super::scenario::{Costs, Grant, Payment, Request};
 use super::spells::Spells;
 use super::wire::Sightings;
 use crate::oracle::Span;
@@ -26,8 +27,7 @@ pub(super) struct History {
     /// One for each tenant.
     pub(super) audits: Vec<Audit>,
     pub(super) usage: Vec<UsageReport>,
-    /// Whether a shadow limit reported a charge that it would have refused.
-    pub(super) has_shadow_objected: bool,
+    pub(super) events: Events,
     pub(super) bill: Bill,
     /// Empty unless the run is traced.
     pub(super) calls: Vec<Logged>,
@@ -54,6 +54,8 @@ pub(super) enum Answer {
     Admitted(Admission),
     Limited {
         by: Vec<Applied>,
+        /// Those of them that are under a penalty.
+        penalized: Vec<Applied>,
         is_from_memory: bool,
     },
     Disabled,
@@ -65,6 +67,8 @@ pub(super) enum Answer {
 #[derive(Debug, PartialEq)]
 pub(super) struct Admission {
     pub(super) limits: Vec<Applied>,
+    /// Whether one of them was in debt.
+    pub(super) has_met_debt: bool,
     pub(super) is_degraded: bool,
     /// What the lease was settled at, and when.
     pub(super) costs: Costs,
@@ -79,8 +83,14 @@ pub(super) struct Admission {
 pub(super) enum Operation {
     /// With whether a call confirmed it.
     Gave(Grant, Span, bool),
-    /// Stored a tenant's last plan.
+    /// With what each call said: whether it was the first, or `None` if it failed. At least one did not.
+    Paid(Payment, Span, Vec<Option<bool>>),
+    /// Stored a tenant's second plan.
     Stored(usize, Span),
+    /// Gave a tenant its calendar.
+    MovedCalendar(usize, Span),
+    /// Disabled a tenant until this time.
+    Blocked(usize, Span, Duration),
     /// Disabled a tenant, and enabled it again.
     Disabled(usize, Span, Span),
 }
@@ -100,7 +110,9 @@ pub(super) struct Shutdown {
 #[derive(Debug)]
 pub(super) struct Audit {
     pub(super) at: Duration,
+    /// For each resource in turn.
     pub(super) statuses: Vec<LimitStatus>,
+    pub(super) balances: Vec<LimitStatus>,
     /// The refusal of one request for all that remained.
     pub(super) refusal: Option<Rejection>,
 }
@@ -128,7 +140,26 @@ impl History {
     }
 }
 
+impl Audit {
+    /// What its balance holds, which is negative in debt.
+    pub(super) fn balance(&self) -> i128 {
+        self.balances.iter().map(|status| i128::from(status.remaining()) - i128::from(status.debt())).sum()
+    }
+}
+
 impl Record {
+    pub(super) fn is_refused(&self) -> bool {
+        matches!(self.answer, Answer::Limited { .. } | Answer::Disabled)
+    }
+
+    /// Whether this may be the refusal that started the penalty.
+    pub(super) fn has_started(&self, penalty: &Report) -> bool {
+        let is_its = |(entity, limit): &Applied| *entity == penalty.entity && *limit == penalty.limit;
+        self.link == penalty.link
+            && self.acquire.overlaps(Span::instant(penalty.at))
+            && matches!(&self.answer, Answer::Limited { penalized, .. } if penalized.iter().any(is_its))
+    }
+
     pub(super) fn admission(&self) -> Option<&Admission> {
         if let Answer::Admitted(admission) = &self.answer { Some(admission) } else { None }
     }
@@ -145,8 +176,11 @@ impl Record {
 
 impl fmt::Display for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { request: Request { node, tenants, estimates, max_wait, .. }, link, acquire, .. } = self;
-        write!(f, "{acquire} node {node} (link {link}) charged tenants {tenants:?} {estimates:?}")?;
+        let Self { request: Request { node, tenants, resource, estimates, max_wait, .. }, link, acquire, .. } = self;
+        write!(
+            f,
+            "{acquire} node {node} (link {link}) charged tenants {tenants:?} {estimates:?} on resource {resource}"
+        )?;
         if !max_wait.is_zero() {
             write!(f, " waiting up to {max_wait:?}")?;
         }

@@ -3,12 +3,12 @@
 use super::history::History;
 use super::model::Model;
 use super::scenario::Scenario;
-use super::{answers, limits, service, usage};
+use super::{answers, limits, penalties, service, thresholds, usage};
 
 /// Checks what must hold in any run, whatever its faults. Each promise that is broken gets a line, which starts with
 /// its name.
 pub(super) fn judge(scenario: &Scenario, history: &History) -> Result<(), String> {
-    let model = Model { scenario, history };
+    let model = Model::new(scenario, history);
     let mut faults = Vec::new();
     if history.bill.invalid > 0 {
         faults.push("malformed: the table rejected a call".into());
@@ -18,14 +18,18 @@ pub(super) fn judge(scenario: &Scenario, history: &History) -> Result<(), String
             service::check_deadline(&model, record),
             service::check_served(&model, record),
             answers::check(&model, record),
+            penalties::check(&model, record),
         ];
         faults.extend(results.into_iter().filter_map(Result::err).map(|fault| format!("{fault}: {record}")));
     }
     faults.extend(history.shutdowns.iter().filter_map(|shutdown| service::check_shutdown(&model, shutdown).err()));
     faults.extend(history.usage.iter().filter_map(|report| usage::check(&model, report).err()));
+    faults.extend(thresholds::check_ids(&model).err());
     faults.extend(limits::check(&model));
-    // Bad advice may refuse too much.
-    faults.retain(|fault| !(scenario.is_ill_advised && promise(fault) == "needless refusal"));
+    // Bad advice may refuse too much, and a fallback pays for what its quota refuses.
+    let is_for_want_of_room =
+        |fault: &str| matches!(promise(fault), "needless refusal" | "needless payment" | "free calls");
+    faults.retain(|fault| !(scenario.is_ill_advised && is_for_want_of_room(fault)));
     if faults.is_empty() {
         return Ok(());
     }

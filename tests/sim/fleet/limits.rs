@@ -8,10 +8,12 @@ use tower_dynamo_limit::FailureMode;
 use super::account::Case;
 use super::history::{Answer, Audit, Record};
 use super::model::Model;
-use super::scenario::{Kind, Rule, Tenant};
+use super::rule::{Kind, Rule};
+use super::scenario::{Bucket, Tenant};
 use super::spells::{Spell, Trouble};
+use super::{money, sessions, thresholds};
 use crate::oracle::{
-    Account, Calendar, Fate, RateModel, Refusal, Share, Span, Use, check_books, check_quota, check_rate, check_share,
+    Account, Fate, Funds, RateModel, Refusal, Share, Span, Use, check_books, check_quota, check_rate, check_share,
     explain_quota_refusal,
 };
 use crate::support::secs;
@@ -22,20 +24,28 @@ const LONGEST_PAUSE: Duration = secs(1);
 pub(super) fn check(model: &Model<'_>) -> Vec<String> {
     let (mut faults, mut unexplained) = (Vec::new(), Vec::new());
     for (number, (tenant, audit)) in model.scenario.tenants.iter().zip(&model.history.audits).enumerate() {
-        for rule in distinct_rules(tenant) {
-            let (case, subject) = (Case::new(model, number, rule), format!("{} under {}", tenant.name, rule.limit()));
-            let results = [
-                ("exact", check_exact(&case)),
-                ("books", check_audit(model, &case, audit)),
-                ("local share", check_shares(model, &case)),
-            ];
-            for (promise, result) in results {
-                faults.extend(result.err().map(|fault| format!("{promise}: {subject}: {fault}")));
-            }
-            for (record, fault) in unexplained_refusals(model, &case) {
-                unexplained.push((record, format!("needless refusal: {subject}: {fault}: {record}")));
+        let cases = cases(model, number);
+        for counts in cases.chunk_by(|one, other| one.rule == other.rule) {
+            let funds = money::funds(model, counts);
+            for (index, case) in counts.iter().enumerate() {
+                let subject = format!("{} on {} under {}", tenant.name, case.bucket.resource(), case.rule.limit());
+                let results = [
+                    ("exact", check_exact(case)),
+                    ("books", check_audit(model, case, audit)),
+                    ("local share", check_shares(model, case, funds.as_ref())),
+                    ("session", sessions::check(model, case)),
+                    ("threshold", thresholds::check(model, case)),
+                ];
+                for (promise, result) in results {
+                    faults.extend(result.err().map(|fault| format!("{promise}: {subject}: {fault}")));
+                }
+                let credit = |refusal| funds.as_ref().map_or(0, |funds| funds.least_credit(index, refusal));
+                for (record, fault) in unexplained_refusals(model, case, credit) {
+                    unexplained.push((record, format!("needless refusal: {subject}: {fault}: {record}")));
+                }
             }
         }
+        faults.extend(money::check(model, &cases).err());
         faults
             .extend(audit.refusal.iter().map(|refusal| format!("the rest: {} was refused it: {refusal}", tenant.name)));
     }
@@ -47,6 +57,18 @@ pub(super) fn check(model: &Model<'_>) -> Vec<String> {
         }
     }
     faults
+}
+
+/// Each count that the tenant has. Those of one limit are together.
+fn cases<'a>(model: &Model<'a>, tenant: usize) -> Vec<Case<'a>> {
+    let mut cases = Vec::new();
+    for rule in distinct_rules(&model.scenario.tenants[tenant]) {
+        let mut buckets: Vec<_> =
+            (0..model.scenario.resources).map(|resource| Bucket::of(&rule.limit(), resource)).collect();
+        buckets.dedup();
+        cases.extend(buckets.into_iter().map(|bucket| Case::new(model, tenant, bucket, rule)));
+    }
+    cases
 }
 
 /// Each limit of the tenant once, with its least amount, which makes the most of a top-up.
@@ -61,20 +83,13 @@ fn distinct_rules(tenant: &Tenant) -> Vec<Rule> {
     distinct
 }
 
-/// `None` for a rate.
-fn calendar(rule: &Rule) -> Option<Calendar> {
-    match rule.kind {
-        Kind::Rate(_) => None,
-        Kind::Daily(_) => Some(|time| time.as_secs() / 86_400),
-        Kind::Monthly(_) => {
-            Some(|time| time::UtcDateTime::from_unix_timestamp(time.as_secs() as i64).unwrap().month() as u64)
-        }
-    }
-}
-
 /// While nodes disagree on an amount, the fleet is held to the larger. Before and after that, it is held to the lesser.
 fn check_exact(case: &Case<'_>) -> Result<(), String> {
-    let Case { rule, account, conditions, sources, .. } = case;
+    let Case { rule, calendar, account, conditions, sources, .. } = case;
+    // It is judged with its balance.
+    if rule.balance().is_some() {
+        return Ok(());
+    }
     let largest = sources.iter().map(|(_, largest)| *largest).max().unwrap_or(0);
     let knew_larger = sources.iter().filter(|(_, known)| *known > rule.amount()).map(|(record, _)| record.life());
     let larger_era = knew_larger.reduce(|era, life| Span { began: era.began, ended: era.ended.max(life.ended) });
@@ -90,7 +105,7 @@ fn check_exact(case: &Case<'_>) -> Result<(), String> {
         Some(Use { amount: if is_larger { largest } else { rule.amount() }, ..used })
     };
     let Kind::Rate(rate) = rule.kind else {
-        return check_quota(calendar(rule).expect("it is a quota"), &with_uses(&held_to_era), *conditions);
+        return check_quota(calendar.as_ref().expect("it is a quota"), &with_uses(&held_to_era), *conditions);
     };
     let Some(era) = larger_era else { return check_rate(rate, account, *conditions) };
 
@@ -103,14 +118,18 @@ fn check_exact(case: &Case<'_>) -> Result<(), String> {
 }
 
 /// The refusals in the name of this limit, with no trouble about, for which the model has no reason.
-fn unexplained_refusals<'a>(model: &Model<'_>, case: &Case<'a>) -> Vec<(&'a Record, String)> {
-    let Case { rule, account, conditions, sources, tenant } = case;
+fn unexplained_refusals<'a>(
+    model: &Model<'_>,
+    case: &Case<'a>,
+    credit: impl Fn(Refusal) -> i128,
+) -> Vec<(&'a Record, String)> {
+    let Case { rule, calendar, account, conditions, sources, tenant, .. } = case;
     let name = &model.scenario.tenants[*tenant].name;
     let rate_model =
         if let Kind::Rate(rate) = rule.kind { Some(RateModel::new(rate, account, *conditions)) } else { None };
     let mut unexplained = Vec::new();
     for (index, (record, _)) in sources.iter().enumerate() {
-        let Answer::Limited { by, .. } = &record.answer else { continue };
+        let Answer::Limited { by, penalized, .. } = &record.answer else { continue };
         let is_named = |(refuser, limit): &(String, _)| {
             let plans = model.plans(record, *tenant).concat();
             refuser == name && plans.iter().any(|known| known.continues(rule) && known.limit() == *limit)
@@ -118,11 +137,20 @@ fn unexplained_refusals<'a>(model: &Model<'_>, case: &Case<'a>) -> Vec<(&'a Reco
         if !by.iter().any(is_named) || record.is_posthumous || model.is_troubled(record, record.acquire) {
             continue;
         }
+        // Only the refusal that starts a penalty needs the limit to be out of room.
+        let mut penalties = model.history.events.penalties.iter();
+        if penalized.iter().any(is_named) && !penalties.any(|penalty| record.has_started(penalty)) {
+            continue;
+        }
         let patience = (record.acquire.began + record.request.max_wait).saturating_sub(record.acquire.ended);
         let refusal = Refusal { index, heard: last_heard(&sources[..index], record), patience };
-        let reason = match (&rate_model, calendar(rule)) {
+        let reason = match (&rate_model, calendar) {
             (Some(rate_model), _) => rate_model.explain(refusal),
-            (None, calendar) => explain_quota_refusal(calendar.expect("it is a quota"), account, *conditions, refusal),
+            (None, calendar) => {
+                // The debt of a fallback never holds back its quota.
+                let credit = if rule.options.falls_back { credit(refusal).max(0) } else { credit(refusal) };
+                explain_quota_refusal(calendar.as_ref().expect("it is a quota"), account, *conditions, refusal, credit)
+            }
         };
         unexplained.extend(reason.err().map(|fault| (*record, fault)));
     }
@@ -138,13 +166,10 @@ fn last_heard(earlier: &[(&Record, u64)], record: &Record) -> Duration {
     flood.map_or(record.acquire.began, |first| first.acquire.began.max(pause.began))
 }
 
-fn check_audit(model: &Model<'_>, case: &Case<'_>, Audit { at, statuses, .. }: &Audit) -> Result<(), String> {
-    let tenant = &model.scenario.tenants[case.tenant];
-    let Some(last) = tenant.plan(usize::MAX).iter().find(|last| last.continues(&case.rule)) else { return Ok(()) };
-    let status = statuses.iter().find(|status| status.entity() == tenant.name && *status.limit() == last.limit());
-    let status = status.ok_or_else(|| format!("it is missing from {statuses:?}"))?;
-    if let Some(calendar) = calendar(last) {
-        let counted = i128::from(last.amount()) - i128::from(status.remaining()) + i128::from(status.debt());
+fn check_audit<'a>(model: &Model<'a>, case: &Case<'a>, Audit { at, statuses, .. }: &Audit) -> Result<(), String> {
+    let Some(last) = case.last_rule(model) else { return Ok(()) };
+    let (status, counted) = case.audited(model).ok_or_else(|| format!("it is missing from {statuses:?}"))?;
+    if let Some(calendar) = case.calendar.as_ref().filter(|_| last.balance().is_none()) {
         return check_books(calendar, &case.account, case.conditions, (*at, counted));
     }
     if matches!(last.kind, Kind::Rate(rate) if rate.window() < secs(10)) && !status.full_in().is_zero() {
@@ -156,22 +181,25 @@ fn check_audit(model: &Model<'_>, case: &Case<'_>, Audit { at, statuses, .. }: &
 const SHARE_LAPSE_TIME: Duration = secs(3);
 
 /// Checks each node in each outage that failed every call, since a reply may end an outage and start a new share.
-fn check_shares(model: &Model<'_>, case: &Case<'_>) -> Result<(), String> {
+fn check_shares(model: &Model<'_>, case: &Case<'_>, funds: Option<&Funds<'_>>) -> Result<(), String> {
     let FailureMode::Local { nodes, .. } = model.scenario.failure_mode else { return Ok(()) };
+    let bought = funds.iter().flat_map(|funds| &funds.balance.gifts).filter_map(|gift| gift.units).sum();
     let is_outage = |spell: &&Spell| spell.trouble == Trouble::Outage && spell.is_on_any(&[case.tenant]);
     let mut links: Vec<_> = case.sources.iter().map(|(record, _)| record.link).collect();
     links.sort_unstable();
     links.dedup();
     for outage in model.history.spells.met().filter(is_outage) {
         let silence = Span { began: outage.during.began + case.conditions.delay, ..outage.during };
-        // A quota starts again at midnight.
-        if calendar(&case.rule).is_some_and(|period_of| {
-            period_of(silence.began - case.conditions.skew) != period_of(silence.ended + case.conditions.skew)
-        }) {
+        // A quota starts again with each period, and a session may do so without the table.
+        let periods =
+            case.calendar.as_ref().map_or(1, |calendar| calendar.periods_of(silence, case.conditions).count());
+        if periods > 1
+            || matches!(case.rule.kind, Kind::Session(_, length) if silence.began + length <= silence.ended + model.skew)
+        {
             continue;
         }
         for &link in links.iter().filter(|link| outage.is_on_link(**link)) {
-            let (share, uses) = admitted_alone(model, case, link, silence, nodes);
+            let (share, uses) = admitted_alone(model, case, link, silence, nodes, bought);
             // Other trouble can open the breaker and let it close within one tenant's outage. To the node an outage has
             // then ended, and a share that goes unused lapses.
             let is_beside = |other: &Spell| other.during != outage.during && other.during.overlaps(outage.during);
@@ -186,7 +214,14 @@ fn check_shares(model: &Model<'_>, case: &Case<'_>) -> Result<(), String> {
 }
 
 /// What a node admitted by the failure mode during `silence`, in order, and the most that its share can have been.
-fn admitted_alone(model: &Model<'_>, case: &Case<'_>, link: usize, silence: Span, nodes: u32) -> (Share, Vec<Use>) {
+fn admitted_alone(
+    model: &Model<'_>,
+    case: &Case<'_>,
+    link: usize,
+    silence: Span,
+    nodes: u32,
+    bought: u64,
+) -> (Share, Vec<Use>) {
     let name = &model.scenario.tenants[case.tenant].name;
     let (mut uses, mut given_back, mut amount, mut may_use_purse) = (Vec::new(), 0, 0, false);
     for (used, (record, largest)) in case.account.uses.iter().zip(&case.sources).filter(|(used, _)| used.node == link) {
@@ -198,7 +233,7 @@ fn admitted_alone(model: &Model<'_>, case: &Case<'_>, link: usize, silence: Span
             known.any(|known| admission.limits.contains(&(name.clone(), known.limit())))
         });
         // The table may have served this bucket before the silence, and the failure mode only the request's others.
-        let has_others = model.charged(&record.request).len() > 1;
+        let has_others = model.has_several_buckets(&record.request);
         let asked_at = if has_others { used.acquire.began } else { used.acquire.ended };
         let is_in_silence = silence.began < asked_at && used.acquire.ended < silence.ended;
         match used.fate {
@@ -221,9 +256,13 @@ fn admitted_alone(model: &Model<'_>, case: &Case<'_>, link: usize, silence: Span
             let per_second = amount as f64 / rate.period.as_secs_f64();
             (per_second * (rate.window() + case.conditions.skew).as_secs_f64(), per_second)
         }
-        _ => ((amount + case.account.gifts.iter().filter_map(|gift| gift.units).sum::<u64>()) as f64, 0.0),
+        _ => ((amount + bought + case.account.gifts.iter().filter_map(|gift| gift.units).sum::<u64>()) as f64, 0.0),
     };
     let purse = (case.conditions.ahead.as_secs_f64() * per_second).max(whole / 1_000.0);
-    let at_once = whole / f64::from(nodes) + given_back as f64 + if may_use_purse { purse } else { 0.0 };
+    // A quota and its fallback each have a share, which one request may overdraw.
+    let costs = case.sources.iter().filter(|(record, _)| case.rule.options.falls_back && record.is_degraded());
+    let costs = costs.flat_map(|(record, _)| [record.request.estimates, record.request.true_costs]);
+    let overdraft = costs.map(|costs| costs[case.rule.unit]).max().unwrap_or(0);
+    let at_once = whole / f64::from(nodes) + (given_back + overdraft) as f64 + if may_use_purse { purse } else { 0.0 };
     (Share { at_once, per_second: per_second / f64::from(nodes) }, uses)
 }

@@ -1,14 +1,17 @@
 //! Whole fleets of real limiters on one simulated table. A scenario is made, run, and judged by the oracle.
 
 // Making a scenario.
+mod budgets;
 mod plans;
 mod random;
+mod rule;
 mod scenario;
 mod traffic;
 mod trouble;
 
 // Running it.
 mod caller;
+mod events;
 mod history;
 mod operator;
 mod run;
@@ -20,11 +23,18 @@ mod wire;
 // Judging it.
 mod account;
 mod answers;
+mod budget_census;
+mod calendar;
 mod census;
+mod clocks;
 mod judge;
 mod limits;
 mod model;
+mod money;
+mod penalties;
 mod service;
+mod sessions;
+mod thresholds;
 mod usage;
 
 // The tests.

@@ -3,8 +3,10 @@
 use fastrand::Rng;
 use tower_dynamo_limit::Limit;
 
+use super::calendar::Cycle;
 use super::random::{one_in, pick};
-use super::scenario::{Kind, Rule, SHORT_NAMES, Scenario, Tenant, UNITS};
+use super::rule::{Kind, Rule, SHORT_NAMES, UNITS};
+use super::scenario::{Scenario, Tenant};
 use super::traffic::Habits;
 use crate::oracle::Rate;
 use crate::support::secs;
@@ -32,7 +34,10 @@ pub(super) fn tenants(rng: &mut Rng, scenario: &mut Scenario, habits: &Habits) {
         }
     }
     if habits.has_bystander {
-        let roomy = pick(rng, &[Kind::Daily(100_000), Kind::Rate(Rate { amount: 100, period: secs(1), burst: 100 })]);
+        let roomy = pick(
+            rng,
+            &[Kind::Quota(100_000, Cycle::Day), Kind::Rate(Rate { amount: 100, period: secs(1), burst: 100 })],
+        );
         scenario.tenants.push(Tenant::new(habits.tenants, vec![vec![Rule::new(0, roomy)]]));
     }
 }
@@ -46,7 +51,7 @@ fn tenant(rng: &mut Rng, number: usize, names: Names, habits: &Habits) -> Tenant
     let factor = pick(rng, &[2, 3, 10]);
     match (rng.u8(..8), &mut second[0].kind) {
         (0 | 1, Kind::Rate(rate)) => (rate.amount, rate.burst) = (rate.amount * factor, rate.burst * factor),
-        (0..=2, Kind::Daily(amount) | Kind::Monthly(amount)) => *amount *= factor,
+        (0..=2, Kind::Quota(amount, _)) => *amount *= factor,
         (2, Kind::Rate(rate)) => rate.period *= 2,
         (3, _) if count < 3 => second.push(rule(rng, names[units[2]], units[2], habits)),
         _ => {}
@@ -63,15 +68,15 @@ fn rule(rng: &mut Rng, name: &'static str, unit: usize, habits: &Habits) -> Rule
     let burst = habits.typical[unit] * habits.size;
     let burst = rng.u64(burst..=burst * 3 / 2);
     let kind = match rng.u8(..10) {
-        0 | 1 => Kind::Daily(burst * pick(rng, &[1, 2, 4, 1_000])),
-        2 | 3 => Kind::Monthly(burst * pick(rng, &[1, 2, 4, 1_000])),
+        0 | 1 => Kind::Quota(burst * pick(rng, &[1, 2, 4, 1_000]), Cycle::Day),
+        2 | 3 => Kind::Quota(burst * pick(rng, &[1, 2, 4, 1_000]), Cycle::Month),
         4 => Kind::Rate(Rate { amount: 2 * burst, period: secs(3_600), burst: 2 * burst }),
         _ => {
             let windows = pick(rng, &[1, 1, 3]);
             Kind::Rate(Rate { amount: burst * u64::from(windows), period: habits.window * windows, burst })
         }
     };
-    Rule { name, unit, kind }
+    Rule { name, ..Rule::new(unit, kind) }
 }
 
 /// Stores a tenant's limits with no unit, where every charge that reaches them has one to lend: in the defaults, or

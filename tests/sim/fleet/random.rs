@@ -7,11 +7,11 @@ use std::time::Duration;
 use fastrand::Rng;
 use tower_dynamo_limit::FailureMode;
 
-use super::plans;
 use super::run::CACHE_TIME;
 use super::scenario::{Action, Grant, Node, Scenario, Tenant};
 use super::traffic::{Habits, roll_call, traffic};
 use super::trouble::{ambush_reshards, calm_after, long_outage, skew_ms, trouble};
+use super::{budgets, plans};
 use crate::support::{Clock, ms, secs};
 
 /// 2030-02-01 00:00:00 UTC.
@@ -26,6 +26,12 @@ pub(super) fn one_in(rng: &mut Rng, chances: u32) -> bool {
 }
 
 pub(super) fn scenario(seed: u64) -> Scenario {
+    let (mut scenario, habits) = without_budgets(seed);
+    budgets::add(&mut scenario, &habits);
+    scenario
+}
+
+pub(super) fn without_budgets(seed: u64) -> (Scenario, Habits) {
     let (rng, mut scenario) = (&mut Rng::with_seed(seed), Scenario::empty(seed));
     let is_sharded = one_in(rng, 3);
     fleet(rng, &mut scenario, is_sharded);
@@ -102,7 +108,7 @@ pub(super) fn scenario(seed: u64) -> Scenario {
         roll_call(rng, &mut scenario, &habits, at);
     }
     scenario.actions.sort_by_key(|(at, _)| *at);
-    scenario
+    (scenario, habits)
 }
 
 fn fleet(rng: &mut Rng, scenario: &mut Scenario, is_sharded: bool) {
@@ -153,5 +159,5 @@ fn grant(rng: &mut Rng, scenario: &Scenario, habits: &Habits) -> Grant {
     let (node, tenant) = (rng.usize(..scenario.nodes.len()), rng.usize(..habits.tenants));
     let rule = pick(rng, scenario.tenants[tenant].plan(0));
     let most = habits.typical[rule.unit] * habits.size * pick(rng, &[1, 1, 10]);
-    Grant { node, tenant, limit: rule.name, units: (!one_in(rng, 3)).then(|| rng.u64(1..=most)) }
+    Grant { node, tenant, resource: 0, limit: rule.name, units: (!one_in(rng, 3)).then(|| rng.u64(1..=most)) }
 }

@@ -1,15 +1,14 @@
 //! Plays a scenario on real limiters, and records what their callers saw.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::future::{FutureExt, join_all, try_join_all};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, advance, sleep, sleep_until};
-use tower_dynamo_limit::{Event, RateLimiter};
+use tower_dynamo_limit::RateLimiter;
 
+use super::events::Listener;
 use super::history::{History, Operation, Record, Shutdown};
 use super::scenario::{Action, Node, Scenario};
 use super::spells::{Spell, Spells, Trouble};
@@ -38,7 +37,7 @@ struct Fleet<'a> {
     retired: Vec<Running>,
     /// Of every node that there has been, by number.
     links: Vec<Link>,
-    has_shadow_objected: Arc<AtomicBool>,
+    listener: Listener,
     /// Those that the weather and the wire do not know of.
     spells: Vec<Spell>,
     requests: Vec<JoinHandle<Record>>,
@@ -54,6 +53,9 @@ struct Running {
 }
 
 pub(super) fn run(scenario: &Scenario) -> History {
+    if trace::is_wanted() {
+        trace::print_scenario(scenario);
+    }
     let history = run_paused(async {
         let mut fleet = Fleet::new(scenario);
         let operator = fleet.start(Node::new(true)).limiter;
@@ -72,7 +74,7 @@ pub(super) fn run(scenario: &Scenario) -> History {
         fleet.finish(&operator).await
     });
     if trace::is_wanted() {
-        trace::print(scenario, &history);
+        trace::print_history(scenario, &history);
     }
     history
 }
@@ -94,7 +96,7 @@ impl<'a> Fleet<'a> {
             nodes: Vec::new(),
             retired: Vec::new(),
             links: Vec::new(),
-            has_shadow_objected: Arc::default(),
+            listener: Listener::default(),
             spells: Vec::new(),
             requests: Vec::new(),
             operations: Vec::new(),
@@ -104,7 +106,7 @@ impl<'a> Fleet<'a> {
     }
 
     fn start(&mut self, node: Node) -> Running {
-        let (scenario, link, has_objected) = (self.scenario, self.table.link(), self.has_shadow_objected.clone());
+        let (scenario, link) = (self.scenario, self.table.link());
         link.set_faults(Faults::latency_ms(scenario.latency_ms.clone()));
         link.set_skew_ms(node.skew_ms);
         self.links.push(link.clone());
@@ -119,7 +121,7 @@ impl<'a> Fleet<'a> {
             .max_buckets(64)
             .config_cache_time(CACHE_TIME)
             .on_event(caller::note_admission)
-            .on_event(move |event| _ = has_objected.fetch_or(matches!(event, Event::WouldRefuse { .. }), Relaxed))
+            .on_event(self.listener.hook(link.node(), self.clock))
             .hostile_advice((scenario.is_ill_advised && link.node() != OPERATOR_LINK).then_some(scenario.seed))
             .random_seed(self.rng.u64(..));
         if scenario.records_usage && link.node() != OPERATOR_LINK {
@@ -148,7 +150,7 @@ impl<'a> Fleet<'a> {
         let lasting = |time| Span::instant(clock.now()).extended(time);
         match *action {
             Action::Request(ref request) => {
-                let charge = scenario.charge(&request.tenants, request.plan, request.estimates);
+                let charge = scenario.charge(&request.tenants, request.resource, request.plan, request.estimates);
                 let Running { link, limiter } = self.nodes[request.node].clone();
                 self.requests.push(tokio::spawn(caller::call(limiter, link, clock, charge, request.clone())));
             }
@@ -157,8 +159,27 @@ impl<'a> Fleet<'a> {
                     (self.nodes[grant.node].limiter.admin(), scenario.tenants[grant.tenant].name.clone());
                 self.operations.push(tokio::spawn(operator::give(admin, clock, name, grant, self.operations.len())));
             }
+            Action::Pay(ref payment) => {
+                let senders = payment.senders.iter().map(|node| self.nodes[*node].limiter.admin()).collect();
+                let (tenant, id) = (scenario.tenants[payment.tenant].clone(), self.operations.len());
+                let pay = operator::pay(senders, operator.admin(), clock, tenant, payment.clone(), id);
+                self.operations.push(tokio::spawn(pay));
+            }
+            Action::MoveCalendar { tenant } => {
+                let change = operator::move_calendar(operator.admin(), clock, scenario.tenants[tenant].clone());
+                self.operations.push(tokio::spawn(change.map(move |during| Operation::MovedCalendar(tenant, during))));
+            }
+            Action::Block { tenant, until } => {
+                let block = operator::block(operator.admin(), clock, scenario.tenants[tenant].name.clone(), until);
+                self.operations.push(tokio::spawn(block.map(move |during| Operation::Blocked(tenant, during, until))));
+            }
             Action::Store { tenant } => {
-                let change = operator::change_plan(operator.admin(), clock, scenario.tenants[tenant].clone());
+                let change = operator::change_plan(
+                    operator.admin(),
+                    clock,
+                    scenario.tenants[tenant].clone(),
+                    scenario.resources,
+                );
                 self.operations.push(tokio::spawn(change.map(move |during| Operation::Stored(tenant, during))));
             }
             Action::Disable { tenant, time } => {
@@ -166,7 +187,7 @@ impl<'a> Fleet<'a> {
                 self.operations.push(tokio::spawn(disable.map(move |(off, on)| Operation::Disabled(tenant, off, on))));
             }
             Action::Look => {
-                self.looks.push(operator.status(scenario.charge(&[0], 0, [0; 3])).await.unwrap()[0].remaining());
+                self.looks.push(operator.status(scenario.charge(&[0], 0, 0, [0; 3])).await.unwrap()[0].remaining());
             }
             Action::Fail(ref failure) => {
                 self.weather.begin(failure, failure.node.map(|node| self.nodes[node].link.node()), clock.now());
@@ -194,7 +215,9 @@ impl<'a> Fleet<'a> {
                 self.nodes[node].link.set_skew_ms(skew_ms);
                 self.spells.push(Spell::everywhere(Trouble::ClockJump, lasting(Duration::ZERO)));
             }
-            Action::FailReshard { step, ref fault } => self.wire.fail_once(&self.table, step, fault.clone()),
+            Action::FailReshard { step, ref fault } => {
+                self.wire.fail_once(&self.table, step, fault.clone(), OPERATOR_LINK)
+            }
         }
     }
 
@@ -216,7 +239,7 @@ impl<'a> Fleet<'a> {
         let running = self.nodes.iter().chain(&self.retired);
         shutdowns.extend(join_all(running.map(|node| shut_down(node.clone(), self.clock, false))).await);
 
-        let (bill, sightings) = (self.table.bill(), self.wire.sightings());
+        let (bill, sightings, events) = (self.table.bill(), self.wire.sightings(), self.listener.events());
         let usage = operator::read_usage(operator.admin(), self.scenario).await;
         let audits = operator::audit(operator, self.clock, self.scenario).await;
         History {
@@ -228,7 +251,7 @@ impl<'a> Fleet<'a> {
             looks: self.looks,
             audits,
             usage,
-            has_shadow_objected: self.has_shadow_objected.load(Relaxed),
+            events,
             bill,
             calls: if trace::is_wanted() { self.table.take_log() } else { Vec::new() },
         }

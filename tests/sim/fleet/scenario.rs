@@ -3,17 +3,14 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use tower_dynamo_limit::{Charge, FailureMode, Limit};
+use tower_dynamo_limit::{Charge, FailureMode, Limit, Period};
 
+use super::calendar::Start;
+use super::rule::{Rule, UNITS};
 use super::wire::ReshardStep;
-use crate::oracle::Rate;
 use crate::support::{Capacity, Clock, Fault, Faults};
 
-/// A bucket enforces up to one limit for each of these.
-pub(super) const UNITS: [&str; 3] = ["requests", "tokens", "credits"];
-/// What the limit on each unit is called, unless it is named after the unit.
-pub(super) const SHORT_NAMES: [&str; 3] = ["rpm", "tpm", "cpm"];
-pub(super) const RESOURCE: &str = "api";
+pub(super) const RESOURCES: [&str; 2] = ["api", "chat"];
 
 /// A cost in each of the [`UNITS`].
 pub(super) type Costs = [u64; 3];
@@ -35,6 +32,8 @@ pub(super) struct Scenario {
     pub(super) is_ill_advised: bool,
     /// Default limits that count nothing, and only lend their units to stored limits of the same names.
     pub(super) defaults: Vec<Limit>,
+    /// How many of the [`RESOURCES`] are in use.
+    pub(super) resources: usize,
     pub(super) nodes: Vec<Node>,
     pub(super) tenants: Vec<Tenant>,
     /// By the time since the start.
@@ -51,7 +50,7 @@ pub(super) struct Node {
 #[derive(Clone, Debug)]
 pub(super) struct Tenant {
     pub(super) name: String,
-    /// Its limits at the start, and after each change.
+    /// Its limits at the start, and after a change. If the second plan expires, the first follows it again.
     pub(super) plans: Vec<Vec<Rule>>,
     /// Whether they are in the table, and not in each charge.
     pub(super) is_stored: bool,
@@ -63,37 +62,59 @@ pub(super) struct Tenant {
     pub(super) shadow: Option<Rule>,
     /// The tenant that its charges cascade to.
     pub(super) parent: Option<usize>,
+    pub(super) tiering: Option<Tiering>,
+    /// Its own zone and billing day.
+    pub(super) calendar: Option<Start>,
+    /// What it has bought before the run, if it has a balance.
+    pub(super) opening_balance: u64,
 }
 
+/// How a tenant's plans reach it through tiers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Rule {
-    pub(super) name: &'static str,
-    /// An index into [`UNITS`].
-    pub(super) unit: usize,
-    pub(super) kind: Kind,
+pub(super) enum Tiering {
+    /// It is on one tier, whose limits change.
+    Edited,
+    /// The same, but the limits are the tier's overrides for each resource.
+    Overridden,
+    /// Each plan is a tier, and it is moved between them. Its charges go on naming the first.
+    Moved,
+    /// Each plan is a tier, which its charges name.
+    Named,
 }
 
+/// One of a tenant's buckets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
-    Rate(Rate),
-    Daily(u64),
-    Monthly(u64),
+pub(super) enum Bucket {
+    /// That of one of the [`RESOURCES`].
+    Own(usize),
+    Pool,
+    Balance,
 }
 
 #[derive(Clone, Debug)]
 pub(super) enum Action {
     Request(Request),
-    /// An operator stores the tenant's last plan.
+    /// An operator stores the tenant's second plan.
     Store {
         tenant: usize,
     },
+    /// An operator gives the tenant its calendar. Until then it goes by UTC.
+    MoveCalendar {
+        tenant: usize,
+    },
     Give(Grant),
+    Pay(Payment),
     /// An operator reads what the first tenant has left of its first limit.
     Look,
     /// An operator disables the tenant, and enables it again after this long.
     Disable {
         tenant: usize,
         time: Duration,
+    },
+    /// An operator disables the tenant until this time since the Unix epoch.
+    Block {
+        tenant: usize,
+        until: Duration,
     },
     Fail(Failure),
     /// The node's credentials expire, and new ones take this long to fetch.
@@ -150,6 +171,7 @@ pub(super) struct Request {
     pub(super) node: usize,
     /// Those that the charge names.
     pub(super) tenants: Vec<usize>,
+    pub(super) resource: usize,
     /// Which of each tenant's plans the charge carries.
     pub(super) plan: usize,
     pub(super) estimates: Costs,
@@ -168,8 +190,19 @@ pub(super) struct Request {
 pub(super) struct Grant {
     pub(super) node: usize,
     pub(super) tenant: usize,
+    pub(super) resource: usize,
     pub(super) limit: &'static str,
     pub(super) units: Option<u64>,
+}
+
+/// A purchase for a tenant's balance, or one that is taken back.
+#[derive(Clone, Debug)]
+pub(super) struct Payment {
+    pub(super) tenant: usize,
+    /// The nodes that each send it, at the same time.
+    pub(super) senders: Vec<usize>,
+    pub(super) units: u64,
+    pub(super) is_taken_back: bool,
 }
 
 impl Scenario {
@@ -186,6 +219,7 @@ impl Scenario {
             records_usage: false,
             is_ill_advised: false,
             defaults: Vec::new(),
+            resources: 1,
             nodes: Vec::new(),
             tenants: Vec::new(),
             actions: Vec::new(),
@@ -196,11 +230,8 @@ impl Scenario {
         self.tenants.iter().position(|tenant| tenant.name == name)
     }
 
-    pub(super) fn charge(&self, tenants: &[usize], plan: usize, costs: Costs) -> Charge {
-        let charges = tenants
-            .iter()
-            .map(|&tenant| &self.tenants[tenant])
-            .map(|tenant| Charge::new(&tenant.name, RESOURCE).limits(tenant.inline_limits(plan)));
+    pub(super) fn charge(&self, tenants: &[usize], resource: usize, plan: usize, costs: Costs) -> Charge {
+        let charges = tenants.iter().map(|&tenant| self.tenants[tenant].charge(resource, plan));
         let charge = charges.reduce(Charge::also).expect("a request names a tenant");
         UNITS.into_iter().zip(costs).fold(charge, |charge, (unit, cost)| charge.cost(unit, cost))
     }
@@ -222,12 +253,38 @@ impl Tenant {
             unitless: Vec::new(),
             shadow: None,
             parent: None,
+            tiering: None,
+            calendar: None,
+            opening_balance: 0,
         }
     }
 
     /// A tenant with fewer changes keeps its last plan.
     pub(super) fn plan(&self, index: usize) -> &[Rule] {
         &self.plans[index.min(self.plans.len() - 1)]
+    }
+
+    /// The name of its balance, if it has one.
+    pub(super) fn balance(&self) -> Option<&'static str> {
+        self.plan(0).iter().find_map(Rule::balance)
+    }
+
+    pub(super) fn is_zoned(&self) -> bool {
+        self.calendar.is_some() || self.plan(0).iter().any(|rule| rule.options.start.is_some())
+    }
+
+    /// The tier that holds one of its plans. It does not contain the tenant's name, by which faults pick their items.
+    pub(super) fn tier(&self, plan: usize) -> String {
+        format!("{}-{}", self.name.replace("tenant", "tier"), plan.min(self.plans.len() - 1))
+    }
+
+    fn charge(&self, resource: usize, plan: usize) -> Charge {
+        let charge = Charge::new(&self.name, RESOURCES[resource]);
+        match self.tiering {
+            Some(Tiering::Named) => charge.tier(self.tier(plan)),
+            Some(Tiering::Moved) => charge.tier(self.tier(0)).limits(self.inline_limits(plan)),
+            _ => charge.limits(self.inline_limits(plan)),
+        }
     }
 
     /// What a charge that names the tenant carries.
@@ -249,38 +306,23 @@ impl Tenant {
     }
 }
 
-impl Rule {
-    /// One that is named after its unit.
-    pub(super) fn new(unit: usize, kind: Kind) -> Self {
-        Self { name: UNITS[unit], unit, kind }
-    }
-
-    pub(super) fn limit(&self) -> Limit {
-        self.without_unit().unit(UNITS[self.unit])
-    }
-
-    fn without_unit(&self) -> Limit {
-        let name = self.name;
-        match self.kind {
-            Kind::Rate(Rate { amount, period, burst }) => Limit::new(name, amount, period).burst(burst),
-            Kind::Daily(amount) => Limit::daily_quota(name, amount),
-            Kind::Monthly(amount) => Limit::monthly_quota(name, amount),
+impl Bucket {
+    /// The one that counts `limit` for a request on `resource`.
+    pub(super) fn of(limit: &Limit, resource: usize) -> Self {
+        match limit.period() {
+            Period::Balance => Self::Balance,
+            _ if limit.is_pooled() => Self::Pool,
+            _ => Self::Own(resource),
         }
     }
 
-    pub(super) fn amount(&self) -> u64 {
-        let (Kind::Rate(Rate { amount, .. }) | Kind::Daily(amount) | Kind::Monthly(amount)) = self.kind;
-        amount
+    pub(super) fn serves(self, resource: usize) -> bool {
+        !matches!(self, Self::Own(own) if own != resource)
     }
 
-    /// Whether the two draw on one bucket, as a limit does before and after its amount changes.
-    pub(super) fn continues(&self, other: &Self) -> bool {
-        self.unit == other.unit
-            && match (self.kind, other.kind) {
-                (Kind::Rate(one), Kind::Rate(other)) => one.window() == other.window(),
-                (Kind::Daily(_), Kind::Daily(_)) | (Kind::Monthly(_), Kind::Monthly(_)) => true,
-                _ => false,
-            }
+    /// What a status calls its resource.
+    pub(super) fn resource(self) -> &'static str {
+        if let Self::Own(resource) = self { RESOURCES[resource] } else { "*" }
     }
 }
 
@@ -290,6 +332,7 @@ impl Request {
         Self {
             node,
             tenants: vec![0],
+            resource: 0,
             plan: 0,
             estimates: costs,
             true_costs: costs,

@@ -1,13 +1,11 @@
 //! Nodes answer in time, and fail only while trouble is on the buckets that they are asked for.
 
-use std::time::Duration;
-
 use tower_dynamo_limit::FailureMode;
 
+use super::clocks::stalls;
 use super::history::{Answer, Record, Shutdown};
 use super::model::Model;
 use super::run::DEADLINE;
-use super::scenario::{Action, Scenario};
 use super::spells::{Spell, Trouble};
 use crate::support::ms;
 
@@ -56,13 +54,4 @@ pub(super) fn check_shutdown(model: &Model<'_>, shutdown: &Shutdown) -> Result<(
         return Ok(());
     }
     Err(format!("shutdown: link {link} failed on a healthy table during {during}: {error}"))
-}
-
-/// How long the whole fleet was frozen.
-pub(super) fn stalls(scenario: &Scenario) -> Duration {
-    scenario
-        .actions
-        .iter()
-        .filter_map(|(_, action)| if let Action::Stall(time) = action { Some(time) } else { None })
-        .sum()
 }

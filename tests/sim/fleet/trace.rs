@@ -9,10 +9,13 @@ pub(super) fn is_wanted() -> bool {
     std::env::var_os("SIM_TRACE").is_some()
 }
 
-pub(super) fn print(scenario: &Scenario, history: &History) {
+/// Comes before the run, so that one that never ends shows something.
+pub(super) fn print_scenario(scenario: &Scenario) {
     println!("{:?}", Scenario { tenants: Vec::new(), actions: Vec::new(), ..scenario.clone() });
     scenario.tenants.iter().for_each(|tenant| println!("{tenant:?}"));
+}
 
+pub(super) fn print_history(scenario: &Scenario, history: &History) {
     let mut lines = Vec::new();
     for (at, action) in scenario.actions.iter().filter(|(_, action)| !matches!(action, Action::Request(_))) {
         lines.push((scenario.start + *at, format!("action  {} {action:?}", Span::instant(scenario.start + *at))));
@@ -24,6 +27,7 @@ pub(super) fn print(scenario: &Scenario, history: &History) {
     lines.iter().for_each(|(_, line)| println!("{line}"));
 
     history.operations.iter().for_each(|operation| println!("{operation:?}"));
+    println!("{:?}", history.events);
     history.shutdowns.iter().for_each(|shutdown| println!("{shutdown:?}"));
     history.audits.iter().for_each(|audit| println!("{audit:?}"));
     history.usage.iter().for_each(|report| println!("{report:?}"));

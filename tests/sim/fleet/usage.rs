@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::history::{Answer, Record, UsageReport};
 use super::model::Model;
-use super::scenario::UNITS;
+use super::rule::UNITS;
 use super::spells::Trouble;
 use crate::oracle::Span;
 

@@ -1,12 +1,14 @@
 //! What the calls that reach the table show of a run.
 
 use std::collections::HashMap;
+use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::run::DEADLINE;
+use super::scenario::{Bucket, RESOURCES};
 use crate::oracle::Span;
 use crate::support::{Call, Fault, ItemKey, Logged, Operation, Outcome, ServiceError, Table};
 
@@ -19,14 +21,24 @@ pub(super) enum Change {
     Other,
 }
 
-/// A write that was applied to a tenant's enforced bucket.
+/// A write that was applied to one of a tenant's enforced buckets.
 #[derive(Clone, Debug)]
 pub(super) struct Write {
     pub(super) tenant: String,
+    pub(super) bucket: Bucket,
     pub(super) link: usize,
     /// From its sending to its landing.
     pub(super) during: Span,
     pub(super) change: Change,
+}
+
+/// A session whose start reached the table.
+#[derive(Clone, Debug)]
+pub(super) struct Session {
+    pub(super) tenant: String,
+    pub(super) bucket: Bucket,
+    pub(super) limit: String,
+    pub(super) end: Duration,
 }
 
 /// A fault that a reshard met.
@@ -60,6 +72,7 @@ pub(super) enum Stage {
 pub(super) struct Sightings {
     pub(super) writes: Vec<Write>,
     pub(super) ambushes: Vec<Ambush>,
+    pub(super) sessions: Vec<Session>,
     /// When the table throttled a call for want of capacity.
     pub(super) overloads: Vec<Duration>,
     /// Each error that the table answered, once.
@@ -99,11 +112,12 @@ impl Wire {
         wire
     }
 
-    pub(super) fn fail_once(&self, table: &Table, step: ReshardStep, fault: Fault) {
+    /// The link numbered `spared` meets no fault.
+    pub(super) fn fail_once(&self, table: &Table, step: ReshardStep, fault: Fault, spared: usize) {
         let state = self.0.clone();
         table.fail_once(fault.clone(), move |call| {
             let mut state = state.lock();
-            let is_met = state.step(call) == Some(step);
+            let is_met = call.node != spared && state.step(call) == Some(step);
             if is_met {
                 let ambush = Ambush { at: call.sent, tenant: tenant_of(call).into(), step, fault: fault.clone() };
                 state.sightings.ambushes.push(ambush);
@@ -133,6 +147,8 @@ impl State {
                 if call.keys[0].sk == "bucket" {
                     seen.has_swept |= call.update().contains("w0 =");
                     self.note_write(call, *at);
+                } else {
+                    seen.sessions.extend(started_session(call));
                 }
             }
             _ => {}
@@ -141,23 +157,35 @@ impl State {
 
     fn note_write(&mut self, call: &Call, at: Duration) {
         let change = if call.operation == Operation::PutItem {
-            self.shards.insert(bucket_of(call), next_shards(call));
+            self.shards.insert(bucket_key(call).concat(), next_shards(call));
             Change::Reshard(next_shards(call))
         } else if call.request["UpdateExpression"].as_str().is_some_and(|update| update.contains(" - ")) {
             Change::Return
         } else {
             Change::Other
         };
-        let is_shadow = call.touches("#h#");
-        if !is_shadow {
+        let bucket = match bucket_key(call)[1..] {
+            ["b", _, resource] => bucket_for(resource),
+            ["p", _] => Some(Bucket::Pool),
+            ["w", _] => Some(Bucket::Balance),
+            // It is for shadow limits.
+            _ => None,
+        };
+        if let Some(bucket) = bucket {
             let during = Span { began: call.sent, ended: at };
-            self.sightings.writes.push(Write { tenant: tenant_of(call).into(), link: call.node, during, change });
+            self.sightings.writes.push(Write {
+                tenant: tenant_of(call).into(),
+                bucket,
+                link: call.node,
+                during,
+                change,
+            });
         }
     }
 
     fn step(&self, call: &Call) -> Option<ReshardStep> {
         is_reshard_step(call).then(|| {
-            let reshard = match next_shards(call).cmp(self.shards.get(&bucket_of(call)).unwrap_or(&1)) {
+            let reshard = match next_shards(call).cmp(self.shards.get(&bucket_key(call).concat()).unwrap_or(&1)) {
                 std::cmp::Ordering::Greater => Reshard::Split,
                 std::cmp::Ordering::Less => Reshard::Merge,
                 std::cmp::Ordering::Equal => Reshard::Grant,
@@ -165,7 +193,7 @@ impl State {
             let stage = match call.operation {
                 Operation::PutItem => Stage::NewLayout,
                 // The key of any other shard goes on with its epoch and number.
-                _ if call.keys[0].pk.split('#').count() == 4 => Stage::FirstSeal,
+                _ if call.keys[0].pk.split('#').count() == bucket_key(call).len() => Stage::FirstSeal,
                 _ => Stage::OtherSeal,
             };
             ReshardStep(reshard, stage)
@@ -179,18 +207,36 @@ pub(super) fn is_reshard_step(call: &Call) -> bool {
     is_on_bucket && (call.operation == Operation::PutItem || call.update().contains("next_shards"))
 }
 
+fn started_session(call: &Call) -> Option<Session> {
+    let mut words = call.keys[0].sk.strip_prefix("session ")?.split(' ');
+    let (limit, bucket) = (words.next()?.into(), words.next().map_or(Some(Bucket::Pool), bucket_for)?);
+    let end = Duration::from_nanos(number_set(call, "end")?);
+    Some(Session { tenant: tenant_of(call).into(), bucket, limit, end })
+}
+
+fn bucket_for(resource: &str) -> Option<Bucket> {
+    RESOURCES.iter().position(|known| *known == resource).map(Bucket::Own)
+}
+
 fn tenant_of(call: &Call) -> &str {
     call.keys[0].pk.split('#').nth(2).unwrap()
 }
 
 /// The part of the key that all the shards of a bucket share.
-fn bucket_of(call: &Call) -> String {
-    call.keys[0].pk.split('#').take(4).collect()
+fn bucket_key(call: &Call) -> Vec<&str> {
+    let mut parts: Vec<_> = call.keys[0].pk.split('#').collect();
+    let has_resource = matches!(parts[1], "b" | "h");
+    parts.truncate(if has_resource { 4 } else { 3 });
+    parts
 }
 
 /// The number of shards that a step of a reshard leads to.
 fn next_shards(call: &Call) -> u32 {
-    let update = call.update();
-    let sealed = update.split_once("next_shards = ").and_then(|(_, rest)| rest.split([',', ' ']).next());
-    sealed.or(call.request["Item"]["shards"]["N"].as_str()).map_or(1, |count| count.parse().unwrap())
+    let written = || call.request["Item"]["shards"]["N"].as_str()?.parse().ok();
+    number_set(call, "next_shards").or_else(written).unwrap_or(1)
+}
+
+/// What an update sets `attribute` to.
+fn number_set<T: FromStr>(call: &Call, attribute: &str) -> Option<T> {
+    call.update().split_once(&format!("{attribute} = "))?.1.split([',', ' ']).next()?.parse().ok()
 }

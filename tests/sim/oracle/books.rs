@@ -4,17 +4,16 @@
 
 use std::time::Duration;
 
-use super::quota::{Calendar, periods_of};
-use super::{Account, Conditions, Fate, Gift, Refusal, Span, UNSEEN, Use};
+use super::{Account, Calendar, Conditions, Fate, Gift, Refusal, Span, UNSEEN, Use};
 
 /// Compares the true costs with what the limiter says is `counted` at `now`, once every node has shut down.
 pub(crate) fn check_books(
-    period_of: Calendar,
+    calendar: &Calendar,
     account: &Account,
     conditions: Conditions,
     (now, counted): (Duration, i128),
 ) -> Result<(), String> {
-    let books = Books { period_of, period: period_of(now), account, conditions };
+    let books = Books { calendar, period: calendar.period_of(now), account, conditions };
     let (least, most) = (books.least(), books.most(Span::instant(now)));
     if (least..=most).contains(&counted) {
         return Ok(());
@@ -22,12 +21,13 @@ pub(crate) fn check_books(
     Err(format!("{counted} units were counted, where true costs and gifts allow {least} to {most}"))
 }
 
-/// Fails if the quota certainly had room for the refused charge.
+/// Fails if the quota certainly had room for the refused charge, with the `credit` that a balance adds to it.
 pub(crate) fn explain_quota_refusal(
-    period_of: Calendar,
+    calendar: &Calendar,
     account: &Account,
     conditions: Conditions,
     refusal: Refusal,
+    credit: i128,
 ) -> Result<(), String> {
     let refused = &account.uses[refusal.index];
     let during = Span { began: refusal.heard.min(refused.acquire.began - UNSEEN), ..refused.acquire };
@@ -36,20 +36,18 @@ pub(crate) fn explain_quota_refusal(
     let queued: i128 = queued.map(|used| i128::from(used.units)).sum();
     let amount = i128::from(refused.amount);
     let mut least_left = i128::MAX;
-    for period in periods_of(period_of, refused.acquire, conditions) {
-        let books = Books { period_of, period, account, conditions };
-        let in_purses = i128::from(conditions.purses) * books.purse();
-        let on_other_shards = if account.shards > 1 { amount / 4 } else { 0 };
-        least_left = least_left.min(amount - books.most(during) - queued - in_purses - on_other_shards);
+    for period in calendar.periods_of(refused.acquire, conditions) {
+        let books = Books { calendar, period, account, conditions };
+        least_left = least_left.min(amount + credit - books.most(during) - queued - books.out_of_reach(amount));
     }
     if least_left < 0 { Ok(()) } else { Err(format!("at least {least_left} units would have been left after it")) }
 }
 
-struct Books<'a> {
-    period_of: Calendar,
-    period: u64,
-    account: &'a Account,
-    conditions: Conditions,
+pub(super) struct Books<'a> {
+    pub(super) calendar: &'a Calendar,
+    pub(super) period: usize,
+    pub(super) account: &'a Account,
+    pub(super) conditions: Conditions,
 }
 
 impl Books<'_> {
@@ -89,9 +87,9 @@ impl Books<'_> {
     }
 
     /// The most that writes landing from `since` on have added, at any moment of `during`.
-    fn most_used(&self, since: Duration, during: Span) -> i128 {
+    pub(super) fn most_used(&self, since: Duration, during: Span) -> i128 {
         let (account, linger) = (self.account, self.conditions.linger());
-        let resets: Vec<_> = account.gifts.iter().filter(|gift| gift.units.is_none()).map(|gift| gift.during).collect();
+        let resets: Vec<_> = account.resets().collect();
         let mut count = 0;
         for used in account.uses.iter().filter(|used| used.acquire.began <= during.ended && self.may_hold(used.acquire))
         {
@@ -123,6 +121,17 @@ impl Books<'_> {
         count + lost_purses as i128 * self.purse() + rounding as i128
     }
 
+    /// The most that the period can give out. A reset gives the amount again.
+    pub(super) fn most_given(&self, amount: u64) -> i128 {
+        let gifts = self.account.gifts.iter().filter(|gift| self.may_hold(gift.during));
+        gifts.map(|gift| gift.units.unwrap_or(amount)).chain([amount]).map(i128::from).sum()
+    }
+
+    /// The most that is in purses or on other shards, when a node finds no room.
+    pub(super) fn out_of_reach(&self, amount: i128) -> i128 {
+        i128::from(self.conditions.purses) * self.purse() + if self.account.shards > 1 { amount / 4 } else { 0 }
+    }
+
     /// The most that one node claims ahead: a thousandth of what remains.
     fn purse(&self) -> i128 {
         let amount = self.account.uses.iter().map(|used| used.amount).max().unwrap_or(0);
@@ -135,20 +144,20 @@ impl Books<'_> {
         self.conditions.linger() + if self.conditions.is_troubled { Duration::from_secs(10) } else { Duration::ZERO }
     }
 
-    fn is_done(&self, gift: &Gift, now: Duration) -> bool {
+    pub(super) fn is_done(&self, gift: &Gift, now: Duration) -> bool {
         gift.is_confirmed && gift.during.ended < now && self.holds(gift.during)
     }
 
-    fn holds(&self, span: Span) -> bool {
-        periods_of(self.period_of, span, self.conditions) == [self.period; 2]
+    pub(super) fn holds(&self, span: Span) -> bool {
+        self.calendar.periods_of(span, self.conditions) == (self.period..=self.period)
     }
 
-    fn may_hold(&self, span: Span) -> bool {
-        periods_of(self.period_of, span, self.conditions).contains(&self.period)
+    pub(super) fn may_hold(&self, span: Span) -> bool {
+        self.calendar.periods_of(span, self.conditions).contains(&self.period)
     }
 }
 
-fn refund_of(used: &Use) -> u64 {
+pub(super) fn refund_of(used: &Use) -> u64 {
     if let Fate::Refunded { units, .. } = used.fate { units } else { 0 }
 }
 
@@ -157,7 +166,9 @@ mod tests {
     use super::*;
     use crate::support::secs;
 
-    const CALENDAR: Calendar = |time| time.as_secs() / 100;
+    fn calendar() -> Calendar {
+        Calendar { ends: vec![secs(100)] }
+    }
 
     fn spend(at: u64, units: u64, fate: Fate) -> Use {
         Use::new(Span::instant(secs(at)), units, 10, fate)
@@ -169,7 +180,7 @@ mod tests {
 
     fn counts_allowed(account: &Account, at: u64) -> Vec<i128> {
         (-30..30)
-            .filter(|count| check_books(CALENDAR, account, Conditions::default(), (secs(at), *count)).is_ok())
+            .filter(|count| check_books(&calendar(), account, Conditions::default(), (secs(at), *count)).is_ok())
             .collect()
     }
 
@@ -193,7 +204,7 @@ mod tests {
             let account =
                 Account { uses: vec![spend(5, 6, Fate::Kept), spend(9, cost, Fate::Refused)], ..Account::default() };
             let refusal = Refusal { index: 1, heard: secs(9), patience: Duration::ZERO };
-            explain_quota_refusal(CALENDAR, &account, Conditions::default(), refusal).is_ok()
+            explain_quota_refusal(&calendar(), &account, Conditions::default(), refusal, 0).is_ok()
         };
         assert_eq!([4, 5].map(is_explained), [false, true]);
     }

@@ -1,6 +1,8 @@
 //! Judges a run from what callers saw. It imports nothing from the limiter and reads no item.
 
 mod books;
+mod calendar;
+mod money;
 mod perfect;
 mod quota;
 mod rate;
@@ -11,8 +13,10 @@ mod windows;
 use std::time::Duration;
 
 pub(crate) use books::{check_books, explain_quota_refusal};
+pub(crate) use calendar::Calendar;
+pub(crate) use money::{Funds, Quota};
 pub(crate) use perfect::PerfectBucket;
-pub(crate) use quota::{Calendar, check_quota};
+pub(crate) use quota::check_quota;
 pub(crate) use rate::{Rate, check_rate};
 pub(crate) use room::RateModel;
 pub(crate) use share::{Share, check_share};
@@ -31,6 +35,11 @@ impl Span {
 
     pub(crate) fn overlaps(self, other: Self) -> bool {
         self.began <= other.ended && other.began <= self.ended
+    }
+
+    /// The shortest span that holds both.
+    pub(crate) fn joined(self, other: Self) -> Self {
+        Self { began: self.began.min(other.began), ended: self.ended.max(other.ended) }
     }
 
     pub(crate) fn extended(self, time: Duration) -> Self {
@@ -159,6 +168,10 @@ impl Conditions {
 }
 
 impl Account {
+    fn resets(&self) -> impl Iterator<Item = Span> {
+        self.gifts.iter().filter(|gift| gift.units.is_none()).map(|gift| gift.during)
+    }
+
     /// The most that the claim in a doubtful write was for: the estimates of all who were waiting when it was sent.
     fn waiting_at(&self, sent: Duration) -> impl Iterator<Item = &Use> {
         self.uses.iter().filter(move |used| used.acquire.overlaps(Span::instant(sent)))
