@@ -29,7 +29,7 @@ impl Admin {
     /// That includes the entity's pooled limits, and never a balance. Ancestors keep what they were charged, and a quota keeps
     /// top-ups that are unspent. Its own amount counts as spent before any top-up.
     ///
-    /// It is done once for each `operation_id` on a bucket, so it is safe to retry. The result is `false` if an earlier
+    /// It is done once for each `operation_id` on a bucket, or for a pooled `limit` on the entity, so it is safe to retry. The result is `false` if an earlier
     /// call had done it. Other nodes see it within 2 s.
     ///
     /// # Errors
@@ -117,31 +117,30 @@ impl Admin {
         operation_id: &str,
     ) -> Result<bool, Error> {
         let (action, operation) = request.describe(operation_id)?;
-        let scope = Scope::of(Some(entity.clone()), resource);
+        let (ids, scope) = (bucket_ids(entity, resource.as_ref()), Scope::of(Some(entity.clone()), resource));
         let mut asked = AuditRecord { operation: Some(operation), ..self.record(action, &scope) };
         for round in 0..tuning::MOST_CHANGE_ROUNDS {
             self.give_way(round).await;
             let key = [self.table.store.keys.operation(&asked.scope, asked.operation_id().unwrap_or_default())];
             let done = self.read(&key).await?.pop().unwrap_or_default().audit()?;
-            let ids = bucket_ids(entity, &asked.scope);
+
             if let Some(done) = done {
                 return self.conclude(&ids, &asked, &done).await;
             }
-            let mut buckets = match asked.scope.resource {
+            let mut buckets = match scope.resource {
                 Some(_) => self.inspect(&ids[0], true).await?.buckets,
                 None => vec![self.inspect_balances(entity, request.limit()).await?],
             };
-            // A balance has one set of operation ids, through whichever resource it is reached.
-            if let Some(balances) =
-                buckets.pop_if(|last| asked.scope.resource.is_some() && last.id.kind == BucketKind::Balances)
-                && let Some(Rule { limit, .. }) = request.rule(&balances.plan.rules)
-            {
-                if matches!(request, Request::Reset(_)) {
-                    return Err(Error::invalid(format!("{:?} is a balance, which no reset refills", limit.name())));
-                }
-                asked.scope.resource = None;
+            let named = buckets.iter().find_map(|bucket| request.rule(&bucket.plan.rules)).map(|rule| &rule.limit);
+            if let Some(balance) = named.filter(|limit| limit.is_balance() && matches!(request, Request::Reset(_))) {
+                return Err(Error::invalid(format!("{:?} is a balance, which no reset refills", balance.name())));
+            }
+            // A pool or a balance has one set of operation ids, through whichever resource it is reached.
+            if named.is_some_and(Limit::is_pooled) && asked.scope.resource.take().is_some() {
                 continue;
             }
+            buckets
+                .retain(|bucket| bucket.id.kind != BucketKind::Balances || request.rule(&bucket.plan.rules).is_some());
             if buckets.iter().any(|bucket| bucket.snapshot.images[0].seal.is_some()) {
                 self.finish_reshards(&ids).await?;
                 continue;
@@ -195,11 +194,12 @@ impl Admin {
     }
 }
 
-/// The buckets that an operation at `scope` may seal.
-fn bucket_ids(entity: &Id, scope: &Scope) -> Vec<BucketId> {
-    let Some(resource) = &scope.resource else { return vec![BucketId::across(entity, BucketKind::Balances)] };
-    let (own, pool) = (BucketId::new(entity.clone(), resource.clone()), BucketId::across(entity, BucketKind::Pool));
-    vec![own.clone(), own.shadow(), pool.shadow(), pool]
+/// The buckets that an operation through `resource` may seal.
+fn bucket_ids(entity: &Id, resource: Option<&Id>) -> Vec<BucketId> {
+    let [pool, balances] = [BucketKind::Pool, BucketKind::Balances].map(|kind| BucketId::across(entity, kind));
+    let Some(resource) = resource else { return vec![balances] };
+    let own = BucketId::new(entity.clone(), resource.clone());
+    vec![own.clone(), own.shadow(), pool.shadow(), pool, balances]
 }
 
 impl Request<'_> {
@@ -239,16 +239,14 @@ impl Request<'_> {
         named.map(|status| (format!("remaining.{}", status.limit.name()), status.balance.units.to_string())).collect()
     }
 
+    /// It stops those that the table does not have running too, since a node may still be trying to write one.
     fn lift_penalties(self, bucket: &mut Inspected, now: Nanos) -> Vec<Write> {
-        let limits = bucket
-            .plan
-            .rules
-            .iter()
-            .map(|rule| &rule.limit)
-            .filter(|limit| matches!(self, Self::Reset(_)) && self.is_for(limit));
-        let timers: Vec<_> = limits.map(|limit| bucket.id.penalty(limit.name())).collect();
-        let lifted = bucket.timers.extract_if(.., |(timer, end)| *end > now && timers.contains(timer));
-        lifted.map(|(timer, _)| Write::StopTimer(timer, now)).collect()
+        let is_lifted = |(timer, _): &mut (BucketId, Nanos)| {
+            let mut limits = bucket.plan.rules.iter().map(|rule| &rule.limit);
+            matches!(self, Self::Reset(_))
+                && limits.any(|limit| self.is_for(limit) && bucket.id.penalty(limit.name()) == *timer)
+        };
+        bucket.timers.extract_if(.., is_lifted).map(|(timer, _)| Write::StopTimer(timer, now)).collect()
     }
 
     /// The write that makes the edit, if `bucket` needs one. Its snapshot then shows the result.

@@ -37,17 +37,18 @@ impl Draft {
     }
 
     /// Records a move of the entity's calendar at the Unix `second`, unless the entity is new and has no period to finish.
-    fn note_move(&mut self, second: i64) {
+    fn note_move(&mut self, second: i64) -> Result<(), Error> {
         let (old, new) = (&self.before.stored.policy.subscription, &mut self.after.stored.policy.subscription);
         let was_unknown =
             self.before.entity.is_none() && (self.before.stored.is_empty() || self.after.entity.is_some());
         let is_new = was_unknown && !old.has_calendar();
         if old.calendar != new.calendar && !is_new && self.action != Action::DeleteEntity {
-            new.note_move(old.calendar.clone(), second);
+            new.note_move(old.calendar.clone(), second)?;
         }
         if let Some(entity) = &mut self.after.entity {
             entity.subscription.clone_from(new);
         }
+        Ok(())
     }
 }
 
@@ -64,7 +65,7 @@ impl Admin {
                 let mut draft = plan(entry.clone()).await?;
                 draft.others.extend(self.tier_writes(&draft.before.stored, &draft.after.stored).await?);
                 // Every node must have heard of a move by the time that it counts from.
-                draft.note_move((self.table.host.now() + tuning::RECENT_CHANGE) / SECOND);
+                draft.note_move((self.table.host.now() + tuning::RECENT_CHANGE) / SECOND)?;
                 Ok::<_, Error>(draft)
             };
             let Draft { action, before, after, others: mut writes } = match planned.await {

@@ -28,7 +28,7 @@ pub(super) struct Inspected {
     pub(super) id: BucketId,
     pub(super) snapshot: Snapshot,
     pub(super) plan: Arc<Plan>,
-    /// Those of its sessions and penalties that have ever run, each with its end.
+    /// Those of its sessions and penalties, each with its end.
     pub(super) timers: Vec<(BucketId, Nanos)>,
 }
 

@@ -8,6 +8,7 @@ use crate::model::{BucketId, Failure};
 
 pub(super) const TIMER: &str = "k";
 const END: &str = "end";
+const STOPPED: &str = "stopped";
 
 impl Keys {
     pub(crate) fn timer(&self, timer: &BucketId) -> Key {
@@ -16,11 +17,19 @@ impl Keys {
 }
 
 impl Store {
-    /// Has the timer run until `end`, unless it is running `now`. Gives the end that it then has, and whether this write set
-    /// it. Nothing moves a running timer, so the write may be sent again.
-    pub(crate) async fn start_timer(&self, timer: &BucketId, end: Nanos, now: Nanos) -> Result<(Nanos, bool), Failure> {
-        let mut write = set_end(end);
-        write.require_absent_or(END, "<=", now);
+    /// Has the timer run until `end`, unless it has run or been stopped after `since`. Gives the end that it then has, and whether
+    /// this write set it. Nothing moves a running timer, so the write may be sent again.
+    pub(crate) async fn start_timer(
+        &self,
+        timer: &BucketId,
+        end: Nanos,
+        since: Nanos,
+    ) -> Result<(Nanos, bool), Failure> {
+        let mut write = Expression::upsert();
+        write.set(END, number(end));
+        write.set(TTL, number(seal_expiry(end)));
+        write.require_absent_or(END, "<=", since);
+        write.require_absent_or(STOPPED, "<=", since);
         let result = self.update(&self.keys.timer(timer), write).await?;
         let (Ok(record) | Err(record)) = &result;
         Ok((record.timer_end()?, result.is_ok()))
@@ -39,13 +48,7 @@ impl Record {
 pub(super) fn stop(now: Nanos) -> Expression {
     let mut write = Expression::upsert();
     write.remove(END);
+    write.set(STOPPED, number(now));
     write.set(TTL, number(seal_expiry(now)));
-    write
-}
-
-fn set_end(end: Nanos) -> Expression {
-    let mut write = Expression::upsert();
-    write.set(END, number(end));
-    write.set(TTL, number(seal_expiry(end)));
     write
 }

@@ -157,7 +157,7 @@ mod tests {
                 time += longest * percent / 100;
                 let running = Periods::new(&limit, &subscription).end(time);
                 let left = std::mem::replace(&mut subscription.calendar, calendar);
-                subscription.note_move(left, time);
+                subscription.note_move(left, time).unwrap();
                 assert_eq!(Periods::new(&limit, &subscription).end(time), running);
             }
             let periods = Periods::new(&limit, &subscription);

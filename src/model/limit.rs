@@ -262,6 +262,26 @@ pub(crate) fn validate_limits(limits: &[Limit]) -> Result<(), Error> {
             return Err(invalid(limit, "its name is used twice"));
         }
     }
+    limits.iter().try_for_each(|quota| check_fallback(quota, limits))
+}
+
+/// A limit that names no unit may inherit one, so only those that are named can be known to differ.
+fn check_fallback(quota: &Limit, limits: &[Limit]) -> Result<(), Error> {
+    let Some(balance) = quota.fallback_name().filter(|_| !quota.is_shadow()) else { return Ok(()) };
+    for other in limits {
+        if other.name() == balance && !matches!(other.period(), Period::Balance | Period::Unlimited) {
+            return Err(invalid(quota, &format!("it falls back on {balance:?}, which is not a balance")));
+        }
+        let units_differ = [quota, other].iter().all(|limit| limit.unit_name() != limit.name())
+            && quota.unit_name() != other.unit_name();
+        if other.fallback_name() == Some(balance) && !other.is_shadow() && other.name() != quota.name() && units_differ
+        {
+            return Err(invalid(
+                quota,
+                &format!("it shares {balance:?} with {:?}, which has another unit", other.name()),
+            ));
+        }
+    }
     Ok(())
 }
 

@@ -99,8 +99,15 @@ impl Rejection {
     /// The limits whose penalties this refusal starts.
     pub(crate) fn offences(&self) -> impl Iterator<Item = &LimitStatus> {
         let is_limited = self.0.kind == RejectionKind::Limited;
-        self.violated()
-            .filter(move |status| is_limited && status.limit.penalty_time().is_some() && !status.is_penalized)
+        self.violated().filter(move |status| {
+            is_limited && status.limit.penalty_time().is_some() && !status.is_penalized && !status.is_share
+        })
+    }
+
+    /// Marks the figures as those of a node's share in an outage.
+    pub(crate) fn of_share(mut self) -> Self {
+        self.0.statuses.iter_mut().for_each(|status| status.is_share = true);
+        self
     }
 
     /// Makes the wait at least `wait`.

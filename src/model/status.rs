@@ -110,11 +110,13 @@ pub struct LimitStatus {
     pub(crate) source: LimitSource,
     pub(crate) balance: Balance,
     pub(crate) is_penalized: bool,
+    /// Whether it is only a node's share in an outage, which earns no penalty.
+    pub(crate) is_share: bool,
 }
 
 impl LimitStatus {
     pub(crate) fn new(bucket: &BucketId, limit: &Limit, source: LimitSource, balance: Balance) -> Self {
-        Self { bucket: bucket.clone(), limit: limit.clone(), source, balance, is_penalized: false }
+        Self { bucket: bucket.clone(), limit: limit.clone(), source, balance, is_penalized: false, is_share: false }
     }
 
     /// Shows a penalty that has `nanos` still to run, if that is above zero.

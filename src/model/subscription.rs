@@ -2,8 +2,10 @@
 
 use super::{Calendar, Error, Id};
 
-/// Nodes read all of them. Only a yearly quota could still depend on an older one.
+/// Nodes read all of them.
 const MOST_MOVES: usize = 24;
+/// A move bears on the period that is running and on the next, each of up to a year and a half. In seconds.
+const MOVE_LIFE: i64 = 3 * 366 * 86_400;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Subscription {
@@ -49,9 +51,15 @@ impl Subscription {
         !self.calendar.is_unstated() || !self.moves.is_empty()
     }
 
-    pub(crate) fn note_move(&mut self, from: Calendar, second: i64) {
+    /// Fails if it would have to forget a move that a period may still rest on.
+    pub(crate) fn note_move(&mut self, from: Calendar, second: i64) -> Result<(), Error> {
+        if self.moves.len() >= MOST_MOVES && self.moves.remove(0).1 > second - MOVE_LIFE {
+            return Err(Error::invalid(
+                "the billing calendar has been moved 24 times in three years, which is the most",
+            ));
+        }
         self.moves.push((from, second));
-        self.moves.drain(..self.moves.len().saturating_sub(MOST_MOVES));
+        Ok(())
     }
 }
 

@@ -6,27 +6,37 @@
 use crate::ledger::Rule;
 use crate::model::{Error, Limit, LimitStatus};
 
-/// The rules of the balances that `rules` fall back on. It takes those out of `rules` that are among them.
-pub(super) fn fallback_rules(rules: &mut Vec<Rule>) -> Result<Vec<Rule>, Error> {
+/// The rules of the balances that `rules` fall back on.
+///
+/// It takes out of `rules` each balance that one of the `stated` limits falls back on, even if that limit has been lifted or
+/// replaced. Such a balance only lends its thresholds, and must not start to pay for every request.
+pub(super) fn fallback_rules<'a>(
+    rules: &mut Vec<Rule>,
+    stated: impl Iterator<Item = &'a Limit> + Clone,
+) -> Result<Vec<Rule>, Error> {
     let mut fallbacks: Vec<Rule> = Vec::new();
     for quota in rules.iter().filter(|rule| !rule.limit.is_shadow()) {
         let (Some(name), unit) = (quota.limit.fallback_name(), quota.limit.unit_name()) else { continue };
         let invalid =
             |why| Error::invalid(format!("limit {:?} cannot fall back on {name:?}: {why}", quota.limit.name()));
-        let stated = rules.iter().find(|rule| rule.limit.name() == name);
-        if stated.is_some_and(|rule| !rule.limit.is_balance()) {
+        let namesake = rules.iter().find(|rule| rule.limit.name() == name);
+        if namesake.is_some_and(|rule| !rule.limit.is_balance()) {
             return Err(invalid("that is not a balance"));
         }
         match fallbacks.iter().find(|known| known.limit.name() == name) {
             Some(known) if known.limit.unit_name() != unit => return Err(invalid("a quota of another unit does so")),
             Some(_) => {}
             None => {
-                let balance = stated.map_or_else(|| Limit::balance(name), |rule| rule.limit.clone());
-                fallbacks.extend(Rule::fallback(balance.unit(unit), stated.unwrap_or(quota).source));
+                let balance = namesake.map_or_else(|| Limit::balance(name), |rule| rule.limit.clone());
+                fallbacks.extend(Rule::fallback(balance.unit(unit), namesake.unwrap_or(quota).source));
             }
         }
     }
-    rules.retain(|rule| fallbacks.iter().all(|fallback| fallback.limit.name() != rule.limit.name()));
+    let is_fallback = |balance: &Limit| {
+        stated.clone().any(|quota| quota.fallback_name() == Some(balance.name()))
+            || fallbacks.iter().any(|fallback| fallback.limit.name() == balance.name())
+    };
+    rules.retain(|rule| !(rule.limit.is_balance() && is_fallback(&rule.limit)));
     Ok(fallbacks)
 }
 

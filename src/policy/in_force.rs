@@ -90,10 +90,13 @@ pub(crate) fn in_force(sources: Sources<'_>, role: Role<'_>, now: Nanos) -> Resu
     let lenders: Vec<_> = merged.iter().map(|(limit, _)| limit).filter(|limit| names_unit(limit)).cloned().collect();
 
     let calendar = entity.subscription.has_calendar().then(|| Arc::new(entity.subscription.clone()));
-    let applying = merged.into_iter().filter(|(_, source)| is_named || source.is_entitys());
+    let applies = |source: LimitSource| is_named || source.is_entitys();
+    let applying = merged.into_iter().filter(|(_, source)| applies(*source));
     let mut rules: Vec<_> =
         applying.filter_map(|(limit, source)| Rule::of_entity(limit, source, calendar.clone())).collect();
-    let (has_timers, fallbacks) = (rules.iter().any(has_timer), fallback_rules(&mut rules)?);
+    let stated = layers.iter().filter(|(_, source)| applies(*source)).flat_map(|(limits, _)| *limits);
+    let stated = stated.filter(|limit| limit.end() > now && !limit.is_shadow());
+    let (has_timers, fallbacks) = (rules.iter().any(has_timer), fallback_rules(&mut rules, stated)?);
 
     let mut take = |is_wanted: fn(&Limit) -> bool| plan(rules.extract_if(.., |rule| is_wanted(&rule.limit)).collect());
     let enforced = take(|limit| !limit.is_pooled() && !limit.is_shadow())?;

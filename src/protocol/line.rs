@@ -68,7 +68,7 @@ impl<T> Line<T> {
     /// Its wait is the least that can do with no refund, since others may spend from the bucket too.
     pub(crate) fn forecast(&self, arrival: u64, ask: &Ask, now: Nanos) -> Option<Rejection> {
         let mut statuses = Vec::new();
-        for (rule, cost) in ask.rules() {
+        for (rule, cost) in ask.rules().filter(|(rule, cost)| !rule.waives(*cost)) {
             let Some((status, heard_at)) = self.news.get(&rule.limit) else { continue };
             let (heard, ahead) = (status.balance, if cost == 0 { 0 } else { self.demand_ahead(arrival, &rule.limit) });
             let wait = nanos(time_to_give(&rule.limit, &heard, ahead + u128::from(cost))) - (now - heard_at);

@@ -18,6 +18,6 @@ pub(crate) use health::{Backlog, CallKind, Health};
 pub(crate) use refresh::{Freshness, Refresh};
 pub(crate) use retry::Retry;
 pub(crate) use retry_budget::Rank;
-pub(crate) use timer::Timer;
+pub(crate) use timer::{Start, Timer};
 pub(crate) use trouble::{Progress, Reaction, Trouble};
 pub(crate) use watch::Watch;

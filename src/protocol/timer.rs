@@ -1,6 +1,7 @@
 //! What a node knows of the end of a session or a penalty.
 //!
-//! The table's copy decides. It is set only while it is not running, so all who race to start it get one end.
+//! The table's copy decides. It is set only if it has not run, or been stopped, since the request that wants it. So all who race
+//! to start it get one end, and a write that was held up cannot undo a reset.
 
 use std::time::Duration;
 
@@ -11,8 +12,17 @@ use crate::strategy::tuning;
 pub(crate) struct Timer {
     /// As the table last had it.
     end: Nanos,
-    /// The end that this node has asked for, until the table has answered.
-    wanted: Nanos,
+    /// What this node has asked for, until the table has answered.
+    wanted: Option<Start>,
+}
+
+/// A request's wish to start a timer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Start {
+    pub(crate) at: Nanos,
+    pub(crate) end: Nanos,
+    /// When the node gives it up, if the table has not answered. It is never after the end.
+    pub(crate) lapses_at: Nanos,
 }
 
 impl Timer {
@@ -26,33 +36,32 @@ impl Timer {
         Some(self.end).filter(|end| *end > now)
     }
 
-    /// The end that the table has yet to be asked for.
-    pub(crate) fn wanted(self, now: Nanos) -> Option<Nanos> {
-        Some(self.wanted).filter(|end| *end > now && self.running(now).is_none())
+    /// The start that the table has yet to be asked for.
+    pub(crate) fn wanted(self, now: Nanos) -> Option<Start> {
+        self.wanted.filter(|start| start.lapses_at > now && self.running(now).is_none())
     }
 
     /// Its end as far as this node can tell alone.
     pub(crate) fn presumed(self, now: Nanos) -> Option<Nanos> {
-        self.running(now).or(self.wanted(now))
+        self.running(now).or(self.wanted(now).map(|start| start.end))
     }
 
     /// Says whether the caller is the first to want it started.
-    pub(crate) fn want(&mut self, end: Nanos, now: Nanos) -> bool {
-        let is_first = self.presumed(now).is_none();
-        if is_first {
-            self.wanted = end;
+    pub(crate) fn want(&mut self, start: Start) -> bool {
+        let is_first = self.presumed(start.at).is_none();
+        match &mut self.wanted {
+            _ if is_first => self.wanted = Some(start),
+            Some(first) => first.lapses_at = first.lapses_at.max(start.lapses_at).min(first.end),
+            None => {}
         }
         is_first
     }
 
-    /// Takes in the table's `end`, and gives how long after `since` that can be relied on. Another node may start a timer at
-    /// any moment, and only an operator stops one.
-    pub(crate) fn handle_end(&mut self, end: Nanos, since: Nanos) -> Nanos {
+    /// Takes in the table's `end`, which may be the answer to the start that was `asked` for. Gives how long after `since` that can
+    /// be relied on. Another node may start a timer at any moment, and only an operator stops one.
+    pub(crate) fn handle_end(&mut self, end: Nanos, asked: Option<Start>, since: Nanos) -> Nanos {
         self.end = end;
-        if end <= since {
-            return tuning::NOTES_LIFE;
-        }
-        self.wanted = 0;
-        end - since
+        self.wanted.take_if(|wanted| end > since || asked.is_some_and(|asked| asked.at == wanted.at));
+        if end > since { end - since } else { tuning::NOTES_LIFE }
     }
 }

@@ -104,13 +104,14 @@ impl Fallback {
         from_balance > before
     }
 
-    /// A balance never refills, but the request needs none once its quotas have. So a balance that is short has their wait.
+    /// A balance never refills, but the request needs less of it once its quotas have. So a balance that is short has their wait.
     fn explain(&self, targets: &[Target], refusal: Rejection) -> Rejection {
         let is_balance = |status: &LimitStatus| is_of(status, &targets[self.balance], 0);
-        if !refusal.violated().any(is_balance) {
+        let Some(credit) = refusal.violated().find(|status| is_balance(status)).map(LimitStatus::remaining) else {
             return refusal;
-        }
-        let spent = || self.quotas.iter().filter_map(|quota| quota.refusal.as_ref());
+        };
+        let spent: Vec<_> = self.quotas.iter().filter_map(|quota| quota.refusal_beside(credit)).collect();
+        let spent = || spent.iter();
         Rejection::by_limits(refusal.statuses().iter().map(|status| {
             let of_quota = spent().find(|quota| quota.bucket == status.bucket && quota.limit == status.limit);
             let mut status = of_quota.unwrap_or(status).clone();
@@ -119,6 +120,17 @@ impl Fallback {
             }
             status
         }))
+    }
+}
+
+impl Quota {
+    /// Its refusal, if any. A cost above its amount can be waited for too, if a balance of `credit` has the rest.
+    fn refusal_beside(&self, credit: u64) -> Option<LimitStatus> {
+        let mut status = self.refusal.clone()?;
+        if status.wait().is_none() && self.cost.saturating_sub(credit) <= status.limit.capacity() {
+            status.balance.wait_nanos = status.balance.full_in_nanos.max(1);
+        }
+        Some(status)
     }
 }
 

@@ -11,7 +11,7 @@ use crate::ledger::Shard;
 use crate::ledger::time::{Nanos, nanos};
 use crate::model::{BucketKind, Failure, Policy, Scope};
 use crate::policy::{Config, Own, Tier};
-use crate::protocol::CallKind;
+use crate::protocol::{CallKind, Start};
 
 pub(super) enum Read {
     Current,
@@ -132,9 +132,9 @@ impl Fetch<'_> {
     async fn timer(self) -> Result<Read, Failure> {
         let (Node { host, table, .. }, id) = (&*self.slot.node, &self.slot.id);
         let wanted = self.slot.lock().loaded.timer().wanted(host.now());
-        let end = if let Some(end) = wanted {
+        let end = if let Some(Start { at, end, .. }) = wanted {
             let (kind, start) =
-                (CallKind::UPDATE.after(self.failures).repeatable(), table.store.start_timer(id, end, host.now()));
+                (CallKind::UPDATE.after(self.failures).repeatable(), table.store.start_timer(id, end, at));
             table.call(kind, self.until, start, |(_, applied)| *applied).await?.0
         } else {
             let key = [table.store.keys.timer(id)];
@@ -145,9 +145,9 @@ impl Fetch<'_> {
 
         let (mut state, since) = (self.slot.lock(), self.asked_at());
         let mut timer = state.loaded.timer();
-        let life = timer.handle_end(end, since);
-        state.loaded = Loaded::Timer(timer);
-        if wanted.is_none() && timer.wanted(host.now()).is_some() {
+        let life = timer.handle_end(end, wanted, since);
+        state.loaded = Loaded::Timer(Box::new(timer));
+        if timer.wanted(host.now()).is_some() {
             return Ok(Read::Overtaken);
         }
         Ok(self.finish(&mut state, since, life))

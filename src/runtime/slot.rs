@@ -45,7 +45,7 @@ pub(super) enum Loaded {
     Config(Config),
     /// `None` for one that does not exist.
     Tier(Option<Arc<Tier>>),
-    Timer(Timer),
+    Timer(Box<Timer>),
 }
 
 impl Loaded {
@@ -54,7 +54,7 @@ impl Loaded {
     }
 
     pub(super) fn timer(&self) -> Timer {
-        if let Self::Timer(timer) = self { *timer } else { Timer::default() }
+        if let Self::Timer(timer) = self { **timer } else { Timer::default() }
     }
 }
 

@@ -102,6 +102,7 @@ pub(crate) async fn take_from_table(cache: &Cache, charge: &Charge) -> Result<Ta
         await_refunds(node, &targets, until).await;
         if let Err(failure) = started {
             outage = Some(outage_in(failure)?);
+            targets.timers.presume_sessions();
         }
     }
 }

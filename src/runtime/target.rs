@@ -81,7 +81,7 @@ impl Target {
         }
         let past_outages = node.table.monitor.health().past_outages();
         let answer = self.slot.lock().bucket.answer_in_outage(&self.ask, mode, past_outages, &node.context())?;
-        Some(self.clone().decision(answer))
+        Some(self.clone().decision(answer).map_err(Rejection::of_share))
     }
 
     fn decision(self, answer: Answer) -> Decision {

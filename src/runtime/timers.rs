@@ -8,13 +8,14 @@ use tokio::time::Instant;
 
 use super::cache::Cache;
 use super::consult::{Consultation, Trust};
+use super::host::time_left;
 use super::load::load;
 use super::slot::{Loaded, Slot};
 use super::target::Target;
 use crate::ledger::Plan;
 use crate::ledger::time::{Nanos, nanos};
 use crate::model::{BucketId, Event, Failure, LimitStatus, Period, Rejection};
-use crate::protocol::Timer;
+use crate::protocol::{Start, Timer};
 
 /// What the timers of a charge's limits say.
 #[derive(Debug, Default)]
@@ -76,12 +77,23 @@ impl Timers {
         }
     }
 
+    /// If it fails, the node does not go on trying, since the request may be refused.
     pub(super) async fn start_sessions(&self, until: Instant) -> Result<(), Failure> {
-        // All are wanted before any can fail, so that an outage has an end to presume for each.
-        for (timer, length) in &self.new_sessions {
-            want(timer, Timer::session_end(*length, timer.node.host.now()));
-        }
+        self.want_sessions(time_left(until).saturating_add(1));
         try_join_all(self.new_sessions.iter().map(|(timer, _)| confirm(timer, until))).await.map(drop)
+    }
+
+    /// Has the sessions run on this node alone, until the table can be told.
+    pub(super) fn presume_sessions(&self) {
+        self.want_sessions(Nanos::MAX);
+    }
+
+    fn want_sessions(&self, patience: Nanos) {
+        for (timer, length) in &self.new_sessions {
+            let at = timer.node.host.now();
+            let end = Timer::session_end(*length, at);
+            want(timer, Start { at, end, lapses_at: at.saturating_add(patience).min(end) });
+        }
     }
 }
 
@@ -94,8 +106,9 @@ pub(crate) async fn penalize(cache: &Cache, refusal: Rejection, until: Instant) 
         let (mut status, time) = (status.clone(), status.limit.penalty_time().filter(|_| is_offence));
         let Some(time) = time else { return status };
         let Ok(timer) = cache.slot(&status.bucket.penalty(status.limit.name())) else { return status };
-        let wanted = host.now() + nanos(time);
-        let is_first = want(&timer, wanted);
+        let at = host.now();
+        let wanted = at + nanos(time);
+        let is_first = want(&timer, Start { at, end: wanted, lapses_at: wanted });
         let _ = confirm(&timer, until).await;
         let end = timer.lock().loaded.timer().presumed(host.now());
         status.penalize(end.map_or(0, |end| end - host.now()));
@@ -109,12 +122,12 @@ pub(crate) async fn penalize(cache: &Cache, refusal: Rejection, until: Instant) 
 }
 
 /// Has the timer's next load start it. Says whether this is the request that asked first.
-fn want(slot: &Slot, end: Nanos) -> bool {
-    let (mut state, now) = (slot.lock(), slot.node.host.now());
+fn want(slot: &Slot, start: Start) -> bool {
+    let mut state = slot.lock();
     let mut timer = state.loaded.timer();
-    let is_first = timer.want(end, now);
-    state.loaded = Loaded::Timer(timer);
-    if timer.wanted(now).is_some() {
+    let is_first = timer.want(start);
+    state.loaded = Loaded::Timer(Box::new(timer));
+    if timer.wanted(start.at).is_some() {
         state.refresh.expire();
     }
     is_first
@@ -123,7 +136,9 @@ fn want(slot: &Slot, end: Nanos) -> bool {
 /// Waits until the table has answered what was wanted. One write serves all who wait for it.
 async fn confirm(slot: &Arc<Slot>, until: Instant) -> Result<(), Failure> {
     let began = Instant::now();
-    let is_answered = || slot.lock().loaded.timer().wanted(slot.node.host.now()).is_none();
+    // Not by the time now, at which a start that has lapsed would seem to be answered.
+    let asked_at = slot.node.host.now();
+    let is_answered = || slot.lock().loaded.timer().wanted(asked_at).is_none();
     // The first load may be a read that had just ended. If a second gives no answer, an old reading has stood in for it.
     for _ in 0..2 {
         if !is_answered() {

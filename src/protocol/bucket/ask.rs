@@ -24,12 +24,18 @@ impl Ask {
         self.plan.rules.first().filter(|rule| rule.is_fallback).map(|rule| rule.limit.name())
     }
 
-    /// Adds the rules of `other`, for a request that reaches one pool through several resources. It pays each limit once.
+    /// Adds the rules of `other`, for a request that reaches one pool through several resources. It pays each limit once, and is held to
+    /// the smaller of two that share a name.
     pub(crate) fn absorb(&mut self, other: &Self) {
         let mut rules = self.plan.rules.clone();
         for (rule, cost) in other.rules() {
             match rules.iter().position(|own| own.limit.name() == rule.limit.name()) {
-                Some(index) => self.costs[index] = self.costs[index].max(cost),
+                Some(index) => {
+                    self.costs[index] = self.costs[index].max(cost);
+                    if rule.limit.capacity() < rules[index].limit.capacity() {
+                        rules[index] = rule.clone();
+                    }
+                }
                 None => {
                     rules.push(rule.clone());
                     self.costs.push(cost);

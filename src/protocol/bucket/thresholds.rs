@@ -13,6 +13,8 @@ use crate::model::{BucketId, Limit};
 
 /// Older ones are of periods that have ended, unless callers make up amounts.
 const MOST_REMEMBERED: usize = 256;
+/// From this percentage on, a refusal counts as 100.
+const NEARLY_SPENT: u32 = 90;
 
 #[derive(Debug)]
 pub(crate) struct Crossing {
@@ -49,8 +51,9 @@ pub(super) fn reached(ledger: &Ledger, account: &Account, refused: Option<u64>) 
     let carried = ledger.shards().layout().carried(account.timeline());
     let Spending { used, total, used_at_top_up } = carried.spending(limit.capacity(), account.estimate());
     let is_past = |used: u64, percent: u32| u128::from(used) * 100 >= u128::from(total) * u128::from(percent);
-    // Costs seldom add up to the whole exactly.
-    let has_run_out = refused.is_some_and(|cost| (total.saturating_sub(used) + 1..=total).contains(&cost));
+    // Costs seldom add up to the whole exactly. But one large request says nothing of a limit that has much left.
+    let has_run_out = is_past(used, NEARLY_SPENT)
+        && refused.is_some_and(|cost| (total.saturating_sub(used) + 1..=total).contains(&cost));
     let is_reached = |percent: &&u32| {
         (is_past(used, **percent) || (**percent == 100 && has_run_out)) && !is_past(used_at_top_up, **percent)
     };

@@ -75,7 +75,7 @@ impl Operation {
         let (entity, id) = (subject.id()?, once.id());
         let resource = match resource {
             Some(resource) => resource,
-            None => resources::one(&entity, limit, &id, admin).await?,
+            None => resources::one(&entity, limit, admin).await?,
         };
         Ok(Self { entity, resource, id })
     }

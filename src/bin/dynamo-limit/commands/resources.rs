@@ -29,16 +29,7 @@ pub(super) async fn all(entity: &str, admin: &Admin) -> Result<Vec<String>> {
 }
 
 /// For a reset or a top-up: the only one that the entity uses, or any that reaches `limit` if that is pooled.
-pub(super) async fn one(entity: &str, limit: Option<&str>, operation_id: &str, admin: &Admin) -> Result<String> {
-    // An operation id counts for one resource, and the entity may have used others since. A repeat must go the same way.
-    for record in admin.audit(Scope::entity(entity), ..).await? {
-        if let Some(resource) = record.scope().resource_id()
-            && record.operation_id() == Some(operation_id)
-            && reach(entity, resource, limit, admin).await? == Reach::Pool
-        {
-            return Ok(resource.into());
-        }
-    }
+pub(super) async fn one(entity: &str, limit: Option<&str>, admin: &Admin) -> Result<String> {
     let resources = all(entity, admin).await?;
     match (&resources[..], limit) {
         ([], _) if !admin.balances(entity).await?.is_empty() => return Ok(DEFAULT_RESOURCE.into()),

@@ -91,6 +91,40 @@ async fn a_purchase_counts_once_and_can_be_taken_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn lifting_a_quota_does_not_make_its_balance_pay_for_everything() {
+    for lifted in ["plan=unlimited", "plan=1/month shadow", "plan=500/min"] {
+        let shop = Shop::new(&[PLAN, "credits=balance alert 80%"]).await;
+        shop.buy(5, "order").await;
+        shop.store(Scope::entity_resource("tenant", "api"), &[lifted]).await;
+        assert_eq!(admitted(&shop.node(), tokens(10), 8).await, 8, "{lifted}");
+        assert_eq!(shop.admin.balances("tenant").await.unwrap()[0].remaining(), 5);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cost_above_the_plan_waits_for_the_next_month_if_the_balance_has_the_rest() {
+    let shop = Shop::new(&[PLAN]).await;
+    shop.buy(500, "order").await;
+    let node = shop.node();
+    assert_eq!(admitted(&node, tokens(900), 1).await, 1);
+    assert_eq!(refusal(&node, tokens(1_501)).await, Some(NeverFits));
+    sleep(node.acquire(tokens(1_500)).await.unwrap_err().retry_after().unwrap()).await;
+    assert_eq!(admitted(&node, tokens(1_500), 1).await, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fallback_that_cannot_work_is_not_stored() {
+    let shop = Shop::new(&[PLAN]).await;
+    for (limit, cause) in
+        [("credits=5/min", "not a balance"), ("pics=9/day unit images fallback credits", "another unit")]
+    {
+        let error = shop.admin.set_limits(Scope::entity("tenant"), [limit.parse().unwrap()]).await.unwrap_err();
+        assert!(error.kind() == ErrorKind::Invalid && error.to_string().contains(cause), "{error}");
+    }
+    assert_eq!(shop.left().await, [1_000, 0]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn quotas_that_share_a_balance_pay_it_once() {
     let shop = Shop::new(&["day=100/day unit tokens fallback credits", &format!("{PLAN} pooled")]).await;
     shop.buy(5_000, "order").await;

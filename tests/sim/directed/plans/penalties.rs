@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use tokio::time::sleep;
 use tower_dynamo_limit::RejectionKind::{Limited, NeverFits};
 use tower_dynamo_limit::admin::Scope;
-use tower_dynamo_limit::{Charge, Event};
+use tower_dynamo_limit::{Charge, Event, FailureMode};
 
 use super::shop::Shop;
 use crate::rig::{admitted, refusal, stream, tenant};
@@ -87,4 +87,29 @@ async fn a_penalty_that_cannot_be_written_holds_on_its_node_and_is_written_later
         assert_eq!(refusal(&node, tenant()).await, Some(Limited));
     }
     assert_eq!(refusal(&shop.node(), tenant()).await, Some(Limited));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reset_lifts_a_penalty_that_its_node_is_still_trying_to_write() {
+    for fault in [Fault::Disconnect, Fault::FailAfter] {
+        let shop = Shop::new(&["rph=1/hour penalty 1h"]).await;
+        let node = shop.node();
+        shop.fail_for(secs(5), fault, |call| call.name == "UpdateItem" && call.touches("#k#"));
+        assert_eq!(admitted(&node, tenant(), 2).await, 1);
+        sleep(secs(10)).await;
+        shop.admin.reset("tenant", "api", None, "pardon").await.unwrap();
+        sleep(secs(2)).await;
+        assert_eq!(admitted(&node, tenant(), 1).await, 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn running_into_a_nodes_share_in_an_outage_starts_none() {
+    let shop = Shop::new(&["rph=20/hour penalty 1h"]).await;
+    let node = shop.builder().failure_mode(FailureMode::local(10)).build().unwrap();
+    assert_eq!(admitted(&node, tenant(), 1).await, 1);
+    shop.fail_for(secs(20), Fault::Disconnect, |_| true);
+    assert!(admitted(&node, tenant(), 10).await < 4);
+    sleep(secs(60)).await;
+    assert_eq!(admitted(&node, tenant(), 10).await, 10);
 }

@@ -80,6 +80,20 @@ async fn moving_a_zone_or_a_billing_day_gives_no_fresh_quota() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_move_that_would_push_out_a_recent_one_is_refused() {
+    let shop = Shop::new(&["1/month"]).await;
+    shop.admin.create_entity("tenant", EntityFields::new()).await.unwrap();
+    assert_eq!(admitted(&shop.node(), tenant(), 2).await, 1);
+    let move_to = |day| shop.admin.update_entity("tenant", EntityFields::new().billing_day(day));
+    for day in 2..=25 {
+        move_to(day).await.unwrap();
+    }
+    assert_eq!((move_to(26).await.unwrap_err().kind(), shop.left().await), (ErrorKind::Invalid, vec![0]));
+    shop.sleep_until("2033-02-01T00:00Z").await;
+    move_to(26).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_a_limit_states_wins_over_its_entitys_calendar() {
     let shop = Shop::new(&["1/month on 1 zone UTC"]).await;
     shop.admin.create_entity("tenant", EntityFields::new().billing_day(20).time_zone("Asia/Tokyo")).await.unwrap();

@@ -20,7 +20,8 @@ async fn a_pool_spans_resources_beside_a_limit_for_each() {
     let usage = shop.admin.usage(UsageQuery::new(Scope::entity("tenant"))).await.unwrap();
     assert_eq!(usage.iter().map(|hour| hour.units()["tokens"]).sum::<u64>(), 500);
 
-    shop.admin.top_up("tenant", "small", "plan", 50, "gift").await.unwrap();
+    assert!(shop.admin.top_up("tenant", "small", "plan", 50, "gift").await.unwrap());
+    assert!(!shop.admin.top_up("tenant", "api", "plan", 50, "gift").await.unwrap());
     assert_eq!(shop.left().await, [1, 50]);
     shop.admin.reset("tenant", "small", None, "reset").await.unwrap();
     assert_eq!(shop.left().await, [1, 550]);
@@ -32,6 +33,15 @@ async fn a_request_on_two_resources_pays_the_pool_once_under_the_limits_of_both(
     shop.store(Scope::resource("api"), &["calls=1/day pooled"]).await;
     assert_eq!(admitted(&shop.node(), model("small").also(Charge::new("tenant", "api")), 3).await, 1);
     assert_eq!(shop.left().await, [0, 400]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_on_two_resources_is_held_to_the_smaller_amount_of_their_pool() {
+    for (first, second) in [("small", "api"), ("api", "small")] {
+        let shop = Shop::new(&["plan=500/month unit tokens pooled"]).await;
+        shop.store(Scope::entity_resource("tenant", "api"), &["plan=200/month"]).await;
+        assert_eq!(admitted(&shop.node(), model(first).also(Charge::new("tenant", second)), 5).await, 2);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use tokio::time::sleep;
-use tower_dynamo_limit::RejectionKind::{Limited, NeverFits};
+use tower_dynamo_limit::RejectionKind::{Limited, NeverFits, Unavailable};
 use tower_dynamo_limit::{ErrorKind, FailureMode};
 
 use super::shop::Shop;
@@ -83,4 +83,14 @@ async fn a_session_that_opens_in_an_outage_is_held_to_the_nodes_share() {
         sleep(ms(100)).await;
     }
     assert_eq!(count, 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_got_a_503_opens_no_session_later() {
+    let shop = Shop::new(&["10/5h session"]).await;
+    let node = shop.node();
+    shop.fail_for(secs(5), Fault::Disconnect, |call| call.is_write() && call.touches("#k#"));
+    assert_eq!(refusal(&node, tenant()).await, Some(Unavailable));
+    sleep(4 * HOUR).await;
+    assert!(node.acquire(tenant()).await.unwrap().statuses()[0].full_in() >= 5 * HOUR - secs(1));
 }

@@ -80,6 +80,7 @@ async fn a_true_cost_and_a_refusal_reach_thresholds_before_a_serverless_node_ans
     let (shop, mails) = (Shop::new(&["tokens=1000/month alert 80% 100%"]).await, Mails::default());
     let node = mails.node(&shop, true);
     let mut lease = node.acquire(tokens(10)).await.unwrap();
+    assert!(node.acquire(tokens(1_000)).await.is_err() && mails.sent().is_empty(), "little is used");
     lease.set_cost("tokens", 950);
     lease.commit().await.unwrap();
     assert!(node.acquire(tokens(1_001)).await.is_err() && mails.sent() == [80]);
