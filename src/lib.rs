@@ -41,6 +41,7 @@
 //! | To | See |
 //! |---|---|
 //! | limit tokens or bytes, or charge a user and a team together | [`Charge::cost`], [`Charge::also`] |
+//! | cap the requests in flight | [`Limit::concurrent`] |
 //! | limit work that is not HTTP | [`RateLimiter::acquire`] |
 //! | wait for room instead of being refused | [`Charge::max_wait`] |
 //! | choose what happens when DynamoDB is down | [`FailureMode`] |
@@ -96,8 +97,8 @@ pub use middleware::{
     Extraction, HeaderStyle, LeaseHandle, Outcome, RateLimit, RateLimitLayer, ResponseBody, ResponseFuture,
 };
 pub use model::{
-    CallOutcome, Charge, Error, ErrorKind, Event, FailureMode, Limit, LimitSource, LimitStatus, Period, Rejection,
-    RejectionKind,
+    CallOutcome, Charge, Error, ErrorKind, Event, FailureMode, Limit, LimitSource, LimitStatus, Period, PermitHolder,
+    Rejection, RejectionKind,
 };
 
 #[cfg(all(doctest, feature = "local", feature = "axum", feature = "blocking", feature = "metrics"))]
@@ -119,6 +120,10 @@ struct Budgets;
 #[cfg(all(doctest, feature = "local"))]
 #[doc = include_str!("../docs/pricing.md")]
 struct Pricing;
+
+#[cfg(all(doctest, feature = "local"))]
+#[doc = include_str!("../docs/concurrency.md")]
+struct Concurrency;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -26,6 +26,8 @@ const CLOCK_SKEWS: &str = "dynamo_limit_clock_skews_total";
 
 const THRESHOLDS: &str = "dynamo_limit_thresholds_total";
 const PENALTIES: &str = "dynamo_limit_penalties_total";
+const PERMITS: &str = "dynamo_limit_permits_in_use";
+const PERMIT_LOSSES: &str = "dynamo_limit_permit_losses_total";
 
 /// The source of the decisions that involve no charge.
 const EXTRACTOR: &str = "extractor";
@@ -55,6 +57,8 @@ fn describe() {
     describe_gauge!(OPEN_BREAKERS, "Limiters whose breaker is open.");
     describe_counter!(THRESHOLDS, "Thresholds that this node reported.");
     describe_counter!(PENALTIES, "Penalties that this node started.");
+    describe_gauge!(PERMITS, "Permits of limits on concurrency that this node's requests hold.");
+    describe_counter!(PERMIT_LOSSES, "Times that this node could not renew the permits of open leases.");
     describe_counter!(CLOCK_SKEWS, "Times that this node's clock was found to disagree with DynamoDB's.");
 }
 
@@ -76,6 +80,8 @@ struct Meters {
     clock_skews: Counter,
     thresholds: Counter,
     penalties: Counter,
+    permits: Gauge,
+    permit_losses: Counter,
 }
 
 struct Decisions {
@@ -109,6 +115,8 @@ impl Meters {
             clock_skews: counter!(CLOCK_SKEWS),
             thresholds: counter!(THRESHOLDS),
             penalties: counter!(PENALTIES),
+            permits: gauge!(PERMITS),
+            permit_losses: counter!(PERMIT_LOSSES),
         }
     }
 
@@ -147,6 +155,9 @@ impl Meters {
             Event::ClockSkew { .. } => self.clock_skews.increment(1),
             Event::Threshold { .. } => self.thresholds.increment(1),
             Event::Penalized { .. } => self.penalties.increment(1),
+            Event::PermitTaken {} => self.permits.increment(1),
+            Event::PermitFreed {} => self.permits.decrement(1),
+            Event::PermitsLost { .. } => self.permit_losses.increment(1),
         }
     }
 

@@ -128,7 +128,15 @@ impl Admin {
                 return self.conclude(&ids, &asked, &done).await;
             }
             let mut buckets = match scope.resource {
-                Some(_) => self.inspect(&ids[0], true).await?.buckets,
+                Some(_) => {
+                    let inspection = self.inspect(&ids[0], true).await?;
+                    if let Some(Rule { limit, .. }) = request.rule(&inspection.concurrent) {
+                        let message =
+                            format!("{:?} limits concurrency, and its permits come back by themselves", limit.name());
+                        return Err(Error::invalid(message));
+                    }
+                    inspection.buckets
+                }
                 None => vec![self.inspect_balances(entity, request.limit()).await?],
             };
             let named = buckets.iter().find_map(|bucket| request.rule(&bucket.plan.rules)).map(|rule| &rule.limit);

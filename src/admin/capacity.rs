@@ -93,7 +93,7 @@ impl CapacityTotal {
 }
 
 impl Admin {
-    /// Reads every bucket of `resource`, which leaves out pooled limits and balances. It scans the table, so the buckets are not all seen at one moment.
+    /// Reads every bucket of `resource`, which leaves out pooled limits, balances and permits. It scans the table, so the buckets are not all seen at one moment.
     pub async fn capacity(&self, resource: impl AsRef<str>) -> Result<Capacity, Error> {
         let resource = Id::listed(resource.as_ref());
         let (mut entries, mut firsts, mut others) = (BTreeMap::new(), BTreeMap::new(), HashMap::new());
@@ -122,7 +122,7 @@ impl Admin {
             let snapshot =
                 Snapshot { images: [first].into_iter().chain((1..layout.count()).map(other)).collect(), layout };
             let id = BucketId::new(entity, resource.clone());
-            let plan = self.in_force(&id, |scope| entries.get(scope), std::slice::from_ref(&snapshot), true)?.enforced;
+            let plan = self.in_force(&id, |scope| entries.get(scope), snapshot.described(), true)?.enforced;
             let mut bucket = Inspected { id, snapshot, plan: plan.unwrap_or_default(), timers: Vec::new() };
             bucket.learn_timers(|timer| timers.get(timer).copied());
             // An ancestor's bucket is not charged for the limits that every entity has.

@@ -21,6 +21,8 @@ pub(super) struct Inspection {
     pub(super) access: Access,
     /// The bucket itself and its shadow, and then those that span the entity's resources.
     pub(super) buckets: Vec<Inspected>,
+    /// The limits on concurrency.
+    pub(super) concurrent: Vec<Rule>,
 }
 
 #[derive(Debug)]
@@ -88,7 +90,9 @@ impl Admin {
             );
         }
         let entry_at = |scope: &Scope| entries.iter().find(|entry| entry.stored.scope == *scope);
-        let in_force = self.in_force(id, entry_at, &snapshots, is_named)?;
+        let mut described: Vec<_> = snapshots.iter().flat_map(Snapshot::described).collect();
+        described.extend(self.described_permits(id).await?);
+        let in_force = self.in_force(id, entry_at, described, is_named)?;
 
         let mut buckets = Vec::new();
         for (own, snapshot) in ids.into_iter().zip(snapshots) {
@@ -103,20 +107,35 @@ impl Admin {
                 self.read(&keys).await?.iter().map(|record| record.timer_end()).collect::<Result<Vec<_>, _>>()?;
             bucket.timers = timers.into_iter().zip(ends).collect();
         }
-        Ok(Inspection { entries, access: in_force.access, buckets })
+        let concurrent =
+            in_force.plans().flat_map(|plan| &plan.rules).filter(|rule| rule.limit.is_concurrent()).cloned().collect();
+        Ok(Inspection { entries, access: in_force.access, buckets, concurrent })
     }
 
-    /// What is in force for the bucket `id`, by what is stored and by what `snapshots` describe of the last charges.
+    /// What the first parts of the bucket's permits describe: pooled or not, and enforced or shadows.
+    async fn described_permits(&self, id: &BucketId) -> Result<Vec<(Limit, LimitSource)>, Error> {
+        let ids = [false, true].map(|is_pooled| id.permits("any", is_pooled));
+        let keys: Vec<_> = ids
+            .iter()
+            .flat_map(|id| [id.clone(), id.shadow()])
+            .map(|id| self.table.store.keys.permits(&id, 0))
+            .collect();
+        let described: Result<Vec<_>, _> =
+            self.read(&keys).await?.iter().map(|record| record.described_permits()).collect();
+        Ok(described?.concat())
+    }
+
+    /// What is in force for the bucket `id`, by what is stored and by what its items have `described` of the last charges.
     pub(super) fn in_force<'a>(
         &self,
         id: &BucketId,
         entry_at: impl Fn(&Scope) -> Option<&'a Entry>,
-        snapshots: &[Snapshot],
+        described: Vec<(Limit, LimitSource)>,
         is_named: bool,
     ) -> Result<InForce, Error> {
         let (mut defaults, mut of_charge, mut tier) =
             (self.table.host.settings.default_limits.clone(), Vec::new(), Tier::default());
-        for (limit, source) in snapshots.iter().flat_map(Snapshot::described) {
+        for (limit, source) in described {
             let limits: &mut Vec<Limit> = match source {
                 LimitSource::Charge => &mut of_charge,
                 LimitSource::ChargeTier => &mut tier.resource.limits,

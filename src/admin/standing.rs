@@ -9,6 +9,7 @@ use crate::dynamo::Found;
 use crate::model::moment::end_of;
 use crate::model::{Access, BucketId, Error, Id, LimitStatus, MOST_DEPTH, Scope, Subscription, subscription_getters};
 use crate::policy;
+use crate::runtime::read_permits;
 
 /// Where an entity stands for one resource. Made by [`Admin::status`].
 #[derive(Clone, Debug, Default)]
@@ -72,9 +73,8 @@ impl Admin {
         let (mut next, resource) = (Some(Id::listed(entity.as_ref())), Id::listed(resource.as_ref()));
         let (mut standing, mut is_exempt) = (Standing::default(), false);
         for depth in 1..=MOST_DEPTH {
-            let Some(entity) = next else { break };
-            let Inspection { entries, access, buckets } =
-                self.inspect(&BucketId::new(entity, resource.clone()), depth == 1).await?;
+            let Some(id) = next.map(|entity| BucketId::new(entity, resource.clone())) else { break };
+            let Inspection { entries, access, buckets, concurrent } = self.inspect(&id, depth == 1).await?;
             let now = self.table.host.now();
             if depth == 1 {
                 is_exempt = access == Access::Exempt;
@@ -89,6 +89,11 @@ impl Admin {
             }
             if !is_exempt && access != Access::Exempt {
                 standing.statuses.extend(buckets.iter().flat_map(|bucket| bucket.statuses(now)));
+                for rule in &concurrent {
+                    standing
+                        .statuses
+                        .push(read_permits(&self.table, &id.counting(&rule.limit), rule, 0, self.until()).await?);
+                }
             }
             next = entries.iter().find_map(|entry| entry.entity.as_ref()?.payer().cloned());
         }
@@ -100,7 +105,10 @@ impl Admin {
     /// The resources for which `entity` has a bucket or stored limits, in order. It scans the table.
     pub async fn resources(&self, entity: impl AsRef<str>) -> Result<Vec<String>, Error> {
         let (entity, keys) = (Id::listed(entity.as_ref()), &self.table.store.keys);
-        let pick = |found| if let Found::Shard(bucket, None, _) = found { Some(bucket.resource) } else { None };
+        let pick = |found| match found {
+            Found::Shard(BucketId { resource, .. }, None, _) | Found::Permits(resource) => Some(resource),
+            _ => None,
+        };
         let mut resources = BTreeSet::from_iter(self.list(keys.shards_of(&entity), pick).await?);
         let stored = self.list_entries(keys.entries_of(&entity)).await?.into_iter().map(|entry| entry.stored);
         resources.extend(stored.filter(|stored| !stored.is_empty()).filter_map(|stored| stored.scope.resource));

@@ -33,6 +33,11 @@ impl Lease {
         self.lease.as_ref().map(crate::Lease::statuses).unwrap_or_default()
     }
 
+    /// As the async [`is_permit_lost`](crate::Lease::is_permit_lost). Long work should ask now and then.
+    pub fn is_permit_lost(&self) -> bool {
+        self.lease.as_ref().is_some_and(crate::Lease::is_permit_lost)
+    }
+
     /// Charges the true costs, and the estimate for any unit that has none.
     ///
     /// # Errors

@@ -55,6 +55,8 @@ pub(crate) enum Found {
     Entry(Box<Entry>),
     /// An entity below another, or on a tier.
     Child(Id),
+    /// A part of the permits for this resource.
+    Permits(Id),
     /// With its end.
     Timer(BucketId, Nanos),
     Audit(Box<AuditRecord>),
@@ -100,9 +102,9 @@ impl Keys {
         }
     }
 
-    /// The shards of one entity's buckets, shadows included.
+    /// The shards of one entity's buckets, with their shadows and permits.
     pub(crate) fn shards_of(&self, entity: &Id) -> Listing {
-        Listing::Scan(["b", "h"].map(|kind| self.prefix(&[kind, entity.as_str()])).into())
+        Listing::Scan(["b", "h", "c"].map(|kind| self.prefix(&[kind, entity.as_str()])).into())
     }
 
     /// Every policy, entity, tier, timer and shard of an enforced bucket for a resource.
@@ -201,6 +203,9 @@ impl Record {
             ([TERMS, "e", entity], ["terms"] | ["terms", _]) => terms(scope(Some(entity), sk.get(1).copied())),
             ([TERMS, "t", name], ["terms"] | ["terms", _]) => terms(tier(name, sk.get(1).copied())),
             ([TERMS, "t", name], [MEMBER, entity]) => (tier(name, None), Ok(Found::Child(Id::stored(entity)))),
+            (["c", entity, resource, _], ["permits"]) => {
+                (scope(Some(entity), Some(resource)), Ok(Found::Permits(Id::stored(resource))))
+            }
             ([TIMER, entity], _) => {
                 let timer = BucketId::timer(&Id::stored(entity), &key.sk);
                 (scope(Some(entity), None), self.timer_end().map(|end| Found::Timer(timer, end)))

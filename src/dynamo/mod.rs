@@ -17,6 +17,7 @@ mod listing;
 #[cfg(feature = "local")]
 mod local;
 mod notes_item;
+mod permits_item;
 mod policy_item;
 mod probe;
 #[cfg(test)]

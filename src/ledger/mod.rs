@@ -54,6 +54,7 @@
 //! | when a quota's period ends | `schedule`, `periods` |
 //! | what one node keeps | `node`, `shard_map`, `local_share` |
 //! | its other writes | `credit`, `payment` with `proof` |
+//! | limits on concurrency, which have an argument of their own | `permits` |
 //! | reshards and raises | `shard`, `image`, `snapshot`, `marks`, `carried` |
 
 mod account;
@@ -67,6 +68,7 @@ mod marks;
 mod node;
 mod payment;
 mod periods;
+mod permits;
 mod proof;
 #[cfg(test)]
 mod properties;
@@ -90,6 +92,7 @@ pub(crate) use image::{Checkpoint, Edit, Heat, Image, Seal, Written};
 pub(crate) use local_share::LocalShares;
 pub(crate) use marks::{Mark, Marking, Marks};
 pub(crate) use node::{Ledger, Need, Verdict};
+pub(crate) use permits::{Holding, PartImage, PermitWrite, Stake, part_count};
 pub(crate) use proof::{Precondition, Proof};
 pub(crate) use receipt::{Alone, Balances, Receipt};
 pub(crate) use rule::{Costs, Plan, Rule};

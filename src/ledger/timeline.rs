@@ -41,6 +41,8 @@ impl Timeline {
             Period::CalendarHour | Period::CalendarDay | Period::CalendarWeek | Period::Session(_) => 'd',
             Period::CalendarMonth | Period::CalendarYear => 'm',
             Period::Balance => 'b',
+            // Its rule only carries the limit, and its timeline is never stored.
+            Period::Concurrent => 'c',
             Period::Unlimited => return None,
         };
         Some(Self { kind_and_name: format_compact!("{kind}:{}", limit.name()), span: 0 })

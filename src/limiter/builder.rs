@@ -90,6 +90,13 @@ impl RateLimiterBuilder {
         self
     }
 
+    /// Sets the name that [`status`](crate::LimitStatus::holders) gives for this node's permits, such as its host's, of 1 to 64 bytes.
+    /// The default is four random hex digits. It is stored with each holding, so a long one can make writes cost more.
+    pub fn node_name(mut self, name: impl Into<String>) -> Self {
+        self.settings.node_name = Some(name.into());
+        self
+    }
+
     /// Sets how much of a busy tenant's burst the fleet may claim ahead of its requests, from 0 to 0.5. The default is
     /// 0.2.
     ///
@@ -211,6 +218,10 @@ impl RateLimiterBuilder {
             (
                 settings.claim_ahead.is_none_or(|share| (0.0..=0.5).contains(&share)),
                 "`claim_ahead` must be from 0 to 0.5",
+            ),
+            (
+                settings.node_name.as_ref().is_none_or(|name| (1..=64).contains(&name.len())),
+                "`node_name` must be 1 to 64 bytes",
             ),
             (settings.partition_wcu > 0, "`partition_wcu` must be at least 1"),
             ((1..=1024).contains(&settings.max_shards), "`max_shards` must be from 1 to 1,024"),

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::bill::{Bill, OpenBill};
 use super::tally::Tally;
 use crate::model::{BucketKind, Error, LimitStatus, Reading, Readings};
-use crate::runtime::{BucketLease, BucketLeases, Node, Settlement};
+use crate::runtime::{BucketLease, BucketLeases, Node, PermitWatch, Settlement, any_lost};
 
-/// The units that an admitted [`Charge`](crate::Charge) took. Dropping it commits them.
+/// The units and permits that an admitted [`Charge`](crate::Charge) took. Dropping it commits the units, and frees the permits.
 ///
 /// ```
 /// # #[cfg(feature = "local")]
@@ -86,9 +86,40 @@ impl Lease {
         self.enforced().flat_map(BucketLease::statuses).collect()
     }
 
-    /// Charges the true costs, and the estimate for any unit that has none.
+    /// Whether the node could not renew a permit of this lease, so that other nodes may give it to another request.
     ///
-    /// It makes no call unless a cost changed, and a busy bucket's changes go with its next write.
+    /// It is never so without a limit on [concurrency](crate::Limit::concurrent).
+    pub fn is_permit_lost(&self) -> bool {
+        self.permits().any(PermitWatch::is_lost)
+    }
+
+    /// Waits until that is so, which is about 5 s before another node can have the permit. Stop the work then, or the limit may be
+    /// passed. The future does not borrow the lease.
+    pub fn permit_lost(&self) -> impl Future<Output = ()> + Send + use<> {
+        any_lost(self.permits().cloned().collect())
+    }
+
+    /// Those of shadow limits count too.
+    #[inline]
+    pub(crate) fn has_permits(&self) -> bool {
+        self.buckets.iter().any(|leased| leased.permit().is_some())
+    }
+
+    pub(crate) fn permits(&self) -> impl Iterator<Item = &PermitWatch> {
+        self.buckets.iter().filter_map(|leased| leased.permit().filter(|_| !leased.slot.id.shadow))
+    }
+
+    /// Frees the permits, and leaves the costs open.
+    pub(crate) fn free_permits(&mut self) -> Settlement {
+        let mut writes = Settlement::default();
+        self.buckets.iter_mut().for_each(|leased| leased.free_permit(&mut writes));
+        writes
+    }
+
+    /// Charges the true costs, and the estimate for any unit that has none. Near a limit on concurrency it waits until other nodes
+    /// can have its permit.
+    ///
+    /// Otherwise it makes no call unless a cost changed, and a busy bucket's changes go with its next write.
     ///
     /// # Errors
     ///
@@ -127,11 +158,12 @@ impl Lease {
 
     /// `is_refunded` is asked about each unit, and told whether its true cost was set.
     pub(crate) fn settle(mut self, is_refunded: impl FnMut(&str, bool) -> bool) -> Settlement {
+        let releases = self.free_permits();
         let mut bill = match self.bill.take() {
             Some(bill) => bill.close(),
             None => Bill { buckets: std::mem::take(&mut self.buckets), ..Bill::default() },
         };
-        bill.settle(is_refunded)
+        bill.settle(is_refunded).and(releases)
     }
 
     #[inline]

@@ -135,6 +135,9 @@ impl Lease {
 
     /// Gives `buckets` back all that the lease took from them, since a layer further in has refused the request.
     pub(crate) fn withdraw_from(&mut self, buckets: &[BucketId]) {
+        for leased in self.buckets.iter_mut().filter(|leased| is_among(leased, buckets)) {
+            leased.free_permit(&mut Settlement::default());
+        }
         self.with_bill(|own, tally| {
             own.iter_mut().filter(|leased| is_among(leased, buckets)).for_each(BucketLease::withdraw);
             if let Some(tally) = tally {

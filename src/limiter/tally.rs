@@ -120,7 +120,7 @@ fn estimates(charge: &Charge, item: &Item, statuses: &[LimitStatus]) -> Counts {
     let is_fallback =
         |balance: &LimitStatus| statuses.iter().any(|quota| quota.limit.fallback_name() == Some(balance.limit.name()));
     let limited = statuses.iter().filter(|status| status.bucket.serves(&item.bucket) && !is_fallback(status));
-    let limited = limited.map(|status| status.limit.unit_name());
+    let limited = limited.filter(|status| !status.limit.is_concurrent()).map(|status| status.limit.unit_name());
     for unit in costed.chain(limited) {
         estimate(&mut counts, unit, charge.cost_for(item, unit));
     }

@@ -11,14 +11,15 @@ use pin_project_lite::pin_project;
 
 use super::LeaseHandle;
 use super::grpc_web::StatusScanner;
-use super::holdback::Holdback;
+use super::holdback::{BeforeEnd, Holdback};
 
 type Polled<E> = Option<Result<Frame<Bytes>, E>>;
 
 pin_project! {
     /// The body of a response from a [`RateLimit`](crate::RateLimit): the inner service's, or a refusal's.
     ///
-    /// Nothing is buffered, and the size hint is kept. In serverless mode the last frame waits for the lease to settle.
+    /// Nothing is buffered, and the size hint is kept. In serverless mode the last frame waits for the lease to settle, and near a limit on
+    /// concurrency for its permit to be freed.
     pub struct ResponseBody<B>
     where
         B: Body,
@@ -41,9 +42,10 @@ pin_project! {
 
 enum Watch<E> {
     Holding(Observer),
-    /// Serverless. `unsent` is what is left of a known length.
+    /// `unsent` is what is left of a known length.
     SettlingBeforeEnd {
         observer: Observer,
+        duty: BeforeEnd,
         unsent: Option<u64>,
     },
     /// `length` is the held frame's.
@@ -76,9 +78,10 @@ impl<B: Body> ResponseBody<B> {
         body: B,
         lease: LeaseHandle,
         scanner: Option<Box<StatusScanner>>,
+        duty: BeforeEnd,
         length: Option<u64>,
     ) -> Self {
-        let watch = Watch::SettlingBeforeEnd { observer: Observer { lease, scanner }, unsent: length };
+        let watch = Watch::SettlingBeforeEnd { observer: Observer { lease, scanner }, duty, unsent: length };
         Self { kind: Kind::Inner { body, watch } }
     }
 
@@ -102,14 +105,14 @@ impl<E> Watch<E> {
                     }
                     return Poll::Ready(polled);
                 }
-                Self::SettlingBeforeEnd { observer, unsent } => {
+                Self::SettlingBeforeEnd { observer, duty, unsent } => {
                     let polled = ready!(body.as_mut().poll_frame(cx));
                     let length = observer.observe(&polled);
                     *unsent = unsent.map(|unsent| unsent.saturating_sub(length.unwrap_or(0)));
                     if length.is_some() && *unsent != Some(0) && !body.is_end_stream() {
                         return Poll::Ready(polled);
                     }
-                    let last = Box::new(Holdback::new(&observer.lease, polled));
+                    let last = Box::new(Holdback::new(&observer.lease, *duty, polled));
                     *self = Self::Settling { last, length: length.unwrap_or(0) };
                 }
                 Self::Settling { last, .. } => {

@@ -10,7 +10,9 @@ use http::{HeaderValue, Method, Response};
 
 use super::handle::FreshHandle;
 use super::headers::{Standing, agree_with_retry_after};
+use super::holdback::BeforeEnd;
 use super::outcome::RefundPolicy;
+use super::upgrade::Upgrade;
 use super::{Extraction, HeaderStyle, LeaseHandle, reply};
 use crate::model::{Reading, Readings};
 use crate::{Lease, LimitStatus, RateLimiter, Rejection};
@@ -35,22 +37,30 @@ pub(super) struct Admission {
     pub(super) lease: LeaseHandle,
     pub(super) standing: Standing,
     pub(super) style: HeaderStyle,
-    pub(super) serverless: bool,
+    pub(super) before_end: Option<BeforeEnd>,
     pub(super) is_head: bool,
+    /// Only if the lease has permits.
+    pub(super) upgrade: Option<Box<Upgrade>>,
 }
 
 impl Config {
     /// Puts a clone of `handle` in the request.
     #[inline]
-    pub(super) fn admit(&self, handle: FreshHandle, standing: Standing, request: &mut Parts) -> Admission {
+    pub(super) fn admit(&self, mut handle: FreshHandle, standing: Standing, request: &mut Parts) -> Admission {
+        let has_permits = handle.lease().has_permits();
+        let before_end = match self.limiter.table().host.settings.serverless {
+            true => Some(BeforeEnd::Settle),
+            false => has_permits.then_some(BeforeEnd::FreePermits),
+        };
         let lease = handle.share();
         request.extensions.insert(lease.clone());
         Admission {
             lease,
             standing,
             style: self.headers,
-            serverless: self.limiter.table().host.settings.serverless,
+            before_end,
             is_head: request.method == Method::HEAD,
+            upgrade: if has_permits { Upgrade::intercept(request) } else { None },
         }
     }
 

@@ -108,7 +108,7 @@ where
                 }
                 StateProjection::Calling { future, admission } => {
                     let mut result = ready!(future.poll(cx));
-                    let Admission { lease, mut standing, style, serverless, is_head } =
+                    let Admission { lease, mut standing, style, before_end, is_head, upgrade } =
                         admission.take().expect(POLLED_AGAIN);
                     let mut scanner = None;
                     match &mut result {
@@ -120,14 +120,18 @@ where
                         }
                         Err(_) => lease.ending().record_error(),
                     }
-                    if !serverless {
+                    let is_upgraded = match (upgrade, &result) {
+                        (Some(upgrade), Ok(response)) => upgrade.conclude(response.status(), &lease),
+                        _ => false,
+                    };
+                    let Some(duty) = before_end.filter(|_| !is_upgraded) else {
                         let watch = |body| ResponseBody::holding(body, lease, scanner);
                         return Poll::Ready(result.map(|response| response.map(watch)));
-                    }
+                    };
                     match result.as_ref().map_or(Some(0), |response| length_sent(response, is_head)) {
-                        Some(0) => State::Settling { result: Box::new(Holdback::new(&lease, result)) },
+                        Some(0) => State::Settling { result: Box::new(Holdback::new(&lease, duty, result)) },
                         length => {
-                            let watch = |body| ResponseBody::settling_before_end(body, lease, scanner, length);
+                            let watch = |body| ResponseBody::settling_before_end(body, lease, scanner, duty, length);
                             return Poll::Ready(result.map(|response| response.map(watch)));
                         }
                     }

@@ -15,7 +15,7 @@ use super::nesting::Nesting;
 use super::outcome::{Ending, Outcome, RefundPolicy};
 use crate::Lease;
 use crate::model::UnitCosts;
-use crate::runtime::Settlement;
+use crate::runtime::{PermitWatch, Settlement, any_lost};
 
 /// Lets a handler report what its request really cost.
 ///
@@ -24,6 +24,9 @@ use crate::runtime::Settlement;
 ///
 /// The lease settles once, when the response body has ended and the last handle is gone, so a stream or a spawned task
 /// can keep a clone and report last. In serverless mode it settles when the body ends, and a later report is ignored.
+///
+/// The permits of limits on [concurrency](crate::Limit::concurrent) are freed when the body ends, or when the app drops an upgraded
+/// connection such as a WebSocket. No handle keeps them for longer.
 ///
 /// ```
 /// use axum::Extension;
@@ -98,6 +101,24 @@ impl LeaseHandle {
     pub fn cost(&self, unit: impl AsRef<str>) -> Option<u64> {
         let unit = unit.as_ref();
         self.shared().held.lock().true_costs.get(unit)
+    }
+
+    /// As [`Lease::is_permit_lost`], for this layer's lease and all that enclose it.
+    pub fn is_permit_lost(&self) -> bool {
+        self.permits().iter().any(PermitWatch::is_lost)
+    }
+
+    /// As [`Lease::permit_lost`], for this layer's lease and all that enclose it.
+    pub fn permit_lost(&self) -> impl Future<Output = ()> + Send + use<> {
+        any_lost(self.permits())
+    }
+
+    fn permits(&self) -> Vec<PermitWatch> {
+        let handles = std::iter::successors(Some(self), |handle| Some(&handle.enclosing()?.lease));
+        handles
+            .filter_map(|handle| handle.with_lease(|lease| Vec::from_iter(lease.permits().cloned())))
+            .flatten()
+            .collect()
     }
 
     #[inline]

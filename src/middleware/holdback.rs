@@ -1,5 +1,4 @@
-//! Keeps the last piece of a response from the server until the lease has settled, since a serverless process may be
-//! frozen as soon as the server has it.
+//! Keeps the last piece of a response from the server until the table has what the lease owes it.
 
 use std::task::{Context, Poll, ready};
 
@@ -7,6 +6,16 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
 use super::LeaseHandle;
+use crate::Lease;
+
+/// What must be written before a response ends.
+#[derive(Clone, Copy)]
+pub(super) enum BeforeEnd {
+    /// The whole lease, since a serverless process may be frozen as soon as the server has the last piece.
+    Settle,
+    /// Its permits, since the client may send its next request to another node as soon as it has the last piece.
+    FreePermits,
+}
 
 pub(super) struct Holdback<T> {
     /// Never locked: the mutex only makes a body `Sync`, although the future is not.
@@ -19,9 +28,13 @@ struct State<T> {
 }
 
 impl<T> Holdback<T> {
-    /// Settles `lease` now, whoever else still has a handle on it.
-    pub(super) fn new(lease: &LeaseHandle, last: T) -> Self {
-        let write = lease.settle_now().filter(|settlement| !settlement.is_done()).map(|settlement| {
+    /// Does `duty` now, whoever else still has a handle on `lease`.
+    pub(super) fn new(lease: &LeaseHandle, duty: BeforeEnd, last: T) -> Self {
+        let settlement = match duty {
+            BeforeEnd::Settle => lease.settle_now(),
+            BeforeEnd::FreePermits => lease.with_lease(Lease::free_permits),
+        };
+        let write = settlement.filter(|settlement| !settlement.is_done()).map(|settlement| {
             Box::pin(async move {
                 // The work is done, so the client gets its response even if the write fails.
                 if let Err(error) = settlement.finish().await {

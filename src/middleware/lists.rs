@@ -59,7 +59,10 @@ fn rate_limit(mut list: List<'_>, readings: &[Reading<'_>], keys: Keys, retry_af
     for reading in readings {
         list.member(reading.limit);
         list.parameter(keys.remaining, reading.balance.remaining());
-        list.parameter(keys.window, effective_window(reading).min(retry_after.unwrap_or(u64::MAX)));
+        // Time gives back no permit.
+        if !reading.limit.is_concurrent() {
+            list.parameter(keys.window, effective_window(reading).min(retry_after.unwrap_or(u64::MAX)));
+        }
     }
     list.finish()
 }
@@ -80,12 +83,15 @@ fn policy<'a>(limits: impl Iterator<Item = &'a Limit>) -> Option<HeaderValue> {
             Period::CalendarHour => (limit.amount(), Some(3600)),
             Period::CalendarDay => (limit.amount(), Some(86_400)),
             Period::CalendarWeek => (limit.amount(), Some(7 * 86_400)),
-            Period::CalendarMonth | Period::CalendarYear | Period::Balance | Period::Unlimited => {
+            Period::CalendarMonth | Period::CalendarYear | Period::Balance | Period::Concurrent | Period::Unlimited => {
                 (limit.amount(), None)
             }
         };
         list.member(limit);
         list.parameter(b'q', quota);
+        if limit.is_concurrent() {
+            list.0.extend_from_slice(br#";qu="concurrent-requests""#);
+        }
         if let Some(window) = window {
             list.parameter(b'w', window);
         }

@@ -18,6 +18,7 @@ mod outcome;
 mod reply;
 mod service;
 mod stack;
+mod upgrade;
 mod window;
 
 pub use body::ResponseBody;

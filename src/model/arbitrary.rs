@@ -44,8 +44,9 @@ pub(crate) fn limit_with_options() -> impl Strategy<Value = Limit> {
     let time =
         || (1..40_000_000_u64, 0..4_usize).prop_map(|(count, scale)| count * [1, 1_000, 60_000, 3_600_000][scale]);
     let time = move || time().prop_map(|millis| Duration::from_millis(millis % 31_000_000_000));
-    let calendar =
-        proptest::sample::select(&[CalendarHour, CalendarDay, CalendarWeek, CalendarMonth, CalendarYear][..]);
+    let calendar = proptest::sample::select(
+        &[CalendarHour, CalendarDay, CalendarWeek, CalendarMonth, CalendarYear, Concurrent][..],
+    );
     let period = prop_oneof![calendar, time().prop_map(Session)];
     let quota = (name(), amount(), period).prop_map(|(name, amount, period)| Limit::over(&name, amount, period));
     let base =

@@ -104,6 +104,20 @@ pub enum Event<'a> {
         /// A quota's amount with its top-ups, or what a balance held after the last purchase.
         total: u64,
     },
+    /// A request got a permit of a limit on [concurrency](Limit::concurrent). Something else may yet refuse it.
+    #[non_exhaustive]
+    PermitTaken {},
+    /// A request gave one back.
+    #[non_exhaustive]
+    PermitFreed {},
+    /// This node could not renew its permits of a limit, and has told its open leases.
+    #[non_exhaustive]
+    PermitsLost {
+        /// Whose limit it is.
+        entity: &'a str,
+        /// The bucket's resource, or `*` for a pooled limit.
+        resource: &'a str,
+    },
     /// This node started a [penalty](Limit::penalty).
     #[non_exhaustive]
     Penalized {

@@ -81,6 +81,8 @@ pub(crate) enum BucketKind {
     /// An entity's balances. They are apart from its pool, so that a quota with room costs them no write, and no reset
     /// ever touches them.
     Balances,
+    /// The permits of one limit on concurrency. Its name stands before the resource, or alone if it is pooled.
+    Permits,
     /// A tier's limits for one resource. The tier stands where the entity would.
     Tier,
     /// The end of one session or penalty, which is named where the resource would be.
@@ -131,11 +133,33 @@ impl BucketId {
     /// The bucket that counts `limit`, when that is in force for this one.
     pub(crate) fn counting(&self, limit: &Limit) -> Self {
         let bucket = match () {
+            () if limit.is_concurrent() => self.permits(limit.name(), limit.is_pooled()),
             () if limit.is_balance() => Self::across(&self.entity, BucketKind::Balances),
             () if limit.is_pooled() => Self::across(&self.entity, BucketKind::Pool),
             () => self.clone(),
         };
         Self { shadow: limit.is_shadow(), ..bucket }
+    }
+
+    pub(crate) fn permits(&self, limit: &str, is_pooled: bool) -> Self {
+        let name =
+            if is_pooled { Id::stored(limit) } else { Id::stored(&format!("{limit} {}", self.resource.as_str())) };
+        Self { kind: BucketKind::Permits, ..Self::new(self.entity.clone(), name) }
+    }
+
+    /// What names [permits](BucketKind::Permits). No limit's name has a space.
+    pub(crate) fn limit_and_resource(&self) -> (&str, Option<&str>) {
+        let name = self.resource.as_str();
+        name.split_once(' ').map_or((name, None), |(limit, resource)| (limit, Some(resource)))
+    }
+
+    /// The resource as users know it.
+    pub(crate) fn shown_resource(&self) -> &str {
+        if self.kind == BucketKind::Permits {
+            self.limit_and_resource().1.unwrap_or("*")
+        } else {
+            self.resource.as_str()
+        }
     }
 
     /// Whether a request that is charged to `other` may be charged to this one for it.

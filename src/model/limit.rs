@@ -15,7 +15,8 @@ const LONGEST_WINDOW: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 const SESSION_LENGTHS: std::ops::RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(366 * 86_400);
 
-/// How much of something a bucket may spend: a rate with a burst, a quota for each period or session, or a balance.
+/// How much of something a bucket may spend: a rate with a burst, a quota for each period or session, a balance, or
+/// a number of requests at once.
 ///
 /// Making one cannot fail. It is checked where it is used: by [`build`](crate::RateLimiterBuilder::build), when it is
 /// stored, or when a [`Charge`](crate::Charge) that carries it is acquired. A name and a unit are each 1 to 64
@@ -109,6 +110,15 @@ impl Limit {
         Self::over(name.as_ref(), 0, Period::Balance)
     }
 
+    /// At most `amount` leases open at once, on all nodes together, up to a billion. Each holds one *permit* until it ends, unless
+    /// its charge gives the limit's unit a cost of zero.
+    ///
+    /// A node that dies, or cannot reach the table, loses its permits within 40 s. [`Lease::permit_lost`](crate::Lease::permit_lost)
+    /// tells of that.
+    pub fn concurrent(name: impl AsRef<str>, amount: u64) -> Self {
+        Self::over(name.as_ref(), amount, Period::Concurrent)
+    }
+
     /// Lifts the limit of this name that a less specific scope sets.
     pub fn unlimited(name: impl AsRef<str>) -> Self {
         Self::over(name.as_ref(), u64::MAX, Period::Unlimited)
@@ -129,6 +139,11 @@ impl Limit {
         change(options.get_or_insert_default());
         options.take_if(|options| **options == Options::default());
         self
+    }
+
+    #[inline]
+    pub(crate) fn is_concurrent(&self) -> bool {
+        matches!(self.0.period, Period::Concurrent)
     }
 
     #[inline]
@@ -234,6 +249,7 @@ impl Limit {
             }
             Period::Session(_) | Period::Balance if *shadow => "a session or a balance cannot be a shadow",
             Period::Session(length) if !SESSION_LENGTHS.contains(length) => "a session lasts from a second to a year",
+            Period::Concurrent if *amount > 1_000_000_000 => "it allows over a billion at once",
             Period::Every(period) if period.is_zero() => "its period is zero",
             Period::Every(period) if *period > LONGEST_WINDOW => "its period is over 100 years",
             Period::Every(_) if *burst == 0 && *amount > 0 => "its burst is zero",

@@ -26,7 +26,8 @@ const FLAGS: [&str; 3] = ["shadow", "pooled", "free"];
 const VALUED_OPTIONS: [&str; 10] = ["burst", "unit", "zone", "at", "on", "in", "fallback", "alert", "penalty", "until"];
 
 /// Reads what [`Display`](std::fmt::Display) prints, and the other ways in which people write it:
-/// `[NAME=]AMOUNT/PERIOD [OPTION]...`, `NAME=balance [OPTION]...` or `NAME=unlimited`.
+/// `[NAME=]AMOUNT/PERIOD [OPTION]...`, `[NAME=]AMOUNT concurrent [OPTION]...`, `NAME=balance [OPTION]...` or
+/// `NAME=unlimited`.
 ///
 /// - An amount may have `k`, `M`, `B` or `G` after it, and `_` or `,` between its thousands.
 /// - `per` may stand for `/`. A period is a unit from `ns` to `week`, in any letter case, with or without a number.
@@ -95,6 +96,9 @@ fn parse(text: &str) -> Result<Limit, String> {
             Limit::over(&name.map_or_else(|| name_for(period), String::from), amount, period)
         }
         None if rate == "unlimited" => Limit::unlimited(name.ok_or("name the limit to lift, as in rpm=unlimited")?),
+        None if rate.ends_with("concurrent") => {
+            Limit::concurrent(name.unwrap_or("concurrent"), amount(rate.trim_end_matches("concurrent").trim())?)
+        }
         None if rate == "balance" => Limit::balance(name.ok_or("name the balance, as in credits=balance")?),
         None => return Err("it needs an amount and a period, as in rpm=100/min".into()),
     };
@@ -214,7 +218,7 @@ fn name_for(period: Period) -> String {
         Period::CalendarWeek => "weekly".into(),
         Period::CalendarYear => "yearly".into(),
         Period::Session(_) => "session".into(),
-        Period::CalendarMonth | Period::Balance | Period::Unlimited => "monthly".into(),
+        Period::CalendarMonth | Period::Balance | Period::Concurrent | Period::Unlimited => "monthly".into(),
     }
 }
 

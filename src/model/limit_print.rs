@@ -44,6 +44,7 @@ fn write_rule(f: &mut fmt::Formatter<'_>, amount: u64, period: Period) -> fmt::R
         Period::CalendarYear => write!(f, "{amount}/year"),
         Period::Session(length) => write!(f, "{amount}/{} session", span(length)),
         Period::Balance => f.write_str("balance"),
+        Period::Concurrent => write!(f, "{amount} concurrent"),
         Period::Unlimited => f.write_str("unlimited"),
     }
 }

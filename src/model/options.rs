@@ -39,7 +39,7 @@ impl Options {
         }
         if !matches!(period, Period::Unlimited | Period::Balance) {
             self.is_pooled |= replaced.is_pooled;
-            self.penalty = self.penalty.or(replaced.penalty);
+            self.penalty = self.penalty.or(replaced.penalty.filter(|_| period != Period::Concurrent));
         }
     }
 
@@ -57,10 +57,14 @@ impl Options {
             Period::CalendarWeek if day.is_some_and(|day| !(1..=7).contains(&day)) => "a week's day is from 1 to 7",
             _ if month.is_some() && period != Period::CalendarYear => "only a year starts in a month",
             _ if self.fallback.is_some() && !period.is_quota() => "only a quota or a session falls back on a balance",
-            Period::Every(_) if !self.alerts.is_empty() => "only a quota, a session or a balance has thresholds",
+            Period::Every(_) | Period::Concurrent if !self.alerts.is_empty() => {
+                "only a quota, a session or a balance has thresholds"
+            }
             _ if self.alerts.iter().any(|percent| !(1..=100).contains(percent)) => "a threshold is from 1% to 100%",
             _ if self.alerts.len() > MOST_ALERTS => "it has over 8 thresholds",
-            Period::Balance if self.penalty.is_some() => "a balance has no penalty",
+            Period::Balance | Period::Concurrent if self.penalty.is_some() => {
+                "only a rate, a quota or a session has a penalty"
+            }
             _ if self.penalty.is_some_and(|time| time.is_zero() || time > LONGEST_PENALTY) => {
                 "its penalty must be above zero and at most a year"
             }

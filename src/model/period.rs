@@ -26,6 +26,8 @@ pub enum Period {
     Session(Duration),
     /// Nothing is given but what is bought, and that never expires.
     Balance,
+    /// The amount is the most leases that are open at once.
+    Concurrent,
 }
 
 impl Period {

@@ -5,7 +5,7 @@ use serde::ser::SerializeStruct;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::moment::stamp;
-use super::{Limit, LimitSource, LimitStatus, Period, Usage};
+use super::{Limit, LimitSource, LimitStatus, Period, PermitHolder, Usage};
 
 /// Serializes a struct of this name, with these fields.
 macro_rules! shape {
@@ -28,6 +28,7 @@ impl Serialize for Limit {
             Period::CalendarYear => ("yearly_quota", None),
             Period::Session(length) => ("session", Some(length)),
             Period::Balance => ("balance", None),
+            Period::Concurrent => ("concurrent", None),
             Period::Unlimited => ("unlimited", None),
         };
         let has_amount = !matches!(self.period(), Period::Unlimited | Period::Balance);
@@ -94,6 +95,16 @@ impl Serialize for LimitStatus {
             wait_seconds: self.wait().map(|wait| wait.as_secs_f64()),
             full_in_seconds: self.full_in().as_secs_f64(),
             shards: self.shards(),
+            holders: self.holders(),
+        })
+    }
+}
+
+impl Serialize for PermitHolder {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        shape!(serializer, "PermitHolder" {
+            node: self.node(),
+            permits: self.permits(),
         })
     }
 }

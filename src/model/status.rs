@@ -1,10 +1,11 @@
 //! Where a bucket stands against one limit.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::{BucketId, Limit};
+use super::{BucketId, Limit, PermitHolder};
 
 /// Where a limit came from.
 ///
@@ -112,11 +113,20 @@ pub struct LimitStatus {
     pub(crate) is_penalized: bool,
     /// Whether it is only a node's share in an outage, which earns no penalty.
     pub(crate) is_share: bool,
+    pub(crate) holders: Option<Arc<Vec<PermitHolder>>>,
 }
 
 impl LimitStatus {
     pub(crate) fn new(bucket: &BucketId, limit: &Limit, source: LimitSource, balance: Balance) -> Self {
-        Self { bucket: bucket.clone(), limit: limit.clone(), source, balance, is_penalized: false, is_share: false }
+        Self {
+            bucket: bucket.clone(),
+            limit: limit.clone(),
+            source,
+            balance,
+            is_penalized: false,
+            is_share: false,
+            holders: None,
+        }
     }
 
     /// Shows a penalty that has `nanos` still to run, if that is above zero.
@@ -139,7 +149,13 @@ impl LimitStatus {
 
     /// The bucket's resource, or `*` for a pooled limit or a balance.
     pub fn resource(&self) -> &str {
-        self.bucket.resource.as_str()
+        self.bucket.shown_resource()
+    }
+
+    /// The nodes that have the permits of a limit on concurrency, by name. Only a status that was read from the table has them, and
+    /// not one on a lease or a rejection.
+    pub fn holders(&self) -> &[PermitHolder] {
+        self.holders.as_deref().map_or(&[], Vec::as_slice)
     }
 
     /// The limit in force.
@@ -172,7 +188,7 @@ impl LimitStatus {
         self.balance.wait()
     }
 
-    /// How long until a rate has refilled its burst, or a quota's period ends. It is zero for a balance.
+    /// How long until a rate has refilled its burst, or a quota's period ends. It is zero for a balance and for a limit on concurrency.
     pub fn full_in(&self) -> Duration {
         self.balance.full_in()
     }

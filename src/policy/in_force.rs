@@ -41,8 +41,8 @@ pub(crate) struct InForce {
     pub(crate) access: Access,
     pub(crate) enforced: Option<Arc<Plan>>,
     pub(crate) shadow: Option<Arc<Plan>>,
-    /// The plans for the buckets that span the entity's resources. Each fallback has one of its own.
-    pub(crate) pooled: Option<Arc<Vec<Arc<Plan>>>>,
+    /// The plans for pools, balances and permits. Each fallback and each limit on concurrency has one of its own.
+    pub(crate) others: Option<Arc<Vec<Arc<Plan>>>>,
     /// Whether any rule is a session or has a penalty.
     pub(crate) has_timers: bool,
     /// When something that it rests on expires.
@@ -58,7 +58,7 @@ impl InForce {
 
     /// Each is for the bucket that is [`counting`](crate::model::BucketId::counting) its rules.
     pub(crate) fn plans(&self) -> impl Iterator<Item = &Arc<Plan>> {
-        self.enforced.iter().chain(&self.shadow).chain(self.pooled.iter().flat_map(|plans| plans.iter()))
+        self.enforced.iter().chain(&self.shadow).chain(self.others.iter().flat_map(|plans| plans.iter()))
     }
 }
 
@@ -98,12 +98,13 @@ pub(crate) fn in_force(sources: Sources<'_>, role: Role<'_>, now: Nanos) -> Resu
     let stated = stated.filter(|limit| limit.end() > now && !limit.is_shadow());
     let (has_timers, fallbacks) = (rules.iter().any(has_timer), fallback_rules(&mut rules, stated)?);
 
+    let concurrent: Vec<_> = rules.extract_if(.., |rule| rule.limit.is_concurrent()).collect();
     let mut take = |is_wanted: fn(&Limit) -> bool| plan(rules.extract_if(.., |rule| is_wanted(&rule.limit)).collect());
     let enforced = take(|limit| !limit.is_pooled() && !limit.is_shadow())?;
     let shadow = take(|limit| !limit.is_pooled())?;
     let (balances, pool_shadow, pool) = (take(Limit::is_balance)?, take(Limit::is_shadow)?, take(|_| true)?);
-    let fallbacks = fallbacks.into_iter().map(|rule| Arc::new(Plan { rules: vec![rule] }));
-    let pooled: Vec<_> = [pool, pool_shadow, balances].into_iter().flatten().chain(fallbacks).collect();
+    let alone = fallbacks.into_iter().chain(concurrent).map(|rule| Arc::new(Plan { rules: vec![rule] }));
+    let others: Vec<_> = [pool, pool_shadow, balances].into_iter().flatten().chain(alone).collect();
 
     let policies = || stored.into_iter().chain([&tier.all_resources, &tier.resource]);
     let ends = policies().flat_map(Policy::ends).chain(defaults.iter().chain(of_charge).map(Limit::end));
@@ -111,7 +112,7 @@ pub(crate) fn in_force(sources: Sources<'_>, role: Role<'_>, now: Nanos) -> Resu
         access: policies().fold(Access::Limited, |access, policy| access.and(policy.access_at(now).0)),
         enforced,
         shadow,
-        pooled: (!pooled.is_empty()).then(|| Arc::new(pooled)),
+        others: (!others.is_empty()).then(|| Arc::new(others)),
         has_timers,
         ends_at: ends.filter(|end| *end > now).min().unwrap_or(Nanos::MAX),
         lenders: (!lenders.is_empty()).then(|| lenders.into()),

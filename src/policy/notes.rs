@@ -115,7 +115,9 @@ impl Changes {
                 [Subject::SYSTEM, Subject::resource(resource), Subject::entity(entity)].into_iter().any(is_changed)
             }
             BucketKind::Tier => is_changed(Subject::tier(entity)),
-            BucketKind::Pool | BucketKind::Balances | BucketKind::Timer => is_changed(Subject::entity(entity)),
+            BucketKind::Pool | BucketKind::Balances | BucketKind::Permits | BucketKind::Timer => {
+                is_changed(Subject::entity(entity))
+            }
         }
     }
 

@@ -51,6 +51,8 @@ fn remainder<'a>(
         // Asked for in parts, it would seem that waiting could help.
         return Some((rule, cost));
     }
+    // A lease holds one permit, whatever it costs.
+    let cost = if rule.limit.is_concurrent() { cost.min(1) } else { cost };
     let namesakes = paid.filter(|paid| paid.limit.name() == rule.limit.name());
     let excess = namesakes.fold(cost, |excess, paid| excess.saturating_sub(paid.cost));
     (excess > 0 || adds_unit).then_some((rule, excess))

@@ -71,7 +71,12 @@ impl<T> Line<T> {
         for (rule, cost) in ask.rules().filter(|(rule, cost)| !rule.waives(*cost)) {
             let Some((status, heard_at)) = self.news.get(&rule.limit) else { continue };
             let (heard, ahead) = (status.balance, if cost == 0 { 0 } else { self.demand_ahead(arrival, &rule.limit) });
-            let wait = nanos(time_to_give(&rule.limit, &heard, ahead + u128::from(cost))) - (now - heard_at);
+            let wait = match rule.limit.is_concurrent() {
+                // Time alone frees no permit, so only the first in line asks.
+                true if i128::try_from(ahead).is_ok_and(|ahead| ahead < heard.units) || cost == 0 => 0,
+                true => tuning::PERMIT_POLL,
+                false => nanos(time_to_give(&rule.limit, &heard, ahead + u128::from(cost))) - (now - heard_at),
+            };
             let units = heard.units.saturating_sub_unsigned(ahead).max(heard.units.min(0));
             let balance = Balance { units, wait_nanos: wait.max(0).unsigned_abs(), ..heard };
             statuses.push(LimitStatus { balance, ..status.clone() });

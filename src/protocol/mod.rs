@@ -5,6 +5,7 @@ pub(crate) mod bucket;
 pub(crate) mod cascade;
 mod health;
 pub(crate) mod line;
+pub(crate) mod permits;
 mod refresh;
 pub(crate) mod reshard;
 mod retry;

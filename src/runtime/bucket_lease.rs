@@ -6,13 +6,14 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::driver::wake;
+use super::permit::{Permit, PermitWatch};
 use super::settlement::Settlement;
 use super::slot::Slot;
 use crate::ledger::time::Nanos;
 use crate::ledger::{Costs, Plan};
-use crate::model::{LimitStatus, Paid, Reading};
+use crate::model::{Balance, LimitStatus, Paid, Reading};
 use crate::policy::{CostSplit, Division, Holder};
-use crate::protocol::bucket::{Ask, Receipt};
+use crate::protocol::bucket::{Ask, Grant, Receipt};
 
 pub(crate) type BucketLeases = SmallVec<[BucketLease; 1]>;
 
@@ -48,13 +49,42 @@ pub(crate) struct BucketLease {
     split: Option<Box<CostSplit<Joint>>>,
     /// Only for quotas with a fallback. All else here is in whole costs, as if the quotas had paid it all.
     reliefs: Box<[Relief]>,
+    /// Only for a limit on concurrency, which has nothing else to settle. It is never handed over.
+    permit: Option<Box<Permit>>,
     is_settled: bool,
 }
 
 impl BucketLease {
     #[inline(always)]
     pub(super) fn new(slot: Arc<Slot>, ask: Ask, receipt: Receipt) -> Self {
-        Self { slot, ask, receipt, charged: None, split: None, reliefs: Box::default(), is_settled: false }
+        Self {
+            slot,
+            ask,
+            receipt,
+            charged: None,
+            split: None,
+            reliefs: Box::default(),
+            permit: None,
+            is_settled: false,
+        }
+    }
+
+    pub(super) fn permitted(slot: Arc<Slot>, ask: Ask, grant: Option<Grant>, balance: Balance) -> Self {
+        let mut leased = Self::new(slot, ask, Receipt::empty(0, None));
+        leased.receipt.balances.push(balance);
+        leased.permit = grant.map(|grant| Box::new(Permit::new(leased.slot.clone(), grant)));
+        leased
+    }
+
+    #[inline]
+    pub(crate) fn permit(&self) -> Option<&PermitWatch> {
+        self.permit.as_deref().map(Permit::watch)
+    }
+
+    pub(crate) fn free_permit(&mut self, writes: &mut Settlement) {
+        if let Some(mut permit) = self.permit.take() {
+            permit.free(writes);
+        }
     }
 
     /// Moves what it took, and the duty to settle that, into another bucket lease. This one keeps the figures.
@@ -108,7 +138,7 @@ impl BucketLease {
     /// Replaces its figures with the node's present estimate.
     pub(crate) fn read_again(&mut self) {
         if self.receipt.alone().is_none() {
-            self.receipt.balances = self.slot.lock().bucket.balances(&self.ask, &self.slot.node.context());
+            self.receipt.balances = self.slot.lock().balances(&self.ask, &self.slot.node.context());
         }
     }
 
@@ -197,7 +227,7 @@ impl BucketLease {
 
     /// Charges or refunds the way to `finals`, wherever the units are held.
     fn move_to(&mut self, finals: Costs, writes: &mut Settlement) {
-        if finals == *self.charged() {
+        if finals == *self.charged() || self.ask.is_for_permit() {
             return;
         }
         let mut own = self.charged().clone();

@@ -11,10 +11,11 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::bucket_calls::carry_out;
 use super::host::time_left;
+use super::permit_driver;
 use super::slot::{Job, Request, Slot, State};
 use crate::ledger::Costs;
 use crate::ledger::time::duration;
-use crate::model::Failure;
+use crate::model::{BucketKind, Failure};
 use crate::protocol::Progress;
 use crate::protocol::bucket::{Answer, Context, Step};
 
@@ -68,6 +69,11 @@ struct Driver {
 
 impl Driver {
     async fn run(mut self) {
+        if self.slot.id.kind == BucketKind::Permits {
+            Box::pin(permit_driver::run(&self.slot, &self.wake)).await;
+            self.has_ended = true;
+            return;
+        }
         let mut progress = Progress::default();
         loop {
             match self.next_step(&mut progress) {

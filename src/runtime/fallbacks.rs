@@ -111,12 +111,15 @@ impl Fallback {
             return refusal;
         };
         let spent: Vec<_> = self.quotas.iter().filter_map(|quota| quota.refusal_beside(credit)).collect();
-        let spent = || spent.iter();
+        if spent.is_empty() {
+            return refusal;
+        }
         Rejection::by_limits(refusal.statuses().iter().map(|status| {
-            let of_quota = spent().find(|quota| quota.bucket == status.bucket && quota.limit == status.limit);
+            let of_quota = spent.iter().find(|quota| quota.bucket == status.bucket && quota.limit == status.limit);
             let mut status = of_quota.unwrap_or(status).clone();
             if is_balance(&status) {
-                status.balance.wait_nanos = spent().map(|quota| quota.balance.wait_nanos).max().unwrap_or(u64::MAX);
+                status.balance.wait_nanos =
+                    spent.iter().map(|quota| quota.balance.wait_nanos).max().unwrap_or(u64::MAX);
             }
             status
         }))

@@ -17,6 +17,8 @@ use crate::strategy::tuning;
 pub(crate) struct Host {
     pub(crate) settings: Settings,
     pub(crate) observer: Observer,
+    /// What operators see beside the node's permits.
+    pub(super) name: String,
     clock: Clock,
     origin: Instant,
     is_closing: AtomicBool,
@@ -29,7 +31,18 @@ pub(crate) struct Host {
 impl Host {
     pub(super) fn new(settings: Settings, observer: Observer, clock: Clock) -> Self {
         let rng = settings.random_seed.map(|seed| Mutex::new(Rng::with_seed(seed)));
-        Self { settings, observer, clock, origin: Instant::now(), is_closing: false.into(), runtime: None.into(), rng }
+        let unnamed = || format!("{:04x}", settings.random_seed.unwrap_or_else(|| fastrand::u64(..)) as u16);
+        let name = settings.node_name.clone().unwrap_or_else(unnamed);
+        Self {
+            settings,
+            observer,
+            name,
+            clock,
+            origin: Instant::now(),
+            is_closing: false.into(),
+            runtime: None.into(),
+            rng,
+        }
     }
 
     /// The time that the fleet shares.

@@ -32,7 +32,7 @@ pub(crate) fn take_lone(
         access: Access::Limited,
         enforced: Some(plan),
         shadow: None,
-        pooled: None,
+        others: None,
         has_timers: false,
         ..
     }) = config.in_force(role(item), None, cx.now)

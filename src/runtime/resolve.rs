@@ -142,7 +142,7 @@ impl Targets {
         }
         for plan in in_force.plans() {
             let limit = &plan.rules[0].limit;
-            let slot = if limit.is_shadow() || limit.is_pooled() {
+            let slot = if limit.is_shadow() || limit.is_pooled() || limit.is_concurrent() {
                 cache.slot(&own.id.counting(limit))
             } else {
                 Ok(own.clone())
@@ -177,13 +177,17 @@ fn ask_among(all: &[Reached<'_>], plan: &Arc<Plan>, bucket: &BucketId, charge: &
     let lenders = cascade.chain(all).flat_map(|other| other.in_force.lenders());
     let lenders = lenders.chain(charge.paid().unwrap_or_default().iter().map(|paid| &paid.limit));
     let plan = borrow_units(plan, lenders, |unit| charge.stated_cost(item, unit).is_some());
-    match charge.paid().filter(|paid| paid.iter().any(|paid| paid.bucket == *bucket)) {
-        None => Some(ask(plan, charge, item)),
+    let mut ask = match charge.paid().filter(|paid| paid.iter().any(|paid| paid.bucket == *bucket)) {
+        None => ask(plan, charge, item),
         Some(paid) => {
             let (plan, costs) = beyond_outer_layers(&plan, bucket, paid, |unit| charge.cost_for(item, unit))?;
-            Some(Ask { costs, ..ask(plan, charge, item) })
+            Ask { costs, ..ask(plan, charge, item) }
         }
+    };
+    if ask.is_for_permit() {
+        ask.costs[0] = ask.costs[0].min(1);
     }
+    Some(ask)
 }
 
 fn ask(plan: Arc<Plan>, charge: &Charge, item: &Item) -> Ask {

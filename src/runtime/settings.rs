@@ -10,6 +10,8 @@ pub(crate) struct Settings {
     pub(crate) deadline: Duration,
     pub(crate) failure_mode: FailureMode,
     pub(crate) serverless: bool,
+    /// `None` for a random one.
+    pub(crate) node_name: Option<String>,
     /// `None` for the default.
     pub(crate) claim_ahead: Option<f64>,
     pub(crate) partition_wcu: u32,
@@ -32,6 +34,7 @@ impl Default for Settings {
             deadline: Duration::from_secs(1),
             failure_mode: FailureMode::Closed,
             serverless: may_be_frozen(|name| std::env::var_os(name).is_some()),
+            node_name: None,
             claim_ahead: None,
             partition_wcu: 1000,
             max_shards: 32,

@@ -20,6 +20,11 @@ impl Settlement {
         }
     }
 
+    pub(crate) fn and(mut self, other: Self) -> Self {
+        other.0.iter().for_each(|slot| self.add(slot));
+        self
+    }
+
     pub(crate) fn is_done(&self) -> bool {
         self.0.is_empty()
     }

@@ -13,6 +13,7 @@ use crate::ledger::time::nanos;
 use crate::model::{BucketId, Event, Failure, LimitStatus};
 use crate::policy::{Config, Tier};
 use crate::protocol::bucket::{Answer, Ask, Balances, Bucket, Crossing};
+use crate::protocol::permits::Permits;
 use crate::protocol::{Rank, Refresh, Timer, Trouble};
 
 #[derive(Debug)]
@@ -38,7 +39,7 @@ pub(super) struct State {
     pub(super) line: Weak<SharedLine>,
 }
 
-/// What a load has read for the slot. Its [kind](crate::model::BucketKind) decides which.
+/// What the slot has besides its bucket, which is mostly what a load has read. Its [kind](crate::model::BucketKind) decides which.
 #[derive(Debug)]
 pub(super) enum Loaded {
     Nothing,
@@ -46,9 +47,36 @@ pub(super) enum Loaded {
     /// `None` for one that does not exist.
     Tier(Option<Arc<Tier>>),
     Timer(Box<Timer>),
+    Permits(Box<KeptPermits>),
+}
+
+#[derive(Debug)]
+pub(super) struct KeptPermits {
+    pub(super) permits: Permits<Request>,
+    /// Wakes those who wait to hear that a permit is lost.
+    pub(super) losing: Arc<Notify>,
+    announced_losses: u32,
+}
+
+impl KeptPermits {
+    pub(super) fn new(ask: &Ask) -> Self {
+        Self { permits: Permits::new(ask), losing: Arc::default(), announced_losses: 0 }
+    }
+
+    /// Says whether there was a new one.
+    pub(super) fn announce_losses(&mut self) -> bool {
+        let is_new = std::mem::replace(&mut self.announced_losses, self.permits.all_losses()) != self.announced_losses;
+        if is_new {
+            self.losing.notify_waiters();
+        }
+        is_new
+    }
 }
 
 impl Loaded {
+    pub(super) fn permits(&mut self) -> Option<&mut KeptPermits> {
+        if let Self::Permits(kept) = self { Some(kept) } else { None }
+    }
     pub(super) fn config(&self) -> Option<&Config> {
         if let Self::Config(config) = self { Some(config) } else { None }
     }
@@ -156,7 +184,8 @@ impl State {
     }
 
     pub(super) fn fail_requests(&mut self, failure: &Failure) {
-        for request in self.bucket.take_waiters() {
+        let for_permits = self.loaded.permits().map(|kept| kept.permits.take_waiters());
+        for request in self.bucket.take_waiters().chain(for_permits.into_iter().flatten()) {
             let _ = request.reply.send(Err(failure.clone()));
         }
     }

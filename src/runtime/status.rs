@@ -1,23 +1,30 @@
 //! Reading where buckets stand, without spending.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use tokio::time::Instant;
 
 use super::cache::Cache;
+use super::permit_driver::read_parts;
 use super::resolve::resolve_by;
 use super::table::Table;
 use super::target::Target;
-use crate::ledger::{Shard, Snapshot};
-use crate::model::{BucketId, Charge, Failure, LimitStatus};
+use crate::ledger::{Rule, Shard, Snapshot};
+use crate::model::{Balance, BucketId, Charge, Failure, LimitStatus, PermitHolder};
 use crate::policy::cover_by_balances;
 use crate::protocol::bucket::Balances;
+use crate::strategy::tuning;
 
 pub(crate) async fn read_statuses(cache: &Cache, charge: &Charge) -> Result<Vec<LimitStatus>, Failure> {
     let (node, until) = (&cache.node, cache.node.host.deadline());
     let targets = resolve_by(cache, charge, until).await?;
     let statuses = targets.enforced.iter().chain(&targets.shadows).map(async |Target { slot, ask }| {
+        if ask.is_for_permit() {
+            let spare = slot.lock().loaded.permits().map_or(0, |kept| kept.permits.spare());
+            return Ok(vec![read_permits(&node.table, &slot.id, &ask.plan.rules[0], spare, until).await?]);
+        }
         let snapshot = read_snapshot(&node.table, &slot.id, until).await?;
         let (state, now) = (slot.lock(), node.host.now());
         let balance = |(rule, cost)| snapshot.balance(rule, cost, state.bucket.held(rule, now), now);
@@ -30,6 +37,35 @@ pub(crate) async fn read_statuses(cache: &Cache, charge: &Charge) -> Result<Vec<
     cover_by_balances(&mut statuses, |index| costs[index]);
     targets.timers.show_penalties(&mut statuses, node.host.now());
     Ok(statuses)
+}
+
+/// Reads where a limit on concurrency stands, for a node that has `spare` permits of it.
+pub(crate) async fn read_permits(
+    table: &Arc<Table>,
+    id: &BucketId,
+    rule: &Rule,
+    spare: u64,
+    until: Instant,
+) -> Result<LimitStatus, Failure> {
+    let parts = table.persist(until, || read_parts(table, id, &rule.limit, until)).await?;
+    let mut by_node = BTreeMap::<&str, u64>::new();
+    for holding in parts.iter().flat_map(|part| part.live(table.host.now())).filter(|holding| holding.count > 0) {
+        *by_node.entry(&holding.node).or_default() += u64::from(holding.count);
+    }
+    let (amount, taken) = (rule.limit.amount(), by_node.values().sum::<u64>().saturating_sub(spare));
+    let wait_nanos = match amount {
+        0 => Balance::NEVER,
+        _ if taken >= amount => tuning::SHORTEST_PERMIT_WAIT.unsigned_abs(),
+        _ => 0,
+    };
+    let balance = Balance {
+        units: i128::from(amount) - i128::from(taken),
+        full_in_nanos: 0,
+        wait_nanos,
+        shards: parts.len() as u16,
+    };
+    let holders = by_node.into_iter().map(|(node, permits)| PermitHolder { node: node.into(), permits }).collect();
+    Ok(LimitStatus { holders: Some(Arc::new(holders)), ..LimitStatus::new(id, &rule.limit, rule.source, balance) })
 }
 
 /// Reads every shard of a bucket. If a reshard ends meanwhile, the old shards still show where it started from.

@@ -215,7 +215,7 @@ async fn run_cascade(
             }
             Step::Pause(pause, refusers) => {
                 sleep(duration(pause)).await;
-                refusers.into_iter().for_each(|index| targets[index].slot.lock().bucket.doubt_levels());
+                refusers.into_iter().for_each(|index| targets[index].slot.lock().doubt_levels());
             }
             Step::Admit(buckets) => return Ok(Taken { buckets: buckets.into_iter().collect(), is_degraded }),
             Step::Refuse(refusals) => return Err(combine(refusals, targets, &node.context())),

@@ -24,12 +24,12 @@ pub(super) type Decision = Result<BucketLease, Rejection>;
 
 impl Target {
     pub(crate) fn outlook(&self, cx: &Context) -> Outlook {
-        self.slot.lock().bucket.outlook(&self.ask, cx)
+        self.slot.lock().outlook(&self.ask, cx)
     }
 
     /// Where its limits stand by what the node knows, for a request that something else has refused.
     pub(super) fn statuses(&self, cx: &Context) -> Vec<LimitStatus> {
-        let balances = self.slot.lock().bucket.balances(&self.ask, cx);
+        let balances = self.slot.lock().balances(&self.ask, cx);
         self.slot.statuses(&self.ask, &balances).collect()
     }
 
@@ -45,8 +45,8 @@ impl Target {
         mut state: MutexGuard<'a, State>,
         cx: &Context,
     ) -> Result<Answer, MutexGuard<'a, State>> {
-        let Some(answer) = state.bucket.answer(&self.ask, cx) else { return Err(state) };
-        if state.bucket.wants_step() {
+        let Some(answer) = state.answer(&self.ask, cx) else { return Err(state) };
+        if state.wants_driver() {
             wake(&self.slot, state);
         }
         Ok(answer)
@@ -62,7 +62,7 @@ impl Target {
                 Err(state) => state,
             };
             self.slot.check_reachable(&state)?;
-            state.bucket.join(Request { ask: self.ask.clone(), reply }, self.ask.clone(), cx.now, &cx);
+            state.join(Request { ask: self.ask.clone(), reply }, &cx);
             assign(&self.slot, state, until, None);
         }
         let mut pending = Pending { target: self, replied };
@@ -80,13 +80,21 @@ impl Target {
             return Some(Err(failure.into()));
         }
         let past_outages = node.table.monitor.health().past_outages();
-        let answer = self.slot.lock().bucket.answer_in_outage(&self.ask, mode, past_outages, &node.context())?;
+        let mut state = self.slot.lock();
+        let answer = state.answer_in_outage(&self.ask, mode, past_outages, &node.context())?;
+        if matches!(answer, Answer::Permitted(..)) {
+            // The table must hear of it once it is back.
+            wake(&self.slot, state);
+        } else {
+            drop(state);
+        }
         Some(self.clone().decision(answer).map_err(Rejection::of_share))
     }
 
     fn decision(self, answer: Answer) -> Decision {
         match answer {
             Answer::Admitted(receipt) => Ok(BucketLease::new(self.slot, self.ask, receipt)),
+            Answer::Permitted(grant, balance) => Ok(BucketLease::permitted(self.slot, self.ask, grant, balance)),
             Answer::Refused(balances) => {
                 if self.ask.rules().any(|(rule, _)| !rule.limit.alerts().is_empty()) {
                     self.slot.report_crossings(Some(&self.ask));

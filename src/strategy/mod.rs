@@ -17,6 +17,7 @@ mod near;
 mod pace;
 mod prefetch;
 mod routing;
+mod spares;
 mod tuned;
 pub(crate) mod tuning;
 
@@ -24,3 +25,4 @@ pub(crate) use advice::{Ahead, Event, Pause, Prefetch, Route, Search, Strategy, 
 pub(crate) use advisor::Advisor;
 pub(crate) use backoff::Backoff;
 pub(crate) use context::{Context, Horizon};
+pub(crate) use spares::{Crowd, Spares};

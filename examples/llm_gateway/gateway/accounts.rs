@@ -8,8 +8,8 @@ use tower_dynamo_limit::{Charge, Error, Limit};
 /// The balance that holds the tokens a customer has bought.
 pub(super) const CREDITS: &str = "credits";
 
-/// Each tier's name, its requests a minute for each model, and its tokens a month for all models together.
-const TIERS: [(&str, u64, u64); 2] = [("free", 5, 1_000), ("pro", 60, 1_000_000)];
+/// Each tier's name, its requests a minute for each model, and for all models together its requests at once and its tokens a month.
+const TIERS: [(&str, u64, u64, u64); 2] = [("free", 5, 1, 1_000), ("pro", 60, 8, 1_000_000)];
 /// Each customer's id, tier and billing day.
 const CUSTOMERS: [(&str, &str, u32); 2] = [("acme", "pro", 15), ("globex", "free", 3)];
 /// Each key's secret, entity and customer. A real gateway stores only the hash of a secret.
@@ -23,10 +23,11 @@ pub(super) fn key_limits() -> [Limit; 2] {
 
 /// What a deploy and then sign-up do. A key's customer is charged with it, for the limits of the customer's tier.
 pub(super) async fn register(admin: &Admin) -> Result<(), Error> {
-    for (tier, requests, tokens) in TIERS {
+    for (tier, requests, streams, tokens) in TIERS {
         let rate = Limit::per_minute("org-rpm", requests).unit("requests");
         let budget = Limit::monthly_quota("plan", tokens).unit("tokens").pooled().fallback(CREDITS).alert_at(80);
-        admin.set_limits(Scope::tier(tier), [rate, budget]).await?;
+        let streams = Limit::concurrent("streams", streams).pooled();
+        admin.set_limits(Scope::tier(tier), [rate, streams, budget]).await?;
     }
     for (customer, tier, day) in CUSTOMERS {
         admin.create_entity(customer, EntityFields::new().tier(tier).billing_day(day)).await?;

@@ -78,6 +78,8 @@ pub(super) async fn complete(
         tokio::time::sleep(Duration::from_millis(20)).await;
         chunk
     });
+    // If this node is cut off from the table, another may soon give the stream's permit to a new request.
+    let upstream = upstream.take_until(lease.permit_lost());
     // The stream owns the handle. A client that hangs up before the last event pays the estimate.
     let events = upstream.inspect(move |chunk| report_usage(chunk, &lease)).map(|chunk| chunk.to_string());
     let events = events.chain(stream::iter(["[DONE]".to_owned()]));

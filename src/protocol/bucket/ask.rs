@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::ledger::time::Nanos;
 use crate::ledger::{Balances, Costs, Plan, Receipt, Rule};
+use crate::model::Balance;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Ask {
@@ -45,6 +46,11 @@ impl Ask {
         self.plan = Arc::new(Plan { rules });
     }
 
+    /// Whether it is asked of a limit on concurrency. Such a plan has no other rule.
+    pub(crate) fn is_for_permit(&self) -> bool {
+        self.plan.rules.first().is_some_and(|rule| rule.limit.is_concurrent())
+    }
+
     /// Whether some wait would be enough.
     pub(crate) fn can_fit(&self) -> bool {
         self.rules().all(|(rule, cost)| rule.can_fit(cost))
@@ -54,9 +60,20 @@ impl Ask {
 #[derive(Debug)]
 pub(crate) enum Answer {
     Admitted(Receipt),
+    /// By a limit on concurrency. A cost of zero takes no permit.
+    Permitted(Option<Grant>, Balance),
     Refused(Balances),
     /// The table throttles this bucket, which stays away from it for this long.
     Shed(Nanos),
+}
+
+/// One permit.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Grant {
+    pub(crate) part: u16,
+    pub(crate) at: Nanos,
+    /// How often leases on that part had lost theirs before.
+    pub(crate) losses: u32,
 }
 
 /// How a request would fare, by what the node knows.

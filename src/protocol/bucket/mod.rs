@@ -19,7 +19,7 @@ mod thresholds;
 mod throttling;
 mod writer;
 
-pub(crate) use ask::{Answer, Ask, Outlook};
+pub(crate) use ask::{Answer, Ask, Grant, Outlook};
 pub(crate) use machine::Bucket;
 pub(crate) use step::Step;
 pub(crate) use thresholds::Crossing;

@@ -7,6 +7,7 @@ mod expiry;
 mod failures;
 mod files;
 mod harness;
+mod permits;
 mod pricing_files;
 mod reports;
 mod table;

@@ -95,6 +95,17 @@ fn threads_on_two_limiters_share_a_limit_exactly() {
 }
 
 #[test]
+fn a_lease_holds_its_permit_until_it_is_dropped() {
+    let table = table().default_limits([Limit::concurrent("jobs", 1)]);
+    let nodes = [(); 2].map(|()| RateLimiter::new(table.clone()).unwrap());
+    for turn in 0..4 {
+        let lease = nodes[turn % 2].acquire(tenant()).unwrap();
+        assert!(!lease.is_permit_lost());
+        assert_eq!(nodes[1 - turn % 2].acquire(tenant()).unwrap_err().kind(), RejectionKind::Limited);
+    }
+}
+
+#[test]
 fn a_patient_charge_blocks_until_there_is_room() {
     let limiter = RateLimiter::new(table().default_limits([Limit::per_second("rps", 20).burst(1)])).unwrap();
     let began = std::time::Instant::now();

@@ -102,7 +102,7 @@ async fn the_serialized_shapes_are_those_of_the_manual() {
     assert_eq!(
         status,
         json!({"entity": "tenant", "resource": "*", "limit": null, "source": "default", "remaining": 990, "debt": 0,
-            "penalized": false, "wait_seconds": 0.0, "full_in_seconds": null, "shards": 1})
+            "penalized": false, "wait_seconds": 0.0, "full_in_seconds": null, "shards": 1, "holders": []})
     );
     assert_eq!(
         limit,

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use http::{Request, Response};
+use hyper::body::Incoming;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use time::UtcDateTime;
@@ -41,11 +42,15 @@ impl Gateway {
     }
 
     async fn post(&self, key: &str, chat: Value) -> Response<String> {
+        read(self.open(key, chat).await).await
+    }
+
+    async fn open(&self, key: &str, chat: Value) -> Response<Incoming> {
         let request = Request::post("/v1/chat/completions")
             .header("host", "localhost")
             .header("authorization", format!("Bearer {key}"))
             .header("content-type", "application/json");
-        read(open(self.address, request.body(chat.to_string().into()).unwrap()).await).await
+        open(self.address, request.body(chat.to_string().into()).unwrap()).await
     }
 
     /// Spends exactly twice `words` of globex's tokens.
@@ -122,6 +127,19 @@ async fn a_key_is_held_to_its_own_limit_and_to_its_organisations() {
         assert_eq!(header(&refused, "x-should-retry"), None);
     }
     assert_eq!(gateway.spent_of_plan("echo-small").await, 18);
+}
+
+#[tokio::test]
+async fn a_free_customer_has_one_stream_at_a_time_across_models() {
+    let gateway = Gateway::start().await;
+    let messages = json!([{"role": "user", "content": "word ".repeat(200)}]);
+    let stream = gateway.open("sk-carol", json!({"model": "echo-large", "stream": true, "messages": messages})).await;
+    let refused = gateway.post("sk-carol", small()).await;
+    assert_eq!(error(&refused), (429, "rate_limit_exceeded".into()));
+    assert!(refused.body().contains("streams") && header(&refused, "retry-after").is_some(), "{refused:?}");
+    assert_eq!(gateway.post("sk-alice", small()).await.status(), 200);
+    read(stream).await;
+    assert_eq!(gateway.post("sk-carol", small()).await.status(), 200);
 }
 
 #[tokio::test]

@@ -10,6 +10,7 @@ use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 use tower_dynamo_limit::{Limit, RateLimitLayer, Rejection, extract};
 
 use super::harness::{Fleet, app, fetch, get, header, send, serve, tenant};
+use crate::support::secs;
 
 /// Ends each call with the status that the request names.
 pub(super) struct Obedient;
@@ -30,8 +31,11 @@ impl Health for Obedient {
         answer(request.get_ref()).map(Response::new)
     }
 
-    /// An error goes in the trailers.
+    /// An error goes in the trailers. A request that names no status is never ended.
     async fn watch(&self, request: Request<HealthCheckRequest>) -> Result<Response<Self::WatchStream>, Status> {
+        if request.get_ref().service.is_empty() {
+            return Ok(Response::new(stream::pending().boxed()));
+        }
         Ok(Response::new(stream::iter([Ok(HealthCheckResponse::default()), answer(request.get_ref())]).boxed()))
     }
 }
@@ -76,6 +80,19 @@ async fn a_servers_fault_is_refunded_from_headers_or_trailers() {
         assert_eq!(stream.message().await.unwrap_err().code(), code);
     }
     assert_eq!(fleet.spent("rpd").await, 4);
+}
+
+#[tokio::test]
+async fn a_stream_holds_its_permit_until_it_ends_or_its_client_goes() {
+    let fleet = Fleet::new([Limit::concurrent("streams", 1)]).await;
+    let mut first = client_of(fleet.layer(tenant())).await;
+    let mut second = client_of(fleet.layer(tenant().max_wait(secs(30)))).await;
+    let endless = second.watch(HealthCheckRequest::default()).await.unwrap();
+    assert_eq!(first.check(ending_with(Code::Ok)).await.unwrap_err().code(), Code::ResourceExhausted);
+    drop(endless);
+    let mut stream = second.watch(ending_with(Code::Internal)).await.unwrap().into_inner();
+    while stream.message().await.is_ok() {}
+    first.check(ending_with(Code::Ok)).await.unwrap();
 }
 
 #[tokio::test]

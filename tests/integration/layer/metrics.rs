@@ -188,6 +188,21 @@ async fn a_split_and_a_merge_are_counted() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn permits_are_counted_while_they_are_held_and_when_they_are_lost() {
+    let ledger = Ledger::default();
+    let _guard = set_default_local_recorder(&ledger);
+    let fleet = Fleet::new([Limit::concurrent("streams", 2)]).await;
+    let node = fleet.builder().metrics().build().unwrap();
+    let totals = || ["permits_in_use", "permit_losses_total"].map(|start| ledger.total(start));
+    let leases = [node.acquire(tenant()).await, node.acquire(tenant()).await, node.acquire(tenant()).await];
+    assert_eq!(totals(), [2, 0]);
+    fleet.table.script(|_| Some(Fault::Disconnect));
+    sleep(secs(60)).await;
+    drop(leases);
+    assert_eq!(totals(), [0, 1]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_wrong_clock_is_counted() {
     let ledger = Ledger::default();
     let _guard = set_default_local_recorder(&ledger);

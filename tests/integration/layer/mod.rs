@@ -17,6 +17,7 @@ mod local;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod observability;
+mod permits;
 mod refusals;
 mod retries;
 mod serverless;

@@ -15,6 +15,7 @@ mod isolation;
 mod local_share;
 mod operators;
 mod outage;
+mod permits;
 mod plans;
 mod prefetch;
 mod quotas;

@@ -14,6 +14,7 @@ pub(super) fn check(model: &Model<'_>, record: &Record) -> Result<(), String> {
         Answer::Admitted(_) if must_be_disabled => Err("access: a disabled tenant was admitted".into()),
         // A node that has never read a tenant's stored limits goes without them in an outage.
         Answer::Admitted(admission) if !admission.is_degraded => check_admission(model, record, &admission.limits),
+        Answer::Limited { by, caps, .. } if by.is_empty() && !caps.is_empty() => Ok(()),
         Answer::Limited { by, .. } if !record.is_posthumous && !model.is_troubled(record, record.acquire) => {
             check_refusal(model, record, by)
         }
@@ -45,7 +46,12 @@ fn check_refusal(model: &Model<'_>, record: &Record, by: &[Applied]) -> Result<(
         let tenant = model.scenario.tenant_named(name).filter(|tenant| charged.contains(tenant));
         tenant.is_some_and(|tenant| model.plans(record, tenant).concat().iter().any(|rule| rule.limit() == *limit))
     };
-    if by.is_empty() || !by.iter().all(is_in_force) {
+    // Bad advice may have a fallback refuse by itself, and that is not among `by`.
+    let may_be_fallback = model.scenario.is_ill_advised
+        && charged
+            .iter()
+            .any(|tenant| model.scenario.tenants[*tenant].plan(0).iter().any(|rule| rule.options.falls_back));
+    if (by.is_empty() && !may_be_fallback) || !by.iter().all(is_in_force) {
         return Err("wrong limits: a refusal names none, or one that is not in force".into());
     }
     Ok(())

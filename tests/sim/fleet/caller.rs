@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 
-use tokio::time::{sleep, timeout};
-use tower_dynamo_limit::{Charge, Event, Lease, LimitStatus, RateLimiter, RejectionKind};
+use tokio::time::{sleep, timeout, timeout_at};
+use tower_dynamo_limit::{Charge, Event, Lease, LimitStatus, Period, RateLimiter, RejectionKind};
 
 use super::history::{Admission, Answer, Applied, Record, Shutdown};
 use super::rule::{FALLBACK, UNITS};
@@ -35,6 +35,7 @@ pub(super) async fn call(limiter: RateLimiter, link: Link, clock: Clock, charge:
             RejectionKind::Limited | RejectionKind::NeverFits => Answer::Limited {
                 by: rejection.violated().filter_map(applied).collect(),
                 penalized: rejection.violated().filter(|status| status.is_penalized()).filter_map(applied).collect(),
+                caps: rejection.violated().filter_map(cap).collect(),
                 is_from_memory: acquire.ended == began && link.calls_sent() == calls,
             },
             RejectionKind::Disabled => Answer::Disabled,
@@ -52,13 +53,28 @@ async fn work(mut lease: Lease, request: &Request, clock: Clock, is_degraded: bo
     if request.reports_early {
         report(&mut lease, costs);
     }
-    sleep(request.work).await;
+    let (caps, working) = (lease.statuses().iter().filter_map(cap).collect(), sleep(request.work));
+    let permit_lost_at = timeout_at(working.deadline(), lease.permit_lost()).await.ok().map(|()| clock.now());
+    if permit_lost_at.is_some() {
+        working.await;
+    }
     report(&mut lease, costs);
     let began = clock.now();
     // What a failed settlement may do is among the oracle's allowances for trouble.
     let _ = lease.commit().await;
     let settled = Span { began, ended: clock.now() };
-    Admission { limits, has_met_debt, is_degraded, costs, settled, usage: costs, was_open_at_shutdown: false }
+    Admission {
+        limits,
+        caps,
+        permit_lost_at,
+        work_ended: began,
+        has_met_debt,
+        is_degraded,
+        costs,
+        settled,
+        usage: costs,
+        was_open_at_shutdown: false,
+    }
 }
 
 fn report(lease: &mut Lease, costs: Costs) {
@@ -67,7 +83,12 @@ fn report(lease: &mut Lease, costs: Costs) {
 
 /// A fallback has a status and is no limit. It is judged with its quota.
 fn applied(status: &LimitStatus) -> Option<Applied> {
-    (status.limit().name() != FALLBACK).then(|| (status.entity().to_owned(), status.limit().clone()))
+    let is_counted = status.limit().name() != FALLBACK && cap(status).is_none();
+    is_counted.then(|| (status.entity().to_owned(), status.limit().clone()))
+}
+
+pub(super) fn cap(status: &LimitStatus) -> Option<Applied> {
+    (status.limit().period() == Period::Concurrent).then(|| (status.entity().to_owned(), status.limit().clone()))
 }
 
 /// Amends `record` for the first shutdown of its node, which settles an open lease at the costs last set.

@@ -6,7 +6,6 @@ use std::sync::Mutex;
 
 use tower_dynamo_limit::FailureMode;
 
-use super::budget_census;
 use super::history::{Admission, Answer, History, Operation, Record};
 use super::model::Model;
 use super::rule::{Kind, Rule, UNITS};
@@ -14,6 +13,7 @@ use super::run::DEADLINE;
 use super::scenario::{Action, Scenario, Tenant};
 use super::spells::{Spell, Trouble};
 use super::wire::{Change, Reshard, ReshardStep};
+use super::{budget_census, permits};
 use crate::support::{Fault, ServiceError, ms, secs};
 
 type Findings = Vec<(&'static str, bool)>;
@@ -32,7 +32,7 @@ impl Census {
     pub(super) fn count(&self, scenario: &Scenario, history: &History) {
         let model = Model::new(scenario, history);
         let named = [faults(&model), spells(&model), limits(&model), requests(&model), operators(&model)].concat();
-        let named = named.into_iter().chain(budget_census::findings(&model));
+        let named = named.into_iter().chain(budget_census::findings(&model)).chain(permits::findings(&model));
         let mut counts = self.0.lock().unwrap();
         counts.seeds.insert(scenario.seed);
         counts.calls += history.bill.reads() + history.bill.writes();

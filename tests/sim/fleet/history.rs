@@ -26,6 +26,8 @@ pub(super) struct History {
     pub(super) looks: Vec<u64>,
     /// One for each tenant.
     pub(super) audits: Vec<Audit>,
+    /// Each limit on concurrency, at some times after the last lease and before the shutdown.
+    pub(super) idle_permits: Vec<(Duration, LimitStatus)>,
     pub(super) usage: Vec<UsageReport>,
     pub(super) events: Events,
     pub(super) bill: Bill,
@@ -56,6 +58,8 @@ pub(super) enum Answer {
         by: Vec<Applied>,
         /// Those of them that are under a penalty.
         penalized: Vec<Applied>,
+        /// The limits on concurrency that had no permit. They are not among the others.
+        caps: Vec<Applied>,
         is_from_memory: bool,
     },
     Disabled,
@@ -67,6 +71,11 @@ pub(super) enum Answer {
 #[derive(Debug, PartialEq)]
 pub(super) struct Admission {
     pub(super) limits: Vec<Applied>,
+    /// The limits on concurrency, which are not among those.
+    pub(super) caps: Vec<Applied>,
+    /// When the lease was told that it had lost a permit.
+    pub(super) permit_lost_at: Option<Duration>,
+    pub(super) work_ended: Duration,
     /// Whether one of them was in debt.
     pub(super) has_met_debt: bool,
     pub(super) is_degraded: bool,
@@ -185,9 +194,10 @@ impl fmt::Display for Record {
             write!(f, " waiting up to {max_wait:?}")?;
         }
         match &self.answer {
-            Answer::Admitted(Admission { is_degraded, costs, settled, .. }) => {
+            Answer::Admitted(Admission { is_degraded, costs, settled, permit_lost_at, .. }) => {
                 let how = if *is_degraded { "degraded" } else { "admitted" };
                 write!(f, ": {how}, and settled at {costs:?} during {settled}")?;
+                permit_lost_at.iter().try_for_each(|at| write!(f, ", and lost a permit at {at:?}"))?;
             }
             other => write!(f, ": {other:?}")?,
         }

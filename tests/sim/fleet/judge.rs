@@ -3,7 +3,7 @@
 use super::history::History;
 use super::model::Model;
 use super::scenario::Scenario;
-use super::{answers, limits, penalties, service, thresholds, usage};
+use super::{answers, limits, penalties, permits, service, thresholds, usage};
 
 /// Checks what must hold in any run, whatever its faults. Each promise that is broken gets a line, which starts with
 /// its name.
@@ -26,6 +26,7 @@ pub(super) fn judge(scenario: &Scenario, history: &History) -> Result<(), String
     faults.extend(history.usage.iter().filter_map(|report| usage::check(&model, report).err()));
     faults.extend(thresholds::check_ids(&model).err());
     faults.extend(limits::check(&model));
+    faults.extend(permits::check(&model));
     // Bad advice may refuse too much, and a fallback pays for what its quota refuses.
     let is_for_want_of_room =
         |fault: &str| matches!(promise(fault), "needless refusal" | "needless payment" | "free calls");

@@ -52,7 +52,7 @@ pub(super) fn check(model: &Model<'_>) -> Vec<String> {
     // One limit with no room is reason enough for a refusal that names several.
     for (record, fault) in &unexplained {
         let with_room = unexplained.iter().filter(|(other, _)| std::ptr::eq(*other, *record)).count();
-        if matches!(&record.answer, Answer::Limited { by, .. } if by.len() == with_room) {
+        if matches!(&record.answer, Answer::Limited { by, caps, .. } if by.len() + caps.len() == with_room) {
             faults.push(fault.clone());
         }
     }

@@ -2,6 +2,7 @@
 
 // Making a scenario.
 mod budgets;
+mod caps;
 mod plans;
 mod random;
 mod rule;
@@ -32,6 +33,7 @@ mod limits;
 mod model;
 mod money;
 mod penalties;
+mod permits;
 mod service;
 mod sessions;
 mod thresholds;

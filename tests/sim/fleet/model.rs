@@ -52,15 +52,20 @@ impl<'a> Model<'a> {
 
     pub(super) fn has_several_buckets(&self, request: &Request) -> bool {
         let [tenant] = self.charged(request)[..] else { return true };
-        self.scenario.tenants[tenant].plan(0).iter().any(|rule| rule.options.is_pooled || rule.balance().is_some())
+        let tenant = &self.scenario.tenants[tenant];
+        tenant.cap.is_some() || tenant.plan(0).iter().any(|rule| rule.options.is_pooled || rule.balance().is_some())
     }
 
     /// The plans of `tenant` that the record's node may have gone by. A stored limit replaces an inline one of its
     /// name, and counts the same unit whether or not it says so.
     pub(super) fn plans(&self, record: &Record, tenant: usize) -> Vec<&'a [Rule]> {
+        self.plan_numbers(record, tenant).into_iter().map(|plan| self.scenario.tenants[tenant].plan(plan)).collect()
+    }
+
+    pub(super) fn plan_numbers(&self, record: &Record, tenant: usize) -> Vec<usize> {
         let own = &self.scenario.tenants[tenant];
         if !own.is_stored {
-            return vec![own.plan(record.request.plan)];
+            return vec![record.request.plan];
         }
         let stored = self.history.operations.iter().find_map(|operation| match operation {
             Operation::Stored(changed, during) if *changed == tenant => Some(*during),
@@ -69,9 +74,9 @@ impl<'a> Model<'a> {
         let stored = stored.map_or(News::Unknown, |stored| self.news(record, stored));
         let expired = own.plan(1)[0].options.until.map_or(News::Unknown, |until| self.expiry(record, until));
         match may_and_must_hold(stored, expired) {
-            (false, _) => vec![own.plan(0)],
-            (true, false) => vec![own.plan(0), own.plan(1)],
-            (true, true) => vec![own.plan(1)],
+            (false, _) => vec![0],
+            (true, false) => vec![0, 1],
+            (true, true) => vec![1],
         }
     }
 

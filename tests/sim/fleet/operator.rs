@@ -3,12 +3,14 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use futures_util::future::{FutureExt, TryFutureExt, join_all};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 use tower_dynamo_limit::admin::{Access, Admin, EntityFields, Scope, UsageQuery};
 use tower_dynamo_limit::{Error, ErrorKind, Limit, LimitStatus, Period, RateLimiter};
 
 use super::calendar::Start;
+use super::caller::cap;
 use super::history::{Audit, Operation, UsageReport};
+use super::permits::{EXPIRY, QUIET};
 use super::rule::{FALLBACK, UNITS};
 use super::scenario::{Action, Grant, Payment, RESOURCES, Scenario, Tenant, Tiering};
 use crate::oracle::Span;
@@ -189,6 +191,21 @@ pub(super) async fn read_usage(admin: Admin, scenario: &Scenario) -> Vec<UsageRe
     reports
 }
 
+/// Reads each limit on concurrency once the spare permits should be back, and again once any others have expired.
+pub(super) async fn read_idle_permits(operator: &RateLimiter, scenario: &Scenario) -> Vec<(Duration, LimitStatus)> {
+    let (began, mut statuses) = (Instant::now(), Vec::new());
+    for rest in [QUIET, EXPIRY] {
+        for tenant in (0..scenario.tenants.len()).filter(|tenant| scenario.tenants[*tenant].cap.is_some()) {
+            sleep_until(began + rest).await;
+            for resource in 0..scenario.resources {
+                let read = operator.status(scenario.charge(&[tenant], resource, usize::MAX, [0; 3])).await.unwrap();
+                statuses.extend(read.into_iter().filter(|status| cap(status).is_some()).map(|status| (rest, status)));
+            }
+        }
+    }
+    statuses
+}
+
 /// Reads what each tenant has after a rest, and then asks for all that the first has at once.
 pub(super) async fn audit(operator: &RateLimiter, clock: Clock, scenario: &Scenario) -> Vec<Audit> {
     sleep(secs(300)).await;
@@ -199,7 +216,8 @@ pub(super) async fn audit(operator: &RateLimiter, clock: Clock, scenario: &Scena
         for resource in 0..scenario.resources {
             statuses.extend(operator.status(charge(number, resource, [0; 3])).await.unwrap());
         }
-        statuses.retain(|status| !status.limit().is_shadow() && status.limit().name() != FALLBACK);
+        statuses
+            .retain(|status| !status.limit().is_shadow() && cap(status).is_none() && status.limit().name() != FALLBACK);
         if tenant.balance().is_some() {
             balances = operator.admin().balances(&tenant.name).await.unwrap();
         }
@@ -220,7 +238,7 @@ pub(super) async fn audit(operator: &RateLimiter, clock: Clock, scenario: &Scena
         let rest = UNITS.map(least);
         // The request that starts a session asks twice too, so one that costs nothing goes first.
         if statuses().any(|status| matches!(status.limit().period(), Period::Session(_))) {
-            operator.acquire(charge(0, 0, [0; 3])).await.unwrap();
+            drop(operator.acquire(charge(0, 0, [0; 3])).await.unwrap());
         }
         audits[0].refusal = operator.acquire(charge(0, 0, rest)).await.err();
     }

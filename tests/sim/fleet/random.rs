@@ -11,7 +11,7 @@ use super::run::CACHE_TIME;
 use super::scenario::{Action, Grant, Node, Scenario, Tenant};
 use super::traffic::{Habits, roll_call, traffic};
 use super::trouble::{ambush_reshards, calm_after, long_outage, skew_ms, trouble};
-use super::{budgets, plans};
+use super::{budgets, caps, plans};
 use crate::support::{Clock, ms, secs};
 
 /// 2030-02-01 00:00:00 UTC.
@@ -28,6 +28,7 @@ pub(super) fn one_in(rng: &mut Rng, chances: u32) -> bool {
 pub(super) fn scenario(seed: u64) -> Scenario {
     let (mut scenario, habits) = without_budgets(seed);
     budgets::add(&mut scenario, &habits);
+    caps::add(&mut scenario, &habits);
     scenario
 }
 

@@ -24,6 +24,15 @@ pub(super) struct Rule {
     pub(super) options: Options,
 }
 
+/// A limit on concurrency.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Cap {
+    /// Beside a tenant's first plan, and beside its second.
+    pub(super) amounts: [u64; 2],
+    pub(super) is_pooled: bool,
+    pub(super) is_shadow: bool,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Rate(Rate),

@@ -236,6 +236,7 @@ impl<'a> Fleet<'a> {
                 caller::apply_shutdown(record, shutdown);
             }
         }
+        let idle_permits = operator::read_idle_permits(operator, self.scenario).await;
         let running = self.nodes.iter().chain(&self.retired);
         shutdowns.extend(join_all(running.map(|node| shut_down(node.clone(), self.clock, false))).await);
 
@@ -250,6 +251,7 @@ impl<'a> Fleet<'a> {
             shutdowns,
             looks: self.looks,
             audits,
+            idle_permits,
             usage,
             events,
             bill,

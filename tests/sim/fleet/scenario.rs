@@ -1,12 +1,12 @@
 //! A whole run as plain data: the fleet, the tenants, and what happens when.
 
 use std::ops::RangeInclusive;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use tower_dynamo_limit::{Charge, FailureMode, Limit, Period};
 
 use super::calendar::Start;
-use super::rule::{Rule, UNITS};
+use super::rule::{Cap, Rule, UNITS};
 use super::wire::ReshardStep;
 use crate::support::{Capacity, Clock, Fault, Faults};
 
@@ -60,6 +60,7 @@ pub(super) struct Tenant {
     pub(super) unitless: Vec<&'static str>,
     /// A limit beside each plan, which must refuse nothing.
     pub(super) shadow: Option<Rule>,
+    pub(super) cap: Option<Cap>,
     /// The tenant that its charges cascade to.
     pub(super) parent: Option<usize>,
     pub(super) tiering: Option<Tiering>,
@@ -252,6 +253,7 @@ impl Tenant {
             replaced: Vec::new(),
             unitless: Vec::new(),
             shadow: None,
+            cap: None,
             parent: None,
             tiering: None,
             calendar: None,
@@ -292,13 +294,28 @@ impl Tenant {
         if self.is_stored {
             return self.replaced.iter().map(Rule::limit).collect();
         }
-        self.plan(plan).iter().map(Rule::limit).chain(self.shadow_limit()).collect()
+        self.plan(plan).iter().map(Rule::limit).chain(self.shadow_limit()).chain(self.cap_limit(plan)).collect()
     }
 
     /// What an operator stores for it.
     pub(super) fn stored_limits(&self, plan: usize) -> Vec<Limit> {
         let stored = |rule: &Rule| if self.unitless.contains(&rule.name) { rule.without_unit() } else { rule.limit() };
-        self.plan(plan).iter().map(stored).chain(self.shadow_limit()).collect()
+        self.plan(plan).iter().map(stored).chain(self.shadow_limit()).chain(self.cap_limit(plan)).collect()
+    }
+
+    pub(super) fn cap_limit(&self, plan: usize) -> Option<Limit> {
+        let (cap, is_second) = (self.cap?, plan.min(self.plans.len() - 1) == 1);
+        let mut limit = Limit::concurrent("streams", cap.amounts[usize::from(is_second)]);
+        if cap.is_pooled {
+            limit = limit.pooled();
+        }
+        if cap.is_shadow {
+            limit = limit.shadow();
+        }
+        if let Some(until) = self.plan(plan)[0].options.until {
+            limit = limit.until(UNIX_EPOCH + until);
+        }
+        Some(limit)
     }
 
     fn shadow_limit(&self) -> Option<Limit> {

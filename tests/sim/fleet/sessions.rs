@@ -17,7 +17,9 @@ pub(super) fn check(model: &Model<'_>, case: &Case<'_>) -> Result<(), String> {
     }
     for &end in &calendar.ends {
         let starters = uses.iter().zip(&case.sources).filter(|(used, _)| could_start(used.acquire, end));
-        let mut starters = starters.filter(|(used, (record, _))| !record.is_refused() || used.is_disturbed);
+        // A request asks again once it has started a session, and bad advice may then refuse it.
+        let is_excused = |used: &Use| used.is_disturbed || model.scenario.is_ill_advised;
+        let mut starters = starters.filter(|(used, (record, _))| !record.is_refused() || is_excused(used));
         if starters.next().is_none() && !case.account.gifts.iter().any(|gift| could_start(gift.during, end)) {
             return Err(format!("no admission started the session that ends at {end:?}"));
         }

@@ -67,7 +67,7 @@ pub(super) fn long_outage(rng: &mut Rng, scenario: &mut Scenario, habits: &Habit
     scenario.actions.push((start + length.mul_f64(rng.f64() / 6.0), Action::Fail(failure)));
 }
 
-fn outage(rng: &mut Rng) -> Calls {
+pub(super) fn outage(rng: &mut Rng) -> Calls {
     let [internal, throttled] = [ServiceError::Internal, ServiceError::HotPartition].map(Fault::Refuse);
     let (reset, hang) = (Fault::Disconnect, Fault::Hang);
     Calls::All(pick(

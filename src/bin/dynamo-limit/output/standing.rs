@@ -23,7 +23,15 @@ pub(crate) fn lines(entity: &str, resource: &str, standing: &Standing) -> Vec<St
         lines.push(String::new());
         lines.extend(grid(standing.statuses()).lines());
     }
+    lines.extend(standing.statuses().iter().filter_map(holders));
     lines
+}
+
+fn holders(status: &LimitStatus) -> Option<String> {
+    let nodes: Vec<_> =
+        status.holders().iter().map(|holder| format!("{} on {:?}", count(holder.permits()), holder.node())).collect();
+    (!nodes.is_empty())
+        .then(|| format!("Permits of {:?} of {:?}: {}.", status.limit().name(), status.entity(), nodes.join(", ")))
 }
 
 pub(crate) fn json(entity: &str, resource: &str, standing: &Standing) -> Value {
@@ -68,6 +76,7 @@ fn reason(status: &LimitStatus) -> String {
             return format!("balance {which} is empty, with a debt of {}", count(status.debt()));
         }
         _ if is_balance(status) => return format!("balance {which} is empty"),
+        Some(_) if status.limit().period() == Period::Concurrent => format!("limit {which} has no free permit"),
         Some(wait) => format!("limit {which} has no room for {}", span(wait)),
         None => format!("limit {which} is zero"),
     };
