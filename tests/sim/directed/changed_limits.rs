@@ -235,3 +235,13 @@ async fn a_top_up_and_status_follow_a_limit_that_has_moved_from_the_charge_to_th
         assert_eq!(seen, (new, LimitSource::Resource, after, after), "{old} on {shards} shards");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_request_that_raises_a_sharded_rate_can_gather_from_the_new_shards() {
+    let per_day = |amount| Limit::per_day("tokens", amount);
+    let rig = Rig::new([per_day(1_000)]).await;
+    rig.reshard(8).await;
+    assert_eq!(admitted(&rig.node(), tokens(900), 1).await, 1);
+    let node = rig.builder().serverless(true).default_limits([per_day(2_000)]).build().unwrap();
+    assert_eq!(admitted(&node, tokens(1_000), 1).await, 1);
+}

@@ -51,7 +51,7 @@ pub(super) fn add(scenario: &mut Scenario, habits: &Habits) {
         (4, |draft, tenant| draft.free_calls(tenant)),
         (3, |draft, tenant| draft.expiring_plan(tenant)),
         (8, |draft, tenant| draft.expiring_block(tenant)),
-        (3, |draft, tenant| draft.tier(tenant)),
+        (2, |draft, tenant| draft.tier(tenant)),
     ];
     for (chances, feature) in features {
         if one_in(&mut draft.rng, chances) {
@@ -205,10 +205,10 @@ impl Draft<'_> {
 
     fn tier(&mut self, tenant: usize) {
         let Tenant { is_stored, plans, .. } = &self.scenario.tenants[tenant];
-        let tiering = match self.rng.u8(..3) {
+        let tiering = match self.rng.u8(..4) {
             _ if !is_stored => Tiering::Named,
             0 => Tiering::Overridden,
-            1 if plans.len() < 3 => Tiering::Moved,
+            1 | 2 if plans.len() < 3 => Tiering::Moved,
             _ => Tiering::Edited,
         };
         if tiering == Tiering::Moved {

@@ -63,10 +63,11 @@ fn cases<'a>(model: &'a Model<'a>) -> Vec<Case<'a>> {
     cases
 }
 
-/// Trouble on any node can keep permits from the others.
+/// Trouble on any node can keep permits from the others, and so can a process that exits with a lease open.
 fn is_troubled(Model { history, .. }: &Model<'_>) -> bool {
     history.spells.met().next().is_some()
         || !history.sightings.ambushes.is_empty()
+        || history.admitted().any(|record| record.admission().is_some_and(|admission| admission.was_open_at_shutdown))
         || history.records.iter().any(|record| !record.has_survived)
 }
 

@@ -76,6 +76,7 @@ impl<T> Bucket<T> {
         if !self.state.ledger.shards().is_current(shard) {
             return false;
         }
+        let epoch = self.state.ledger.shards().layout().epoch;
         self.state.handle_image(shard, image, reply, cx);
         if shard.index == 0 {
             self.seal_wait.handle_image(image, &mut self.state.rng, cx);
@@ -87,8 +88,10 @@ impl<T> Bucket<T> {
             self.wanted_shift = None;
             self.writer.start_afresh();
         }
+        // What the old shards lacked says nothing of the new ones.
+        let is_resharded = image.seal.is_some() || (epoch != 0 && ledger.shards().layout().epoch != epoch);
         match self.queue.first() {
-            Some(first) if image.seal.is_some() => first.search = Search { misses: 0, losses: 0, ..first.search },
+            Some(first) if is_resharded => first.search = Search { misses: 0, losses: 0, ..first.search },
             Some(first) => first.search.misses = first.search.misses.saturating_add(is_miss.into()),
             None => {}
         }
