@@ -43,6 +43,7 @@
 //! | limit tokens or bytes, or charge a user and a team together | [`Charge::cost`], [`Charge::also`] |
 //! | cap the requests in flight | [`Limit::concurrent`] |
 //! | limit work that is not HTTP | [`RateLimiter::acquire`] |
+//! | settle in another process, such as a queue's worker | [`Lease::into_token`] |
 //! | wait for room instead of being refused | [`Charge::max_wait`] |
 //! | choose what happens when DynamoDB is down | [`FailureMode`] |
 //! | change one customer's limits with no deploy | [`admin`] |
@@ -97,8 +98,8 @@ pub use middleware::{
     Extraction, HeaderStyle, LeaseHandle, Outcome, RateLimit, RateLimitLayer, ResponseBody, ResponseFuture,
 };
 pub use model::{
-    CallOutcome, Charge, Error, ErrorKind, Event, FailureMode, Limit, LimitSource, LimitStatus, Period, PermitHolder,
-    Rejection, RejectionKind,
+    CallOutcome, Charge, Error, ErrorKind, Event, FailureMode, LeaseToken, Limit, LimitSource, LimitStatus, Period,
+    PermitHolder, Rejection, RejectionKind,
 };
 
 #[cfg(all(doctest, feature = "local", feature = "axum", feature = "blocking", feature = "metrics"))]

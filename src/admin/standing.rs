@@ -92,7 +92,7 @@ impl Admin {
                 for rule in &concurrent {
                     standing
                         .statuses
-                        .push(read_permits(&self.table, &id.counting(&rule.limit), rule, 0, self.until()).await?);
+                        .push(read_permits(&self.table, &id.counting(&rule.limit), rule, None, self.until()).await?);
                 }
             }
             next = entries.iter().find_map(|entry| entry.entity.as_ref()?.payer().cloned());

@@ -1,11 +1,12 @@
 //! A lease whose settlement is waited for.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::{FutureExt, future};
 
 use super::worker::Shared;
-use crate::{Error, LimitStatus};
+use crate::{Error, LeaseToken, LimitStatus};
 
 /// The units that an admitted [`Charge`](crate::Charge) took. Dropping it commits them, in the background.
 #[derive(Debug)]
@@ -45,6 +46,15 @@ impl Lease {
     /// As for the async [`commit`](crate::Lease::commit).
     pub fn commit(mut self) -> Result<(), Error> {
         self.lease.take().map_or(Ok(()), |lease| self.shared.worker.run(lease.commit()))
+    }
+
+    /// Leaves the lease to whoever gets the token.
+    ///
+    /// # Errors
+    ///
+    /// As for the async [`into_token`](crate::Lease::into_token).
+    pub fn into_token(mut self, life: Duration) -> Result<LeaseToken, Error> {
+        self.shared.worker.run(self.lease.take().unwrap_or_else(crate::Lease::empty).into_token(life))
     }
 
     /// Gives back the estimates, for work that was not done. A unit whose true cost was set is charged that cost.

@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use super::Lease;
 use super::worker::{Shared, Worker};
-use crate::{Charge, Error, LimitStatus, RateLimiterBuilder, Rejection};
+use crate::{Charge, Error, LeaseToken, LimitStatus, RateLimiterBuilder, Rejection};
 
 /// A [`RateLimiter`](crate::RateLimiter) whose calls block. Make one for each process and clone it, which is cheap.
 ///
@@ -61,6 +62,43 @@ impl RateLimiter {
     pub fn acquire(&self, charge: Charge) -> Result<Lease, Rejection> {
         let lease = self.0.run(|limiter| async move { limiter.acquire(charge).await })?;
         Ok(Lease::new(lease, self.0.clone()))
+    }
+
+    /// Settles the lease of `token` at these true costs, and says whether this call is the first to do so.
+    ///
+    /// # Errors
+    ///
+    /// As for the async [`commit_token`](crate::RateLimiter::commit_token).
+    pub fn commit_token(
+        &self,
+        token: &LeaseToken,
+        true_costs: impl IntoIterator<Item = (impl AsRef<str>, u64)>,
+    ) -> Result<bool, Error> {
+        let (token, true_costs) = (
+            token.clone(),
+            Vec::from_iter(true_costs.into_iter().map(|(unit, cost)| (unit.as_ref().to_owned(), cost))),
+        );
+        self.0.run(|limiter| async move { limiter.commit_token(&token, true_costs).await })
+    }
+
+    /// The same for work that was not done.
+    ///
+    /// # Errors
+    ///
+    /// As for the async [`compensate_token`](crate::RateLimiter::compensate_token).
+    pub fn compensate_token(&self, token: &LeaseToken) -> Result<bool, Error> {
+        let token = token.clone();
+        self.0.run(|limiter| async move { limiter.compensate_token(&token).await })
+    }
+
+    /// Makes `token` and its permits last for at least `life` from now, and gives the time at which they then expire.
+    ///
+    /// # Errors
+    ///
+    /// As for the async [`renew_token`](crate::RateLimiter::renew_token).
+    pub fn renew_token(&self, token: &LeaseToken, life: Duration) -> Result<SystemTime, Error> {
+        let token = token.clone();
+        self.0.run(|limiter| async move { limiter.renew_token(&token, life).await })
     }
 
     /// Reads where each limit stands for `charge`, and spends nothing.

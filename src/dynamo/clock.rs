@@ -66,6 +66,12 @@ impl Clock {
         own + if (0..=tuning::MOST_LEAD).contains(&lead) { lead } else { 0 }
     }
 
+    /// The same, as if the wall clock had not been set back since the last reply. It takes longer to read.
+    pub(crate) fn now_at_latest(&self) -> Nanos {
+        let set_back = self.0.checked_gap.load(Relaxed).saturating_sub(self.wall() - self.steady());
+        self.now().saturating_add(set_back.max(0)).min(Nanos::MAX / 2)
+    }
+
     /// Moves on to a time that another node's clock has shown already.
     pub(super) fn keep_up_with(&self, shown: Option<Nanos>) {
         let Some(shown) = shown.filter(|shown| *shown > self.now()) else { return };

@@ -12,6 +12,7 @@ mod entry_item;
 mod expression;
 mod failure;
 mod keys;
+mod lease_item;
 mod limit_text;
 mod listing;
 #[cfg(feature = "local")]

@@ -5,7 +5,7 @@ use super::limit_text::attribute;
 use super::record::{TTL, as_text, number, text};
 use super::{Key, Keys, Record, Store};
 use crate::ledger::time::seal_expiry;
-use crate::ledger::{Holding, PartImage, PermitWrite};
+use crate::ledger::{Holding, LONGEST_TOKEN_LIFE, PartImage, PermitWrite};
 use crate::model::{BucketId, Failure, Limit, LimitSource};
 
 impl Keys {
@@ -54,7 +54,7 @@ impl Store {
         } else if source.yields_to_charges() {
             write.remove(&description);
         }
-        write.set(TTL, number(seal_expiry(change.now)));
+        write.set(TTL, number(seal_expiry(change.now + LONGEST_TOKEN_LIFE)));
 
         let result = self.update(&self.keys.permits(permits, change.part), write).await?;
         let (Ok(record) | Err(record)) = &result;

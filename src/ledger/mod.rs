@@ -28,6 +28,7 @@
 //! | A reshard | A unit is N times as long on one of N [shards](Shard). A [`Seal`] closes them to claims, and the next ones start from the [mean](Snapshot::successor) of their levels. |
 //! | A raised burst | A used unit is never made shorter than the largest burst makes it. See [`Marks`]. |
 //! | Removal, by a claim or by TTL | A level goes only long after it has stopped holding anything back. |
+//! | A refund with no lease | It does make units: those that the app says were taken, up to what the table shows as used. |
 //! | A reset, a top-up or a purchase | It does make units: those that the operator asked for, in one reshard. A node that sees a reset drops its older slices of that quota. |
 //!
 //! A credit or a reshard can leave the level below a slice that some node still holds, and that part of the timeline can
@@ -54,6 +55,7 @@
 //! | when a quota's period ends | `schedule`, `periods` |
 //! | what one node keeps | `node`, `shard_map`, `local_share` |
 //! | its other writes | `credit`, `payment` with `proof` |
+//! | leases that another node settles | `stored_lease` |
 //! | limits on concurrency, which have an argument of their own | `permits` |
 //! | reshards and raises | `shard`, `image`, `snapshot`, `marks`, `carried` |
 
@@ -79,6 +81,7 @@ mod schedule;
 mod shard;
 mod shard_map;
 mod snapshot;
+mod stored_lease;
 pub(crate) mod time;
 mod timeline;
 mod units;
@@ -92,11 +95,12 @@ pub(crate) use image::{Checkpoint, Edit, Heat, Image, Seal, Written};
 pub(crate) use local_share::LocalShares;
 pub(crate) use marks::{Mark, Marking, Marks};
 pub(crate) use node::{Ledger, Need, Verdict};
-pub(crate) use permits::{Holding, PartImage, PermitWrite, Stake, part_count};
+pub(crate) use permits::{Holding, LONGEST_TOKEN_LIFE, PartImage, PermitWrite, Stake, part_count};
 pub(crate) use proof::{Precondition, Proof};
 pub(crate) use receipt::{Alone, Balances, Receipt};
 pub(crate) use rule::{Costs, Plan, Rule};
 pub(crate) use shard::{Layout, Past, Shard};
 pub(crate) use snapshot::Snapshot;
+pub(crate) use stored_lease::{StoredBucket, StoredLease, StoredRule, StoredSlice};
 pub(crate) use timeline::{ByTimeline, Levels, Timeline, time_to_give};
 pub(crate) use units::{Length, Level, MOST_SHIFT, Weight};

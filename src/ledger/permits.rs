@@ -9,18 +9,23 @@
 //!    unanswered writes arrive, and only until shortly before that expires.
 //! 4. **Others remove a holding only once it has expired.**
 //!
+//! A lease that becomes a token gets a holding of its own, whatever the total, while its node still has its permit. The node then
+//! admits nothing more on that part until it has seen the new total.
+//!
 //! A lease that runs on after its node has stopped being sure is the one allowance. The node writes such leases back as soon as
 //! it can, whatever the total, so they hold back new ones again.
 
 use compact_str::CompactString;
 
-use super::time::{Nanos, SECOND};
+use super::time::{DAY, Nanos, SECOND};
 use crate::model::{Limit, LimitSource};
 
 /// How long a holding lasts with no write. A dead node's permits are back after this.
 pub(crate) const TERM: Nanos = 40 * SECOND;
 /// A node gives its holding up this long before others may remove it, which is more than their clocks can differ.
 const MARGIN: Nanos = 5 * SECOND;
+/// A token's holding lasts this long at most, and the item must outlive it.
+pub(crate) const LONGEST_TOKEN_LIFE: Nanos = 7 * DAY;
 /// So many permits go to one part before the next. As many holdings take about a kilobyte.
 const BLOCK: u64 = 32;
 /// One read covers them all. Further blocks go round again.
@@ -52,6 +57,11 @@ pub(crate) struct Holding {
 }
 
 impl Holding {
+    /// That of a lease token which is good until `expires_at`.
+    pub(crate) fn of_token(holder: u32, expires_at: Nanos) -> Self {
+        let expiry = ((expires_at + MARGIN) / SECOND + 1).try_into().unwrap_or(u32::MAX);
+        Self { holder, count: 1, expiry, serial: 0, node: "lease tokens".into() }
+    }
     pub(crate) fn ends_at(&self) -> Nanos {
         Nanos::from(self.expiry) * SECOND
     }

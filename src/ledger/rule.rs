@@ -81,7 +81,17 @@ impl Rule {
 
     /// The rule of the session that ends at `end`, which must be a whole second.
     pub(crate) fn in_session(&self, end: Nanos) -> Self {
-        Self { schedule: Schedule::Fixed((end / SECOND).unsigned_abs()), ..self.clone() }
+        self.on_span((end / SECOND).unsigned_abs())
+    }
+
+    /// The rule that stays on the timeline of this [span](Self::span_at), whatever the time.
+    pub(crate) fn on_span(&self, span: u64) -> Self {
+        Self { schedule: Schedule::Fixed(span), ..self.clone() }
+    }
+
+    /// A rate's window in nanoseconds, or the Unix second at which a quota's period ends if `time` is in it.
+    pub(crate) fn span_at(&self, time: Nanos) -> u64 {
+        self.schedule.span_at(time)
     }
 
     pub(crate) fn timeline(&self, time: Nanos) -> Timeline {

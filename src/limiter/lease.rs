@@ -159,11 +159,18 @@ impl Lease {
     /// `is_refunded` is asked about each unit, and told whether its true cost was set.
     pub(crate) fn settle(mut self, is_refunded: impl FnMut(&str, bool) -> bool) -> Settlement {
         let releases = self.free_permits();
-        let mut bill = match self.bill.take() {
+        self.take_bill().settle(is_refunded).and(releases)
+    }
+
+    /// Moves out all that is to be settled, but for the permits.
+    pub(super) fn take_bill(&mut self) -> Bill {
+        match self.bill.take() {
             Some(bill) => bill.close(),
+            None if self.has_permits() => {
+                Bill { buckets: self.buckets.iter_mut().map(BucketLease::hand_over).collect(), ..Bill::default() }
+            }
             None => Bill { buckets: std::mem::take(&mut self.buckets), ..Bill::default() },
-        };
-        bill.settle(is_refunded).and(releases)
+        }
     }
 
     #[inline]

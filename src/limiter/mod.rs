@@ -5,10 +5,13 @@ mod bill;
 mod builder;
 mod extractor_log;
 mod handle;
+mod issue;
 mod lease;
 mod lifecycle;
+mod redeem;
 mod stacked;
 mod tally;
+mod unleased;
 
 pub use builder::RateLimiterBuilder;
 pub use handle::RateLimiter;

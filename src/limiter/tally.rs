@@ -5,7 +5,9 @@ use std::sync::Arc;
 use compact_str::CompactString;
 
 use crate::ledger::time::SECOND;
-use crate::model::{BucketId, Charge, Counts, Item, LimitStatus, Rejection, RejectionKind, UnitCosts, UsageKey};
+use crate::model::{
+    BucketId, Charge, Counts, Failure, Item, LimitStatus, Rejection, RejectionKind, UnitCosts, UsageKey,
+};
 use crate::runtime::{Cache, Slot};
 
 /// What a lease will add to usage when it settles.
@@ -38,6 +40,30 @@ impl Tally {
             entries.push(Entry { key, estimates, ceded: Vec::new(), counted: Counts::default() });
         }
         Some(Self { slot: cache.slot(&charge.items().first()?.bucket).ok()?, entries })
+    }
+
+    /// Goes on from the [`estimates`](Self::estimates) of another node's tally, which has counted the requests.
+    pub(super) fn resume(cache: &Cache, estimates: Vec<(UsageKey, Counts)>) -> Result<Option<Self>, Failure> {
+        let Some((first, _)) = estimates.first() else { return Ok(None) };
+        let slot = cache.slot(&BucketId::new(first.entity.clone(), first.resource.clone()))?;
+        let entry = |(key, estimates)| Entry { key, estimates, ceded: Vec::new(), counted: Counts::default() };
+        let mut tally = Self { slot, entries: estimates.into_iter().map(entry).collect() };
+        tally.leave_out_requests();
+        Ok(Some(tally))
+    }
+
+    /// What is still to be counted. A shutdown may have counted it all.
+    pub(super) fn estimates(&self) -> Vec<(UsageKey, Counts)> {
+        let uncounted = self.entries.iter().filter(|entry| entry.counted == Counts::default());
+        uncounted.map(|entry| (entry.key.clone(), entry.estimates.clone())).collect()
+    }
+
+    pub(super) fn leave_out_requests(&mut self) {
+        self.entries.iter_mut().for_each(|entry| entry.counted.requests = entry.estimates.requests);
+    }
+
+    pub(super) fn keep_only_requests(&mut self) {
+        self.entries.iter_mut().for_each(|entry| entry.estimates.units.clear());
     }
 
     /// Counts the cost that `last` gives for each unit and estimate, less what it has counted before.

@@ -103,6 +103,12 @@ impl LeaseHandle {
         self.shared().held.lock().true_costs.get(unit)
     }
 
+    /// Takes this layer's lease over, to settle it by hand or to make a [token](Lease::into_token) of it. The layer then neither
+    /// settles it nor frees its permits. `None` if it has been taken or settled, or the handle is [detached](Self::detached).
+    pub fn take_lease(&self) -> Option<Lease> {
+        self.shared().held.lock().lease.take()
+    }
+
     /// As [`Lease::is_permit_lost`], for this layer's lease and all that enclose it.
     pub fn is_permit_lost(&self) -> bool {
         self.permits().iter().any(PermitWatch::is_lost)
@@ -150,7 +156,7 @@ impl LeaseHandle {
     /// Settles without waiting for the other handles to go.
     pub(super) fn settle_now(&self) -> Option<Settlement> {
         // The policy is the user's code, so it runs after the lock is released.
-        let lease = self.shared().held.lock().lease.take()?;
+        let lease = self.take_lease()?;
         Some(self.shared().settle(lease))
     }
 }

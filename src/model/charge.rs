@@ -26,6 +26,7 @@ pub struct Charge {
     /// Empty when exempt. No two name the same bucket.
     items: SmallVec<[Item; 1]>,
     max_wait: Duration,
+    default_cost: u64,
     /// What outer layers have charged for the same request, nearest first.
     paid: Option<Arc<[Paid]>>,
 }
@@ -61,12 +62,12 @@ impl Charge {
     pub fn new(entity: impl AsRef<str>, resource: impl AsRef<str>) -> Self {
         let bucket = BucketId::new(Id::new(entity.as_ref()), Id::new(resource.as_ref()));
         let items = SmallVec::from_buf([Item { bucket, limits: None, tier: None, costs: UnitCosts::default() }]);
-        Self { items, max_wait: Duration::ZERO, paid: None }
+        Self { items, max_wait: Duration::ZERO, default_cost: 1, paid: None }
     }
 
     /// Charges nobody, so the request is admitted with no call to the table.
     pub fn exempt() -> Self {
-        Self { items: SmallVec::new(), max_wait: Duration::ZERO, paid: None }
+        Self { items: SmallVec::new(), max_wait: Duration::ZERO, default_cost: 1, paid: None }
     }
 
     /// Sets the cost, or an estimate of it, for each limit that counts `unit`.
@@ -77,6 +78,13 @@ impl Charge {
         if let Some(item) = self.items.first_mut() {
             item.costs.set(unit.as_ref(), cost);
         }
+        self
+    }
+
+    /// Sets the cost for each limit whose unit is given none, in place of 1. It holds for the buckets that are added by
+    /// [`also`](Self::also) too, whatever theirs was.
+    pub fn default_cost(mut self, cost: u64) -> Self {
+        self.default_cost = cost;
         self
     }
 
@@ -172,7 +180,7 @@ impl Charge {
     /// What `item`, one of this charge's, pays to a limit that counts `unit`.
     #[inline]
     pub(crate) fn cost_for(&self, item: &Item, unit: &str) -> u64 {
-        self.stated_cost(item, unit).unwrap_or(1)
+        self.stated_cost(item, unit).unwrap_or(self.default_cost)
     }
 
     #[inline]

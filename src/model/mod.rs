@@ -28,6 +28,7 @@ pub(crate) mod shapes;
 mod status;
 mod stored_policy;
 mod subscription;
+mod token;
 mod unit_costs;
 mod usage;
 
@@ -57,6 +58,7 @@ pub use status::{LimitSource, LimitStatus};
 pub use stored_policy::StoredPolicy;
 pub(crate) use stored_policy::field_key;
 pub(crate) use subscription::{Subscription, subscription_getters};
+pub use token::LeaseToken;
 pub(crate) use unit_costs::UnitCosts;
 pub use usage::Usage;
 pub(crate) use usage::{Counts, UsageKey};

@@ -10,12 +10,24 @@ use crate::strategy::tuning;
 /// Buckets are known by their index, and a child's is below its ancestors'. Dropping a `T` gives back what one gave.
 #[derive(Debug)]
 pub(crate) struct Cascade<T> {
-    rounds: VecDeque<Vec<usize>>,
+    rounds: VecDeque<(Turn, Vec<usize>)>,
     /// The round that was asked last.
-    asked: Vec<usize>,
+    asked: (Turn, Vec<usize>),
     taken: Vec<(usize, T)>,
     refusals: Vec<(usize, Rejection)>,
     may_retry: bool,
+}
+
+/// When a bucket is asked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Turn {
+    /// It may well refuse, so it is asked before the others and alone.
+    First,
+    #[default]
+    Together,
+    /// It must not count a request that another bucket then refuses, even for a moment. Others would take those units for spent, and
+    /// start a penalty, report a threshold or pay from a balance.
+    Last,
 }
 
 #[derive(Debug)]
@@ -30,14 +42,19 @@ pub(crate) enum Step<T> {
 }
 
 impl<T> Cascade<T> {
-    /// The buckets that may well refuse are asked one at a time, and then the rest together.
-    pub(crate) fn new(are_doubtful: impl IntoIterator<Item = bool>) -> Self {
-        let (mut rounds, mut together) = (VecDeque::new(), Vec::new());
-        for (index, is_doubtful) in are_doubtful.into_iter().enumerate() {
-            if is_doubtful { rounds.push_back(vec![index]) } else { together.push(index) }
+    pub(crate) fn new(turns: impl IntoIterator<Item = Turn>) -> Self {
+        let (mut rounds, mut together, mut last) = (VecDeque::new(), Vec::new(), Vec::new());
+        for (index, turn) in turns.into_iter().enumerate() {
+            match turn {
+                Turn::First => rounds.push_back((turn, vec![index])),
+                Turn::Together => together.push(index),
+                Turn::Last => last.push(index),
+            }
         }
-        rounds.push_back(together);
-        Self { rounds, asked: Vec::new(), taken: Vec::new(), refusals: Vec::new(), may_retry: true }
+        rounds.extend(
+            [(Turn::Together, together), (Turn::Last, last)].into_iter().filter(|(_, round)| !round.is_empty()),
+        );
+        Self { rounds, asked: Default::default(), taken: Vec::new(), refusals: Vec::new(), may_retry: true }
     }
 
     /// Replies to one round come in order of index.
@@ -59,7 +76,7 @@ impl<T> Cascade<T> {
         }
         if let Some(round) = self.rounds.pop_front() {
             self.asked.clone_from(&round);
-            return Step::Ask(round);
+            return Step::Ask(round.1);
         }
         self.taken.sort_by_key(|(index, _)| *index);
         Step::Admit(self.taken.drain(..).map(|(_, taken)| taken).collect())
@@ -70,16 +87,16 @@ impl<T> Cascade<T> {
     fn retry_or_refuse(&mut self, refuser: usize, round_trip: Nanos, time_left: Nanos) -> Step<T> {
         let refusals = mem::take(&mut self.refusals);
         let pause = round_trip.saturating_mul(tuning::CASCADE_PAUSE_ROUND_TRIPS);
-        let is_surprise = self.rounds.is_empty() && refuser > 0;
+        let is_surprise = self.asked.0 != Turn::First && refuser > 0;
         let is_limited = refusals.iter().all(|(_, rejection)| rejection.kind() == RejectionKind::Limited);
         let has_time = pause.saturating_mul(tuning::CASCADE_PAUSES_LEFT) < time_left;
         if !(mem::take(&mut self.may_retry) && is_surprise && is_limited && has_time) {
             self.taken.clear();
             return Step::Refuse(refusals);
         }
-        self.asked.retain(|index| *index >= refuser);
-        self.taken.retain(|(index, _)| !self.asked.contains(index));
-        self.rounds.push_back(mem::take(&mut self.asked));
+        self.asked.1.retain(|index| *index >= refuser);
+        self.taken.retain(|(index, _)| !self.asked.1.contains(index));
+        self.rounds.push_front(mem::take(&mut self.asked));
         Step::Pause(pause, refusals.into_iter().map(|(index, _)| index).collect())
     }
 }
@@ -108,11 +125,12 @@ pub(crate) fn combine(
 
 #[cfg(test)]
 mod tests {
+    use super::Turn::{First, Last, Together};
     use super::*;
 
     /// The rounds that it asks, and what it takes, if the bucket at index 1 refuses that many times.
-    fn run(are_doubtful: [bool; 3], mut refusals: u32) -> (Vec<Vec<usize>>, Vec<usize>) {
-        let (mut cascade, mut rounds) = (Cascade::new(are_doubtful), Vec::new());
+    fn run(turns: [Turn; 3], mut refusals: u32) -> (Vec<Vec<usize>>, Vec<usize>) {
+        let (mut cascade, mut rounds) = (Cascade::new(turns), Vec::new());
         loop {
             match cascade.next_step(1, 100) {
                 Step::Ask(round) => {
@@ -132,13 +150,19 @@ mod tests {
 
     #[test]
     fn a_doubtful_bucket_is_asked_first_and_alone() {
-        assert_eq!(run([false, true, false], 0), (vec![vec![1], vec![0, 2]], vec![0, 1, 2]));
-        assert_eq!(run([false, true, false], 1), (vec![vec![1]], vec![]));
+        assert_eq!(run([Together, First, Together], 0), (vec![vec![1], vec![0, 2]], vec![0, 1, 2]));
+        assert_eq!(run([Together, First, Together], 1), (vec![vec![1]], vec![]));
+    }
+
+    #[test]
+    fn a_bucket_with_lasting_effects_is_asked_only_once_the_others_have_admitted() {
+        assert_eq!(run([Last, Together, Together], 1), (vec![vec![1, 2], vec![1, 2], vec![0]], vec![0, 1, 2]));
+        assert_eq!(run([Last, First, Together], 1), (vec![vec![1]], vec![]));
     }
 
     #[test]
     fn a_surprising_refusal_is_asked_about_once_more() {
-        assert_eq!(run([false; 3], 1), (vec![vec![0, 1, 2], vec![1, 2]], vec![0, 1, 2]));
-        assert_eq!(run([false; 3], 2), (vec![vec![0, 1, 2], vec![1, 2]], vec![]));
+        assert_eq!(run([Together; 3], 1), (vec![vec![0, 1, 2], vec![1, 2]], vec![0, 1, 2]));
+        assert_eq!(run([Together; 3], 2), (vec![vec![0, 1, 2], vec![1, 2]], vec![]));
     }
 }

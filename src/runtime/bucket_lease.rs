@@ -23,7 +23,7 @@ type Joint = Arc<Mutex<BucketLease>>;
 /// What a balance has paid in place of the quotas that fall back on it. It changes only as their leases settle.
 #[derive(Debug)]
 pub(super) struct Overflow {
-    balance: BucketLease,
+    pub(super) balance: BucketLease,
     division: Division,
     /// Each with the position of its rule, and the time at which it admitted the request.
     quotas: Vec<(Arc<Slot>, Arc<Plan>, usize, Nanos)>,
@@ -31,26 +31,26 @@ pub(super) struct Overflow {
 
 /// The part of one rule's cost that a balance has paid, and that the quota therefore does not count.
 #[derive(Debug)]
-struct Relief {
-    rule: usize,
-    units: u64,
-    overflow: Arc<Mutex<Overflow>>,
+pub(super) struct Relief {
+    pub(super) rule: usize,
+    pub(super) units: u64,
+    pub(super) overflow: Arc<Mutex<Overflow>>,
 }
 
 /// Gives back all that it took if it is dropped unsettled, which is what makes an acquire safe to cancel.
 #[derive(Debug)]
 pub(crate) struct BucketLease {
     pub(crate) slot: Arc<Slot>,
-    ask: Ask,
-    receipt: Receipt,
+    pub(super) ask: Ask,
+    pub(super) receipt: Receipt,
     /// What it has been settled at, if that is not the estimates.
     charged: Option<Costs>,
     /// Only if several layers have charged the bucket for one request.
-    split: Option<Box<CostSplit<Joint>>>,
+    pub(super) split: Option<Box<CostSplit<Joint>>>,
     /// Only for quotas with a fallback. All else here is in whole costs, as if the quotas had paid it all.
-    reliefs: Box<[Relief]>,
+    pub(super) reliefs: Box<[Relief]>,
     /// Only for a limit on concurrency, which has nothing else to settle. It is never handed over.
-    permit: Option<Box<Permit>>,
+    pub(super) permit: Option<Box<Permit>>,
     is_settled: bool,
 }
 
@@ -138,7 +138,7 @@ impl BucketLease {
     /// Replaces its figures with the node's present estimate.
     pub(crate) fn read_again(&mut self) {
         if self.receipt.alone().is_none() {
-            self.receipt.balances = self.slot.lock().balances(&self.ask, &self.slot.node.context());
+            self.receipt.balances = self.slot.lock().balances(&self.ask, &self.slot.context());
         }
     }
 
@@ -221,7 +221,7 @@ impl BucketLease {
         self.split.get_or_insert_with(|| Box::new(CostSplit::new()))
     }
 
-    fn charged(&self) -> &Costs {
+    pub(super) fn charged(&self) -> &Costs {
         self.charged.as_ref().unwrap_or(&self.ask.costs)
     }
 

@@ -86,7 +86,7 @@ impl Host {
     }
 
     /// Runs `task` on this runtime or else the last one seen. With neither it is dropped.
-    pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         let runtime = match Handle::try_current() {
             Ok(current) => Some(self.runtime.lock().insert(current).clone()),
             Err(_) => self.runtime.lock().clone(),

@@ -4,6 +4,7 @@
 //! lock if it can be. Otherwise it joins the bucket's queue, and the slot's driver task makes the calls.
 
 mod admission;
+mod adoption;
 mod bucket_calls;
 mod bucket_lease;
 mod cache;
@@ -33,15 +34,18 @@ mod settlement;
 mod shared_policies;
 mod slot;
 mod status;
+mod storage;
 mod table;
 mod take;
 mod target;
 mod timers;
+mod token_holdings;
 mod wait;
 mod waiters;
 mod watcher;
 
 pub(crate) use admission::Waiting;
+pub(crate) use adoption::{adopt, forgive, owe};
 pub(crate) use bucket_lease::{BucketLease, BucketLeases};
 pub(crate) use cache::Cache;
 pub(crate) use consult::Trust;
@@ -61,4 +65,5 @@ pub(crate) use status::{read_permits, read_snapshot, read_statuses};
 pub(crate) use table::Table;
 pub(crate) use take::{Taken, take_from_memory, take_from_table};
 pub(crate) use timers::penalize;
+pub(crate) use token_holdings::move_holdings;
 pub(crate) use wait::{must_queue, wait_and_take};

@@ -1,13 +1,16 @@
 //! The permit that a lease holds of one limit on concurrency.
 
-use std::pin::pin;
 use std::sync::Arc;
+
+use tokio::time::sleep;
 
 use super::driver::wake;
 use super::settlement::Settlement;
 use super::slot::Slot;
+use crate::ledger::time::{Nanos, duration};
 use crate::model::Event;
 use crate::protocol::bucket::Grant;
+use crate::strategy::tuning;
 
 /// Dropping it frees it, so every way in which a request can end does so once.
 #[derive(Debug)]
@@ -35,10 +38,21 @@ impl Permit {
         &self.watch
     }
 
+    pub(super) fn part(&self) -> u16 {
+        self.watch.grant.part
+    }
+
+    /// Notes that a token has taken its place. It must still be freed.
+    pub(super) fn cede(&self) {
+        if let Some(kept) = self.watch.slot.lock().loaded.permits() {
+            kept.permits.cede(self.watch.grant);
+        }
+    }
+
     /// Adds the limit to `writes` if other nodes may be waiting for the permit.
     pub(super) fn free(&mut self, writes: &mut Settlement) {
         let PermitWatch { slot, grant } = &self.watch;
-        let (mut state, cx) = (slot.lock(), slot.node.context());
+        let (mut state, cx) = (slot.lock(), slot.context());
         let line = state.line.upgrade();
         let Some(kept) = state.loaded.permits().filter(|_| !std::mem::replace(&mut self.is_freed, true)) else {
             return;
@@ -69,19 +83,19 @@ impl Drop for Permit {
 
 impl PermitWatch {
     pub(crate) fn is_lost(&self) -> bool {
-        let (mut state, now) = (self.slot.lock(), self.slot.node.host.now());
-        state.loaded.permits().is_some_and(|kept| kept.permits.losses(self.grant.part, now) != self.grant.losses)
+        self.time_left().is_none()
     }
 
+    /// It keeps its own time, since the driver may be waiting for a call when the permit runs out.
     pub(crate) async fn lost(self) {
-        let Some(losing) = self.slot.lock().loaded.permits().map(|kept| kept.losing.clone()) else { return };
-        loop {
-            let notified = pin!(losing.notified());
-            if self.is_lost() {
-                return;
-            }
-            notified.await;
+        while let Some(time) = self.time_left() {
+            sleep(duration(time.min(tuning::LOSS_CHECK_INTERVAL))).await;
         }
+    }
+
+    fn time_left(&self) -> Option<Nanos> {
+        let (mut state, cx) = (self.slot.lock(), self.slot.context());
+        state.loaded.permits()?.permits.time_left(self.grant, cx.now)
     }
 }
 

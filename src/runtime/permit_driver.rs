@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -28,7 +29,7 @@ pub(super) async fn run(slot: &Slot, wake: &Notify) {
                 continue;
             }
             PermitStep::Read(limit) => read(slot, &limit, until).await.map(|()| true),
-            PermitStep::Write(change) => write(slot, &change, failures, until).await,
+            PermitStep::Write(changes) => write(slot, &changes, failures, until).await,
         };
         let pause = match result {
             Ok(is_fruitful) => {
@@ -50,10 +51,10 @@ pub(super) async fn run(slot: &Slot, wake: &Notify) {
     }
 }
 
-/// Hands out the answers that are ready, and tells leases that have lost their permits.
+/// Hands out the answers that are ready, and reports lost permits.
 fn next_step(slot: &Slot) -> PermitStep {
     let (node, mut answers) = (&slot.node, Vec::new());
-    let (mut state, cx) = (slot.lock(), node.step_context());
+    let (mut state, cx) = (slot.lock(), slot.view(&node.step_context()));
     let is_overdue = node.host.is_closing() && state.job.as_ref().is_none_or(|job| job.until <= Instant::now());
     let Some(kept) = state.loaded.permits() else { return rest(&mut state) };
     let permits = &mut kept.permits;
@@ -71,7 +72,7 @@ fn next_step(slot: &Slot) -> PermitStep {
         true => PermitStep::Rest,
         false => permits.next_step(&node.host.name, node.host.random(), &cx),
     };
-    let has_lost = kept.announce_losses();
+    let has_lost = kept.has_new_loss();
     if is_released {
         state.end_flushes(Ok(()));
     }
@@ -92,46 +93,47 @@ fn rest(state: &mut State) -> PermitStep {
     PermitStep::Rest
 }
 
-/// Says whether it was applied.
-async fn write(slot: &Slot, change: &PermitWrite, failures: u32, until: Instant) -> Result<bool, Failure> {
-    let (node, kind) = (&slot.node, CallKind::UPDATE.after(failures).repeatable());
-    let result =
-        node.table.call(kind, until, node.table.store.write_permits(&slot.id, change), |(_, applied)| *applied).await;
-    let (mut state, cx) = (slot.lock(), node.context());
-    let Some(kept) = state.loaded.permits() else { return Ok(false) };
-    let (image, is_applied) = result.inspect_err(|failure| {
-        if !failure.is_unclear {
-            kept.permits.handle_unapplied(change, &cx);
-        }
-    })?;
-    kept.permits.handle_written(change, is_applied, image, &cx);
+/// Says whether any was applied. It fails only if all do.
+async fn write(slot: &Slot, changes: &[PermitWrite], failures: u32, until: Instant) -> Result<bool, Failure> {
+    let (table, kind) = (&slot.node.table, CallKind::UPDATE.after(failures).repeatable());
+    let send =
+        |change| table.call(kind, until, table.store.write_permits(&slot.id, change), |(_, is_applied)| *is_applied);
+    let results = join_all(changes.iter().map(send)).await;
+    let (mut state, cx) = (slot.lock(), slot.context());
+    if let Some(kept) = state.loaded.permits() {
+        kept.permits.handle_written(changes.iter().zip(&results), &cx);
+    }
+    let is_applied = results.iter().any(|result| matches!(result, Ok((_, true))));
     if is_applied {
         state.rank = Rank::Known;
     }
-    Ok(is_applied)
+    match results.first() {
+        Some(Err(failure)) if results.iter().all(Result::is_err) => Err(failure.clone()),
+        _ => Ok(is_applied),
+    }
 }
 
 async fn read(slot: &Slot, limit: &Limit, until: Instant) -> Result<(), Failure> {
-    let images = read_parts(&slot.node.table, &slot.id, limit, until).await?;
-    let (mut state, cx) = (slot.lock(), slot.node.context());
+    let images = read_parts(&slot.node.table, &slot.id, part_count(limit.amount()), until).await?;
+    let (mut state, cx) = (slot.lock(), slot.context());
     if let Some(kept) = state.loaded.permits() {
         (0..).zip(images).for_each(|(part, image)| kept.permits.handle_image(part, image, limit.amount(), &cx));
     }
     Ok(())
 }
 
-/// Reads every part of `limit`, in order.
+/// Reads the first `count` parts, in order.
 pub(super) async fn read_parts(
     table: &Arc<Table>,
     id: &BucketId,
-    limit: &Limit,
+    count: u16,
     until: Instant,
 ) -> Result<Vec<PartImage>, Failure> {
-    let keys: Vec<_> = (0..part_count(limit.amount())).map(|part| table.store.keys.permits(id, part)).collect();
+    let keys: Vec<_> = (0..count).map(|part| table.store.keys.permits(id, part)).collect();
     let records = table.read(CallKind::READ, &keys, true, until).await?;
     records
         .iter()
-        .map(|record| record.permits(limit.name()))
+        .map(|record| record.permits(id.limit_and_resource().0))
         .collect::<Result<_, _>>()
         .inspect_err(|failure| table.monitor.log_fault(failure))
 }

@@ -10,9 +10,9 @@ use tokio::time::Instant;
 use super::line::SharedLine;
 use super::node::Node;
 use crate::ledger::time::nanos;
-use crate::model::{BucketId, Event, Failure, LimitStatus};
+use crate::model::{BucketId, BucketKind, Event, Failure, LimitStatus};
 use crate::policy::{Config, Tier};
-use crate::protocol::bucket::{Answer, Ask, Balances, Bucket, Crossing};
+use crate::protocol::bucket::{Answer, Ask, Balances, Bucket, Context, Crossing};
 use crate::protocol::permits::Permits;
 use crate::protocol::{Rank, Refresh, Timer, Trouble};
 
@@ -53,23 +53,18 @@ pub(super) enum Loaded {
 #[derive(Debug)]
 pub(super) struct KeptPermits {
     pub(super) permits: Permits<Request>,
-    /// Wakes those who wait to hear that a permit is lost.
-    pub(super) losing: Arc<Notify>,
+
     announced_losses: u32,
 }
 
 impl KeptPermits {
     pub(super) fn new(ask: &Ask) -> Self {
-        Self { permits: Permits::new(ask), losing: Arc::default(), announced_losses: 0 }
+        Self { permits: Permits::new(ask), announced_losses: 0 }
     }
 
-    /// Says whether there was a new one.
-    pub(super) fn announce_losses(&mut self) -> bool {
-        let is_new = std::mem::replace(&mut self.announced_losses, self.permits.all_losses()) != self.announced_losses;
-        if is_new {
-            self.losing.notify_waiters();
-        }
-        is_new
+    /// Says whether there has been one since it was last asked.
+    pub(super) fn has_new_loss(&mut self) -> bool {
+        std::mem::replace(&mut self.announced_losses, self.permits.all_losses()) != self.announced_losses
     }
 }
 
@@ -134,6 +129,19 @@ impl Slot {
     #[inline]
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock()
+    }
+
+    /// `cx` as this slot's machine must see it. A node whose clock is set back must not take its permits to last longer.
+    #[inline]
+    pub(super) fn view(&self, cx: &Context) -> Context {
+        match self.id.kind {
+            BucketKind::Permits => Context { now: self.node.table.store.clock.now_at_latest(), ..*cx },
+            _ => *cx,
+        }
+    }
+
+    pub(super) fn context(&self) -> Context {
+        self.view(&self.node.context())
     }
 
     pub(super) fn statuses<'a>(&'a self, ask: &'a Ask, balances: &'a Balances) -> impl Iterator<Item = LimitStatus> {

@@ -11,7 +11,7 @@ use super::permit_driver::read_parts;
 use super::resolve::resolve_by;
 use super::table::Table;
 use super::target::Target;
-use crate::ledger::{Rule, Shard, Snapshot};
+use crate::ledger::{Rule, Shard, Snapshot, part_count};
 use crate::model::{Balance, BucketId, Charge, Failure, LimitStatus, PermitHolder};
 use crate::policy::cover_by_balances;
 use crate::protocol::bucket::Balances;
@@ -23,7 +23,7 @@ pub(crate) async fn read_statuses(cache: &Cache, charge: &Charge) -> Result<Vec<
     let statuses = targets.enforced.iter().chain(&targets.shadows).map(async |Target { slot, ask }| {
         if ask.is_for_permit() {
             let spare = slot.lock().loaded.permits().map_or(0, |kept| kept.permits.spare());
-            return Ok(vec![read_permits(&node.table, &slot.id, &ask.plan.rules[0], spare, until).await?]);
+            return Ok(vec![read_permits(&node.table, &slot.id, &ask.plan.rules[0], Some(spare), until).await?]);
         }
         let snapshot = read_snapshot(&node.table, &slot.id, until).await?;
         let (state, now) = (slot.lock(), node.host.now());
@@ -39,20 +39,22 @@ pub(crate) async fn read_statuses(cache: &Cache, charge: &Charge) -> Result<Vec<
     Ok(statuses)
 }
 
-/// Reads where a limit on concurrency stands, for a node that has `spare` permits of it.
+/// Reads where a limit on concurrency stands, for a node that has `spare` permits of it. An operator, who has `None`, also gets the
+/// leases that are still open on the parts that a cut has dropped.
 pub(crate) async fn read_permits(
     table: &Arc<Table>,
     id: &BucketId,
     rule: &Rule,
-    spare: u64,
+    spare: Option<u64>,
     until: Instant,
 ) -> Result<LimitStatus, Failure> {
-    let parts = table.persist(until, || read_parts(table, id, &rule.limit, until)).await?;
+    let count = part_count(if spare.is_some() { rule.limit.amount() } else { u64::MAX });
+    let parts = table.persist(until, || read_parts(table, id, count, until)).await?;
     let mut by_node = BTreeMap::<&str, u64>::new();
     for holding in parts.iter().flat_map(|part| part.live(table.host.now())).filter(|holding| holding.count > 0) {
         *by_node.entry(&holding.node).or_default() += u64::from(holding.count);
     }
-    let (amount, taken) = (rule.limit.amount(), by_node.values().sum::<u64>().saturating_sub(spare));
+    let (amount, taken) = (rule.limit.amount(), by_node.values().sum::<u64>().saturating_sub(spare.unwrap_or(0)));
     let wait_nanos = match amount {
         0 => Balance::NEVER,
         _ if taken >= amount => tuning::SHORTEST_PERMIT_WAIT.unsigned_abs(),
@@ -62,7 +64,7 @@ pub(crate) async fn read_permits(
         units: i128::from(amount) - i128::from(taken),
         full_in_nanos: 0,
         wait_nanos,
-        shards: parts.len() as u16,
+        shards: part_count(amount),
     };
     let holders = by_node.into_iter().map(|(node, permits)| PermitHolder { node: node.into(), permits }).collect();
     Ok(LimitStatus { holders: Some(Arc::new(holders)), ..LimitStatus::new(id, &rule.limit, rule.source, balance) })

@@ -127,7 +127,7 @@ impl Table {
     }
 
     /// The failure of something that ran out of time, and met no other.
-    pub(super) fn late(&self) -> Failure {
+    pub(crate) fn late(&self) -> Failure {
         if let Some(fault) = self.store.credentials_fault() {
             return fault;
         }
@@ -163,17 +163,29 @@ impl Table {
         }
     }
 
-    /// For a shutdown, which unlike a request has nothing to gain from giving up while the breaker is open.
-    pub(crate) async fn insist<F>(&self, until: Instant, attempt: impl Fn() -> F) -> Result<(), Failure>
+    /// For work such as a shutdown, which unlike a request has nothing to gain from giving up while the breaker is open.
+    pub(crate) async fn insist<T, F>(&self, until: Instant, attempt: impl Fn() -> F) -> Result<T, Failure>
     where
-        F: Future<Output = Result<(), Failure>>,
+        F: Future<Output = Result<T, Failure>>,
     {
         let mut retry = Retry::default();
-        while let Err(failure) = attempt().await {
+        loop {
+            let failure = match attempt().await {
+                Err(failure) => failure,
+                answer => return answer,
+            };
             let (cause, pause) = retry.handle_failure(failure, false, time_left(until), self.host.random());
             sleep(duration(pause.ok_or(cause)?)).await;
         }
-        Ok(())
+    }
+
+    /// Makes a call if the clock has jumped since the last reply, whose date corrects it.
+    pub(crate) async fn check_clock(self: &Arc<Self>, until: Instant) -> Result<(), Failure> {
+        if self.store.clock.is_checked() {
+            return Ok(());
+        }
+        let probe = || self.store.probe(Probe::BatchGetItem, self.host.random());
+        self.persist(until, || self.call(CallKind::READ, until, probe(), |()| true)).await
     }
 
     /// The pause before another try, and what it is for. Fails with that if no try can help.

@@ -16,7 +16,7 @@ use super::target::{Decision, Target};
 use crate::ledger::time::duration;
 use crate::model::{Charge, Event, Failure, Rejection};
 use crate::protocol::bucket::{Context, Outlook};
-use crate::protocol::cascade::{self, Cascade, Step};
+use crate::protocol::cascade::{self, Cascade, Step, Turn};
 
 /// What an admitted charge took.
 pub(crate) struct Taken {
@@ -191,8 +191,12 @@ async fn run_cascade(
     if are_several && let Some(rejection) = refuse_from_memory(targets, &cx) {
         return Err(rejection);
     }
-    let mut cascade =
-        Cascade::new(targets.iter().map(|target| are_several && target.outlook(&cx) == Outlook::Doubtful));
+    let turn = |target: &Target| match are_several {
+        true if target.ask.has_lasting_effects() => Turn::Last,
+        true if target.outlook(&cx) == Outlook::Doubtful => Turn::First,
+        _ => Turn::Together,
+    };
+    let mut cascade = Cascade::new(targets.iter().map(turn));
     let mut is_degraded = outage.is_some();
     let ask = async |target: &Target| match &outage {
         Some(failure) => Err(failure.clone()),

@@ -24,18 +24,18 @@ pub(super) type Decision = Result<BucketLease, Rejection>;
 
 impl Target {
     pub(crate) fn outlook(&self, cx: &Context) -> Outlook {
-        self.slot.lock().outlook(&self.ask, cx)
+        self.slot.lock().outlook(&self.ask, &self.slot.view(cx))
     }
 
     /// Where its limits stand by what the node knows, for a request that something else has refused.
     pub(super) fn statuses(&self, cx: &Context) -> Vec<LimitStatus> {
-        let balances = self.slot.lock().balances(&self.ask, cx);
+        let balances = self.slot.lock().balances(&self.ask, &self.slot.view(cx));
         self.slot.statuses(&self.ask, &balances).collect()
     }
 
     /// Answers if that needs no call.
     pub(super) fn answer(self, cx: &Context) -> Option<Decision> {
-        let answer = self.answer_under(self.slot.lock(), cx).ok()?;
+        let answer = self.answer_under(self.slot.lock(), &self.slot.view(cx)).ok()?;
         Some(self.decision(answer))
     }
 
@@ -56,7 +56,7 @@ impl Target {
     pub(super) async fn request(&self, until: Instant) -> Result<Decision, Failure> {
         let (began, (reply, replied)) = (Instant::now(), oneshot::channel());
         {
-            let (state, cx) = (self.slot.lock(), self.slot.node.context());
+            let (state, cx) = (self.slot.lock(), self.slot.context());
             let mut state = match self.answer_under(state, &cx) {
                 Ok(answer) => return Ok(self.clone().decision(answer)),
                 Err(state) => state,
@@ -81,7 +81,7 @@ impl Target {
         }
         let past_outages = node.table.monitor.health().past_outages();
         let mut state = self.slot.lock();
-        let answer = state.answer_in_outage(&self.ask, mode, past_outages, &node.context())?;
+        let answer = state.answer_in_outage(&self.ask, mode, past_outages, &self.slot.context())?;
         if matches!(answer, Answer::Permitted(..)) {
             // The table must hear of it once it is back.
             wake(&self.slot, state);

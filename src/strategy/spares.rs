@@ -15,8 +15,12 @@ pub(crate) struct Spares {
     gap: Nanos,
     lease_time: Nanos,
     refused_at: Nanos,
-    /// The refusals in a row that came close together.
-    refusals: u8,
+    /// Whether the last refusal was of a charge that waits.
+    has_waiters: bool,
+    /// When the node last began to leave its freed permits to the waiters of other nodes.
+    gave_way_at: Nanos,
+    /// When it last did so, or waited with no permit of its own.
+    turn_began: Nanos,
 }
 
 /// How full the limit is, by the images that the node has.
@@ -31,22 +35,33 @@ pub(crate) struct Crowd {
 impl Spares {
     pub(crate) fn handle_request(&mut self, now: Nanos) {
         let gap = (now - std::mem::replace(&mut self.asked_at, now)).clamp(1, tuning::SPARE_LIFE);
-        self.gap = blend(self.gap, gap);
+        // The first gap is only a mark that there was none, and would take many requests to wear off.
+        self.gap = if self.gap == tuning::SPARE_LIFE { gap } else { blend(self.gap, gap) };
     }
 
-    pub(crate) fn handle_lease_end(&mut self, lasted: Nanos) {
+    /// A node's own waiters hear of a freed permit at once, and others only by asking. So now and then it gives way.
+    pub(crate) fn handle_lease_end(&mut self, lasted: Nanos, now: Nanos) {
         self.lease_time = blend(self.lease_time, lasted.max(1));
+        if self.has_waiters && self.has_refused(now) && !within(self.turn_began, tuning::TURN_TIME, now) {
+            (self.gave_way_at, self.turn_began) = (now, now);
+        }
     }
 
-    pub(crate) fn handle_refusal(&mut self, now: Nanos) {
-        self.refusals =
-            if within(self.refused_at, tuning::FULL_GAP, now) { self.refusals.saturating_add(1) } else { 1 };
-        self.refused_at = now;
+    pub(crate) fn handle_refusal(&mut self, is_patient: bool, in_use: u64, now: Nanos) {
+        (self.refused_at, self.has_waiters) = (now, is_patient);
+        if in_use == 0 {
+            self.turn_began = now;
+        }
+    }
+
+    pub(crate) fn is_giving_way(&self, cx: &Context) -> bool {
+        within(self.gave_way_at, tuning::PERMIT_POLL + tuning::GIVE_WAY_ROUND_TRIPS * cx.round_trip, cx.now)
     }
 
     /// The spare permits that the node may keep until it falls idle.
     pub(crate) fn allowance(&self, crowd: Crowd, cx: &Context) -> u64 {
-        if !cx.keeps_purses() || crowd.taken > crowd.amount / tuning::ROOMY_DIVISOR || cx.now >= self.idle_at() {
+        let is_in_demand = self.gap < tuning::SPARE_LIFE && cx.now < self.idle_at();
+        if !cx.keeps_purses() || crowd.taken > crowd.amount / tuning::ROOMY_DIVISOR || !is_in_demand {
             return 0;
         }
         // One more than it knows of, since a node that has just come takes its share before the others see it.
@@ -63,10 +78,8 @@ impl Spares {
         if self.allowance(crowd, cx) > 0 {
             return tuning::LONGEST_HOLD;
         }
-        // A flooded node's next request comes sooner than another node could take the permit.
-        let soon = self.gap * tuning::LINGER_GAPS;
-        let is_wanted = cx.keeps_purses() && self.has_refused(cx.now) && soon <= tuning::LONGEST_LINGER;
-        if is_wanted { soon } else { 0 }
+        let is_wanted = cx.keeps_purses() && self.is_flooded(cx) && !self.is_giving_way(cx);
+        if is_wanted { (self.gap * tuning::LINGER_GAPS).min(tuning::LONGEST_LINGER) } else { 0 }
     }
 
     pub(crate) fn idle_at(&self) -> Nanos {
@@ -74,14 +87,18 @@ impl Spares {
     }
 
     pub(crate) fn has_refused(&self, now: Nanos) -> bool {
-        self.refusals > 0 && within(self.refused_at, tuning::CONTENDED_FOR, now)
+        within(self.refused_at, tuning::CONTENDED_FOR, now)
+    }
+
+    /// Whether the tenant is over its limit, and this node's next request comes sooner than another node could take a permit.
+    fn is_flooded(&self, cx: &Context) -> bool {
+        self.has_refused(cx.now) && self.gap <= tuning::FLOOD_GAP_ROUND_TRIPS * cx.round_trip
     }
 
     /// For how long after it has seen the limit full the node refuses with no call. Only a flood is worth the idle permits.
     pub(crate) fn pause(&self, cx: &Context) -> Nanos {
-        let is_flooded = self.refusals >= tuning::FULL_REFUSALS && within(self.refused_at, tuning::FULL_GAP, cx.now);
         let pause = (self.lease_time / tuning::PAUSES_IN_A_LEASE).max(tuning::SHORTEST_FULL_PAUSE);
-        if is_flooded { pause.min(tuning::LONGEST_FULL_PAUSE) } else { 0 }
+        if self.is_flooded(cx) { pause.min(tuning::LONGEST_FULL_PAUSE) } else { 0 }
     }
 
     /// When a refused client should come back: after the time in which one of `amount` leases usually ends.

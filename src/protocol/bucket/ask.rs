@@ -51,6 +51,14 @@ impl Ask {
         self.plan.rules.first().is_some_and(|rule| rule.limit.is_concurrent())
     }
 
+    /// Whether running low on it does more than refuse.
+    pub(crate) fn has_lasting_effects(&self) -> bool {
+        let mut limits = self.plan.rules.iter().map(|rule| &rule.limit);
+        limits.any(|limit| {
+            limit.penalty_time().is_some() || limit.fallback_name().is_some() || !limit.alerts().is_empty()
+        })
+    }
+
     /// Whether some wait would be enough.
     pub(crate) fn can_fit(&self) -> bool {
         self.rules().all(|(rule, cost)| rule.can_fit(cost))

@@ -14,9 +14,9 @@ impl<T> Permits<T> {
         let amount = amount_of(ask);
         let is_paused = self.full_at.is_some_and(|at| within(at, self.spares.pause(cx), cx.now));
         match self.total_room(amount, cx.now) {
-            _ if ask.costs[0] == 0 || (self.queue.is_empty() && self.admitting_part(amount, cx.now).is_some()) => {
-                Outlook::Covered
-            }
+            _ if ask.costs[0] == 0 => Outlook::Covered,
+            _ if ask.is_patient && self.spares.is_giving_way(cx) => Outlook::Refused,
+            _ if self.queue.is_empty() && self.admitting_part(amount, cx.now).is_some() => Outlook::Covered,
             0 if amount == 0 || is_paused => Outlook::Refused,
             room if room <= self.queue.len() as u64 || self.spares.has_refused(cx.now) => Outlook::Doubtful,
             _ => Outlook::Likely,
@@ -50,8 +50,13 @@ impl<T> Permits<T> {
     /// Takes back the permit of a lease that has ended.
     pub(crate) fn free(&mut self, grant: Grant, cx: &Context) {
         self.stake(grant.part).end_lease();
-        self.spares.handle_lease_end(cx.now - grant.at);
+        self.spares.handle_lease_end(cx.now - grant.at, cx.now);
         self.watch_spares(cx);
+    }
+
+    /// Takes in that a token has a holding in place of this permit, which must not be reused when it is [freed](Self::free).
+    pub(crate) fn cede(&mut self, grant: Grant) {
+        self.parts.entry(grant.part).or_default().ceded_in = self.round;
     }
 
     /// What the failure `mode` makes of a request. `None` admits it with no permit.
@@ -94,7 +99,8 @@ impl<T> Permits<T> {
 
     /// The lowest, so that the others drain and can be left.
     fn admitting_part(&self, amount: u64, now: Nanos) -> Option<u16> {
-        self.stakes().find(|(part, stake)| stake.can_admit(*part, amount, now)).map(|(part, _)| part)
+        let mut current = self.parts.iter().filter(|(_, part)| part.seen_in > part.ceded_in);
+        current.find(|(number, part)| part.stake.can_admit(**number, amount, now)).map(|(number, _)| *number)
     }
 
     pub(super) fn admit(&mut self, ask: &Ask, cx: &Context) -> Option<Answer> {
@@ -107,7 +113,7 @@ impl<T> Permits<T> {
     }
 
     pub(super) fn refuse(&mut self, ask: &Ask, cx: &Context) -> Answer {
-        self.spares.handle_refusal(cx.now);
+        self.spares.handle_refusal(ask.is_patient, self.in_use(), cx.now);
         let wait_nanos = match amount_of(ask) {
             0 => Balance::NEVER,
             _ if ask.is_patient => tuning::PERMIT_POLL.unsigned_abs(),

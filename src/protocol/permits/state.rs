@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use crate::ledger::time::Nanos;
 use crate::ledger::{Stake, part_count};
 use crate::model::{Limit, LimitSource};
-use crate::protocol::bucket::Ask;
+use crate::protocol::bucket::{Ask, Grant};
 use crate::strategy::{Crowd, Spares};
 
 /// `T` is whatever the caller needs in order to answer a waiting request.
@@ -32,6 +32,10 @@ pub(super) struct Part {
     pub(super) stake: Stake,
     /// The round of the step that brought its last image, or zero.
     pub(super) seen_in: u64,
+    /// The round in which the node last left one of its permits to a token. No image until then shows that.
+    pub(super) ceded_in: u64,
+    /// Whether the last write to it has failed, which for a throttled partition says nothing of the others.
+    pub(super) is_failing: bool,
 }
 
 #[derive(Debug)]
@@ -85,13 +89,15 @@ impl<T> Permits<T> {
         Crowd { amount, taken: amount - self.total_room(amount, now), nodes }
     }
 
-    /// How often the leases on `part` have lost their permits, up to `now`.
-    pub(crate) fn losses(&mut self, part: u16, now: Nanos) -> u32 {
+    /// How long the lease of `grant` keeps its permit unless that is renewed. `None` once it has lost it.
+    pub(crate) fn time_left(&mut self, grant: Grant, now: Nanos) -> Option<Nanos> {
         self.handle_time(now);
-        self.stake(part).losses()
+        let stake = self.stake(grant.part);
+        // A lease from a share in an outage has no holding to lose yet.
+        (stake.losses() == grant.losses).then(|| stake.sure_until().map_or(Nanos::MAX, |until| until - now))
     }
 
-    /// The same for all parts.
+    /// How often leases have lost their permits.
     pub(crate) fn all_losses(&self) -> u32 {
         self.stakes().map(|(_, stake)| stake.losses()).sum()
     }

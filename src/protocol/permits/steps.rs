@@ -1,11 +1,13 @@
 //! Chooses the next call to the table, and takes in how it went.
 
+use std::collections::BTreeMap;
+
 use fastrand::Rng;
 
 use super::state::{Permits, amount_of, limit_of};
 use crate::ledger::time::Nanos;
 use crate::ledger::{PartImage, PermitWrite, part_count};
-use crate::model::{Limit, LimitSource};
+use crate::model::{Failure, Limit};
 use crate::protocol::bucket::Answer;
 use crate::strategy::{Context, tuning};
 
@@ -17,16 +19,12 @@ pub(crate) enum PermitStep {
     Sleep(Nanos),
     /// Read every part that this limit has, consistently.
     Read(Limit),
-    Write(Box<PermitWrite>),
+    /// Make these at once. Each is to another part.
+    Write(Vec<PermitWrite>),
 }
 
-/// What only the caller knows.
-#[derive(Clone, Copy)]
-struct Turn<'a> {
-    node: &'a str,
-    seed: u64,
-    cx: &'a Context,
-}
+/// For each part that is to be written, the permits to hold beyond those of its open leases.
+type Extras = BTreeMap<u16, u32>;
 
 impl<T> Permits<T> {
     /// Answers the waiters that can be answered. The caller must do so just before it asks for the next step.
@@ -55,28 +53,39 @@ impl<T> Permits<T> {
 
     /// The caller reports how the step went before it asks for another. `node` is the name to show to operators.
     pub(crate) fn next_step(&mut self, node: &str, seed: u64, cx: &Context) -> PermitStep {
-        let (turn, due) = (Turn { node, seed, cx }, self.next_due(cx));
+        let due = self.next_due(cx);
         if self.queue.is_empty() && due.is_none_or(|due| due > cx.now) {
             return due.map_or(PermitStep::Rest, |due| PermitStep::Sleep(due - cx.now));
         }
         self.round += 1;
+        if let Some(first) = self.queue.front() {
+            self.limit = limit_of(&first.ask);
+        }
         // Expiries are set and judged by the clock.
         if !cx.is_clock_checked {
             return PermitStep::Read(self.limit.0.clone());
         }
-        let renewal = self
-            .stakes()
-            .find(|(_, stake)| stake.sure_until().is_some_and(|until| until - tuning::RENEWAL_LEAD <= cx.now));
-        if let Some((part, stake)) = renewal {
-            let extra = if self.is_trim_due(cx) { 0 } else { stake.spare() };
-            return self.write(part, extra, self.limit.clone(), turn);
+        let (mut extras, takes) = (self.upkeep(cx), self.takes(seed, cx));
+        // A part that keeps failing must not keep the waiters from the others.
+        let is_only_retry = extras.keys().all(|part| self.parts[part].is_failing);
+        match takes {
+            None if is_only_retry => return PermitStep::Read(self.limit.0.clone()),
+            takes => extras.extend(takes.unwrap_or_default()),
         }
-        self.waiter_step(turn).or_else(|| self.release_step(turn)).unwrap_or_else(|| {
+        if extras.is_empty() {
             let second_look = self.queue.front().and_then(|first| first.second_look);
-            PermitStep::Sleep(
-                second_look.into_iter().chain(due).filter(|at| *at > cx.now).min().map_or(1, |at| at - cx.now),
-            )
-        })
+            let next = second_look.into_iter().chain(due).filter(|at| *at > cx.now).min();
+            return PermitStep::Sleep(next.map_or(1, |at| at - cx.now));
+        }
+        let (holder, limit) = (*self.holder.get_or_insert(seed as u32), self.limit.clone());
+        let write = |(part, extra)| {
+            let (limit, removed) = (limit.clone(), Vec::new());
+            let mut write =
+                PermitWrite { part, holder, from: None, to: None, removed, capacity: None, limit, now: cx.now };
+            self.stake(part).start_write(&mut write, extra, node);
+            write
+        };
+        PermitStep::Write(extras.into_iter().map(write).collect())
     }
 
     /// Whether a write should be made now, though no request waits for it. A renewal does not count.
@@ -104,62 +113,83 @@ impl<T> Permits<T> {
         (0..part_count(amount)).all(|part| self.parts.get(&part).is_some_and(|part| part.seen_in > round))
     }
 
-    /// Takes permits where there seem to be some. Where there seem to be none it reads, since a failed write is billed too.
-    fn waiter_step(&mut self, turn @ Turn { cx, .. }: Turn<'_>) -> Option<PermitStep> {
-        let first = self.queue.front().filter(|first| first.second_look.is_none_or(|at| at <= cx.now))?;
-        let (limit, amount) = (limit_of(&first.ask), amount_of(&first.ask));
+    /// The writes that take permits for the waiters, where there seem to be some. `None` if there seem to be none, and then it is
+    /// best to read, since a failed write is billed too.
+    fn takes(&self, seed: u64, cx: &Context) -> Option<Extras> {
+        let Some(first) = self.queue.front().filter(|first| first.second_look.is_none_or(|at| at <= cx.now)) else {
+            return Some(Extras::new());
+        };
+        let amount = amount_of(&first.ask);
+        let mut with_room: Vec<_> =
+            (0..part_count(amount)).filter(|part| self.room(*part, amount, cx.now) > 0).collect();
         let is_guessing = first.lost_races > 0 && !self.has_seen_all_since(first.since, amount);
-        let with_room: Vec<_> = (0..part_count(amount)).filter(|part| self.room(*part, amount, cx.now) > 0).collect();
+        if with_room.is_empty() || is_guessing {
+            return None;
+        }
         // A node that lasts keeps to few parts, since each takes renewals. Serverless ones write most, and spread that.
-        let own = with_room.iter().find(|part| self.parts.get(part).is_some_and(|part| part.stake.in_use() > 0));
-        let is_spread = !cx.is_lasting || first.lost_races > 0;
-        let part = if is_spread { Rng::with_seed(turn.seed).choice(&with_room) } else { own.or(with_room.first()) };
-        let Some(&part) = part.filter(|_| !is_guessing) else { return Some(PermitStep::Read(limit.0)) };
-
-        let wanted = self.queue.len() as u64 + self.spares.extra(self.crowd(cx.now), self.in_use(), cx);
-        let extra = wanted.min(self.room(part, amount, cx.now)).try_into().unwrap_or(u32::MAX);
-        Some(self.write(part, extra, limit, turn))
-    }
-
-    /// Gives back spare permits, from the highest part that has any, or brings a part back in line after a failure.
-    fn release_step(&mut self, turn @ Turn { cx, .. }: Turn<'_>) -> Option<PermitStep> {
-        let unsettled = self.stakes().find(|(_, stake)| stake.is_unsettled(cx.now)).map(|(part, _)| (part, 0));
-        let (part, extra) = unsettled.or_else(|| {
-            let (part, stake) = self.stakes().rfind(|(_, stake)| stake.spare() > 0).filter(|_| self.is_trim_due(cx))?;
-            let excess = self.spare().saturating_sub(self.spares.allowance(self.crowd(cx.now), cx) / 2);
-            Some((part, stake.spare().saturating_sub(excess.try_into().unwrap_or(u32::MAX))))
-        })?;
-        Some(self.write(part, extra, self.limit.clone(), turn))
-    }
-
-    fn write(
-        &mut self,
-        part: u16,
-        extra: u32,
-        limit: (Limit, LimitSource),
-        Turn { node, seed, cx }: Turn<'_>,
-    ) -> PermitStep {
-        let holder = *self.holder.get_or_insert(seed as u32);
-        let mut write =
-            PermitWrite { part, holder, from: None, to: None, removed: Vec::new(), capacity: None, limit, now: cx.now };
-        self.stake(part).start_write(&mut write, extra, node);
-        PermitStep::Write(Box::new(write))
-    }
-
-    /// Takes in the reply to a write.
-    pub(crate) fn handle_written(&mut self, write: &PermitWrite, is_applied: bool, image: PartImage, cx: &Context) {
-        if !is_applied {
-            self.handle_unapplied(write, cx);
-            if let Some(first) = self.queue.front_mut().filter(|_| write.capacity.is_some()) {
-                first.lost_races += 1;
+        // But operators learn of a limit in code only from part 0.
+        let must_describe = self.parts.is_empty() && self.limit.1.needs_describing();
+        let is_spread = (!cx.is_lasting && !must_describe) || first.lost_races > 0;
+        if is_spread {
+            Rng::with_seed(seed).shuffle(&mut with_room);
+        }
+        with_room.sort_by_key(|part| {
+            let (is_failing, is_own) =
+                self.parts.get(part).map_or((false, false), |part| (part.is_failing, part.stake.in_use() > 0));
+            (is_failing, !is_own && !is_spread)
+        });
+        let (mut extras, mut lacking) = (Extras::new(), self.queue.len() as u64);
+        let spare = self.spares.extra(self.crowd(cx.now), self.in_use(), cx);
+        for part in with_room {
+            let extra = (lacking + spare).min(self.room(part, amount, cx.now));
+            extras.insert(part, extra.try_into().unwrap_or(u32::MAX));
+            lacking = lacking.saturating_sub(extra);
+            if lacking == 0 {
+                break;
             }
         }
-        self.handle_image(write.part, image, write.limit.0.amount(), cx);
+        Some(extras)
     }
 
-    /// Takes in that a write certainly was not applied.
-    pub(crate) fn handle_unapplied(&mut self, write: &PermitWrite, cx: &Context) {
-        self.stake(write.part).handle_unapplied(cx.now);
+    /// The writes that renew holdings, that bring a part back in line after a failure, and that give back spare permits, from the
+    /// highest part down.
+    fn upkeep(&self, cx: &Context) -> Extras {
+        let mut extras = Extras::new();
+        let kept = self.spares.allowance(self.crowd(cx.now), cx) / 2;
+        let mut excess = if self.is_trim_due(cx) { self.spare().saturating_sub(kept) } else { 0 };
+        for (part, stake) in self.stakes().rev() {
+            let given_back = stake.spare().min(excess.try_into().unwrap_or(u32::MAX));
+            excess -= u64::from(given_back);
+            let is_renewal_due = stake.sure_until().is_some_and(|until| until - tuning::RENEWAL_LEAD <= cx.now);
+            if stake.is_unsettled(cx.now) {
+                extras.insert(part, 0);
+            } else if given_back > 0 || is_renewal_due {
+                extras.insert(part, stake.spare() - given_back);
+            }
+        }
+        extras
+    }
+
+    /// Takes in how each write of a step went: the part as it then was and whether the write was applied, or else the failure.
+    pub(crate) fn handle_written<'a>(
+        &mut self,
+        results: impl IntoIterator<Item = (&'a PermitWrite, &'a Result<(PartImage, bool), Failure>)>,
+        cx: &Context,
+    ) {
+        let mut has_lost_a_race = false;
+        for (write, result) in results {
+            self.parts.entry(write.part).or_default().is_failing = result.is_err();
+            if result.as_ref().map_or_else(|failure| !failure.is_unclear, |(_, is_applied)| !is_applied) {
+                self.stake(write.part).handle_unapplied(cx.now);
+            }
+            if let Ok((image, is_applied)) = result {
+                has_lost_a_race |= !is_applied && write.capacity.is_some();
+                self.handle_image(write.part, image.clone(), write.limit.0.amount(), cx);
+            }
+        }
+        if let Some(first) = self.queue.front_mut() {
+            first.lost_races += u8::from(has_lost_a_race);
+        }
     }
 
     /// Takes in a part that was read under a limit of `amount`.

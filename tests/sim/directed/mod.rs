@@ -29,3 +29,4 @@ mod shutdown;
 mod slowness;
 mod status;
 mod thrift;
+mod tokens;

@@ -3,13 +3,13 @@
 use std::cell::Cell;
 
 use futures_util::future::{join_all, try_join_all};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tower_dynamo_limit::RejectionKind::{Limited, Misconfigured, NeverFits, Unavailable};
 use tower_dynamo_limit::admin::{EntityFields, Scope};
 use tower_dynamo_limit::{Charge, ErrorKind, FailureMode, Lease, Limit, RateLimiter};
 
 use crate::rig::{HOUR, Rig, refusal, served, stream, tenant, timed};
-use crate::support::{Call, Fault, ms, secs};
+use crate::support::{Call, Fault, ServiceError, ms, secs};
 
 async fn capped(amount: u64) -> Rig {
     Rig::new([Limit::concurrent("streams", amount)]).await
@@ -126,7 +126,7 @@ async fn a_cut_admits_nothing_until_the_open_leases_are_below_it_and_status_name
 async fn a_node_that_is_cut_off_tells_its_leases_before_another_gets_their_permits() {
     let rig = capped(2).await;
     let (link, other) = (rig.table.link(), rig.node());
-    let (leases, began) = (open(&rig.builder_on(&link).build().unwrap(), 2).await, tokio::time::Instant::now());
+    let (leases, began) = (open(&rig.builder_on(&link).build().unwrap(), 2).await, Instant::now());
     link.kill();
     leases[0].permit_lost().await;
     assert!(leases[1].is_permit_lost());
@@ -243,4 +243,97 @@ async fn an_item_that_cannot_be_read_refuses_only_its_own_tenant() {
         assert_eq!(refusal(&node, tenant()).await, Some(Misconfigured), "{fault}");
         assert_eq!(refusal(&node, Charge::new("other", "api")).await, None);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clock_that_is_set_back_neither_puts_off_a_renewal_nor_the_news_of_a_loss() {
+    for is_cut_off in [false, true] {
+        let rig = capped(1).await;
+        let link = rig.table.link();
+        let lease = rig.builder_on(&link).build().unwrap().acquire(tenant()).await.unwrap();
+        sleep(secs(1)).await;
+        link.set_skew_ms(-3_600_000);
+        if is_cut_off {
+            link.kill();
+        }
+        assert_eq!(timeout(secs(35), lease.permit_lost()).await.is_ok(), is_cut_off);
+        sleep(secs(60)).await;
+        assert_eq!(refusal(&rig.node(), tenant()).await.is_none(), is_cut_off);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_that_get_no_permit_start_no_penalty_and_spend_no_credits() {
+    for limit in ["tokens=1000/day penalty 15m", "tokens=1000/day fallback credits"] {
+        let rig = Rig::new([Limit::concurrent("streams", 2), limit.parse().unwrap()]).await;
+        let admin = rig.node().admin();
+        admin.add_to_balance("tenant", "credits", 5_000, "order").await.unwrap();
+        let nodes = [(); 8].map(|()| rig.node());
+        let answers = join_all(nodes.iter().map(|node| node.acquire(tenant().cost("tokens", 400)))).await;
+        assert_eq!(answers.into_iter().flatten().count(), 2);
+        sleep(secs(3)).await;
+        assert_eq!(admin.balances("tenant").await.unwrap()[0].remaining(), 5_000);
+        assert_eq!(refusal(&rig.node(), tenant()).await, None);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_whose_own_waiters_never_run_out_gives_way_to_those_of_another() {
+    let rig = capped(2).await;
+    let (nodes, began) = ([rig.node(), rig.node()], Instant::now());
+    let worker = async |number: u64| {
+        sleep(secs(number / 4)).await;
+        let mut jobs = 0;
+        while began.elapsed() < secs(40) {
+            let _lease = nodes[number as usize / 4].acquire(tenant().max_wait(secs(15))).await.unwrap();
+            sleep(ms(400 + 13 * number)).await;
+            jobs += 1;
+        }
+        jobs
+    };
+    let jobs = join_all((0..8).map(worker)).await;
+    assert!(jobs.iter().all(|jobs| *jobs > 10) && jobs.iter().sum::<u32>() > 170, "{jobs:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_takes_its_parts_at_once_and_a_throttled_part_spares_the_others() {
+    let rig = capped(2_000).await;
+    let node = rig.node();
+    let (leases, time) = timed(open(&node, 1_000)).await;
+    assert!(time < ms(50), "{time:?}");
+    rig.table.script(|call| {
+        call.touches("#api#0").then_some(Fault::Refuse(ServiceError::HotPartition)).filter(|_| call.is_write())
+    });
+    sleep(secs(60)).await;
+    assert_eq!(leases.iter().filter(|lease| lease.is_permit_lost()).count(), 32);
+    assert_eq!(refusal(&node, tenant()).await, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn tenants_that_come_once_keep_no_spare_permit_and_no_place_in_the_cache() {
+    let node = capped(100).await.builder().max_buckets(64).build().unwrap();
+    assert_eq!(served(&stream(&node, 50, 200, |number| Charge::new(number.to_string(), "api")).await), 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn nodes_that_are_a_little_over_the_limit_get_95_percent_of_what_one_semaphore_would() {
+    let rig = capped(10).await;
+    let (nodes, mut rng, lease_time) = ([rig.node(), rig.node(), rig.node()], fastrand::Rng::with_seed(1), ms(300));
+    let (mut ends, mut due, mut requests) = (Vec::new(), 0, Vec::new());
+    for _ in 0..1_500 {
+        sleep(ms(25).mul_f64(-(1.0 - rng.f64()).ln())).await;
+        ends.retain(|end| *end > Instant::now());
+        if ends.len() < 10 {
+            ends.push(Instant::now() + lease_time);
+            due += 1;
+        }
+        let node = nodes[rng.usize(..3)].clone();
+        requests.push(tokio::spawn(async move {
+            let lease = node.acquire(tenant()).await;
+            sleep(lease_time).await;
+            lease.is_ok()
+        }));
+    }
+    let admitted = try_join_all(requests).await.unwrap().into_iter().filter(|is_admitted| *is_admitted).count();
+    assert!(admitted * 100 >= due * 95, "{admitted} of {due}");
 }

@@ -6,6 +6,7 @@ use tokio::time::{sleep, timeout, timeout_at};
 use tower_dynamo_limit::{Charge, Event, Lease, LimitStatus, Period, RateLimiter, RejectionKind};
 
 use super::history::{Admission, Answer, Applied, Record, Shutdown};
+use super::relay;
 use super::rule::{FALLBACK, UNITS};
 use super::scenario::{Costs, Request};
 use crate::oracle::Span;
@@ -22,7 +23,22 @@ pub(super) fn note_admission(event: &Event<'_>) {
     }
 }
 
-pub(super) async fn call(limiter: RateLimiter, link: Link, clock: Clock, charge: Charge, request: Request) -> Record {
+/// A node that is running.
+#[derive(Clone)]
+pub(super) struct Running {
+    pub(super) link: Link,
+    pub(super) limiter: RateLimiter,
+}
+
+pub(super) async fn call(
+    node: Running,
+    settlers: Vec<Running>,
+    clock: Clock,
+    charge: Charge,
+    request: Request,
+) -> Record {
+    let Running { link, limiter } = node;
+    let (settlers, limiters): (_, Vec<_>) = settlers.into_iter().map(|node| (node.link.node(), node.limiter)).unzip();
     let (began, calls) = (clock.now(), link.calls_sent());
     let acquire = timeout(request.hangs_up.unwrap_or(secs(3_600)), limiter.acquire(charge.max_wait(request.max_wait)));
     let (result, is_degraded) =
@@ -30,7 +46,7 @@ pub(super) async fn call(limiter: RateLimiter, link: Link, clock: Clock, charge:
     drop(limiter);
     let (acquire, is_posthumous) = (Span { began, ended: clock.now() }, link.is_dead());
     let answer = match result {
-        Ok(Ok(lease)) => Answer::Admitted(work(lease, &request, clock, is_degraded).await),
+        Ok(Ok(lease)) => Answer::Admitted(work(lease, &request, &limiters, clock, is_degraded).await),
         Ok(Err(rejection)) => match rejection.kind() {
             RejectionKind::Limited | RejectionKind::NeverFits => Answer::Limited {
                 by: rejection.violated().filter_map(applied).collect(),
@@ -44,37 +60,46 @@ pub(super) async fn call(limiter: RateLimiter, link: Link, clock: Clock, charge:
         },
         Err(_) => Answer::HungUp,
     };
-    Record { request, link: link.node(), acquire, answer, is_posthumous, has_survived: true }
+    Record { request, link: link.node(), settlers, acquire, answer, is_posthumous, has_survived: true }
 }
 
-async fn work(mut lease: Lease, request: &Request, clock: Clock, is_degraded: bool) -> Admission {
-    let (limits, costs) = (lease.statuses().iter().filter_map(applied).collect(), request.true_costs);
-    let has_met_debt = lease.statuses().iter().any(|status| status.debt() > 0);
-    if request.reports_early {
-        report(&mut lease, costs);
+async fn work(lease: Lease, request: &Request, settlers: &[RateLimiter], clock: Clock, is_degraded: bool) -> Admission {
+    let statuses = lease.statuses();
+    let mut admission = Admission {
+        limits: statuses.iter().filter_map(applied).collect(),
+        caps: statuses.iter().filter_map(cap).collect(),
+        permit_lost_at: None,
+        work_ended: clock.now(),
+        has_met_debt: statuses.iter().any(|status| status.debt() > 0),
+        is_degraded,
+        costs: request.estimates,
+        settled: Span::instant(clock.now()),
+        usage: request.estimates,
+        was_open_at_shutdown: false,
+        relayed: None,
+    };
+    match request.relay {
+        Some(_) => relay::work(lease, request, settlers, clock, &mut admission).await,
+        None => hold_and_commit(lease, request, clock, &mut admission).await,
     }
-    let (caps, working) = (lease.statuses().iter().filter_map(cap).collect(), sleep(request.work));
-    let permit_lost_at = timeout_at(working.deadline(), lease.permit_lost()).await.ok().map(|()| clock.now());
-    if permit_lost_at.is_some() {
+    admission
+}
+
+async fn hold_and_commit(mut lease: Lease, request: &Request, clock: Clock, admission: &mut Admission) {
+    if request.reports_early {
+        report(&mut lease, request.true_costs);
+    }
+    let working = sleep(request.work);
+    if timeout_at(working.deadline(), lease.permit_lost()).await.is_ok() {
+        admission.permit_lost_at = Some(clock.now());
         working.await;
     }
-    report(&mut lease, costs);
-    let began = clock.now();
+    report(&mut lease, request.true_costs);
+    admission.work_ended = clock.now();
     // What a failed settlement may do is among the oracle's allowances for trouble.
     let _ = lease.commit().await;
-    let settled = Span { began, ended: clock.now() };
-    Admission {
-        limits,
-        caps,
-        permit_lost_at,
-        work_ended: began,
-        has_met_debt,
-        is_degraded,
-        costs,
-        settled,
-        usage: costs,
-        was_open_at_shutdown: false,
-    }
+    admission.settled = Span { began: admission.work_ended, ended: clock.now() };
+    (admission.costs, admission.usage) = (request.true_costs, request.true_costs);
 }
 
 fn report(lease: &mut Lease, costs: Costs) {
@@ -99,6 +124,10 @@ pub(super) fn apply_shutdown(record: &mut Record, shutdown: &Shutdown) {
         record.has_survived = is_clean && record.acquire.ended < during.began;
     }
     let Answer::Admitted(admission) = &mut record.answer else { return };
+    if let Some(relayed) = &admission.relayed {
+        record.has_survived &= !exits || relayed.issued_at < during.began;
+        return;
+    }
     if record.acquire.ended > during.ended || admission.settled.began < during.began {
         return;
     }

@@ -13,7 +13,7 @@ use super::run::DEADLINE;
 use super::scenario::{Action, Scenario, Tenant};
 use super::spells::{Spell, Trouble};
 use super::wire::{Change, Reshard, ReshardStep};
-use super::{budget_census, permits};
+use super::{budget_census, permits, tokens};
 use crate::support::{Fault, ServiceError, ms, secs};
 
 type Findings = Vec<(&'static str, bool)>;
@@ -32,7 +32,11 @@ impl Census {
     pub(super) fn count(&self, scenario: &Scenario, history: &History) {
         let model = Model::new(scenario, history);
         let named = [faults(&model), spells(&model), limits(&model), requests(&model), operators(&model)].concat();
-        let named = named.into_iter().chain(budget_census::findings(&model)).chain(permits::findings(&model));
+        let named = named
+            .into_iter()
+            .chain(budget_census::findings(&model))
+            .chain(permits::findings(&model))
+            .chain(tokens::findings(&model));
         let mut counts = self.0.lock().unwrap();
         counts.seeds.insert(scenario.seed);
         counts.calls += history.bill.reads() + history.bill.writes();

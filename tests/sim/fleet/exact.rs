@@ -7,7 +7,8 @@ use fastrand::Rng;
 
 use super::census::Census;
 use super::judge::judge;
-use super::random::{scenario, without_budgets};
+use super::random::{self, without_budgets};
+use super::relay;
 use super::rule::{Kind, Rule};
 use super::run::run;
 use super::scenario::{Action, Node, Request, Scenario, Tenant};
@@ -16,6 +17,12 @@ use crate::oracle::Rate;
 use crate::support::{ms, secs};
 
 const USUAL_SEEDS: u64 = 300;
+
+fn scenario(seed: u64) -> Scenario {
+    let mut scenario = random::scenario(seed);
+    relay::add(&mut scenario);
+    scenario
+}
 
 fn check(seed: u64, census: &Census) -> Result<(), String> {
     let scenario = scenario(seed);

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use tower_dynamo_limit::admin::Usage;
-use tower_dynamo_limit::{Limit, LimitStatus, Rejection};
+use tower_dynamo_limit::{ErrorKind, Limit, LimitStatus, Rejection};
 
 use super::events::{Events, Report};
 use super::scenario::{Costs, Grant, Payment, Request};
@@ -20,6 +20,7 @@ pub(super) struct History {
     pub(super) records: Vec<Record>,
     pub(super) sightings: Sightings,
     pub(super) spells: Spells,
+    pub(super) dead_links: Vec<usize>,
     pub(super) operations: Vec<Operation>,
     pub(super) shutdowns: Vec<Shutdown>,
     /// What each look found.
@@ -40,6 +41,8 @@ pub(super) struct Record {
     pub(super) request: Request,
     /// The number of its node's link. Unlike the node's own, it changes when the node is replaced.
     pub(super) link: usize,
+    /// The links through which its token was settled.
+    pub(super) settlers: Vec<usize>,
     pub(super) acquire: Span,
     pub(super) answer: Answer,
     /// Whether its node died before it answered, so that no caller heard the answer.
@@ -85,6 +88,18 @@ pub(super) struct Admission {
     /// What usage should say of it.
     pub(super) usage: Costs,
     pub(super) was_open_at_shutdown: bool,
+    pub(super) relayed: Option<Relayed>,
+}
+
+/// What became of a lease that was to be a token.
+#[derive(Debug, PartialEq)]
+pub(super) struct Relayed {
+    pub(super) issued_at: Duration,
+    /// What each settler said: whether it was the first.
+    pub(super) answers: Vec<Result<bool, ErrorKind>>,
+    /// Whether any call for it got no answer.
+    pub(super) has_failed: bool,
+    pub(super) is_late: bool,
 }
 
 /// Something that an operator did.
@@ -194,10 +209,11 @@ impl fmt::Display for Record {
             write!(f, " waiting up to {max_wait:?}")?;
         }
         match &self.answer {
-            Answer::Admitted(Admission { is_degraded, costs, settled, permit_lost_at, .. }) => {
+            Answer::Admitted(Admission { is_degraded, costs, settled, permit_lost_at, relayed, .. }) => {
                 let how = if *is_degraded { "degraded" } else { "admitted" };
                 write!(f, ": {how}, and settled at {costs:?} during {settled}")?;
                 permit_lost_at.iter().try_for_each(|at| write!(f, ", and lost a permit at {at:?}"))?;
+                relayed.iter().try_for_each(|relayed| write!(f, ", through links {:?}: {relayed:?}", self.settlers))?;
             }
             other => write!(f, ": {other:?}")?,
         }

@@ -3,7 +3,7 @@
 use super::history::History;
 use super::model::Model;
 use super::scenario::Scenario;
-use super::{answers, limits, penalties, permits, service, thresholds, usage};
+use super::{answers, limits, penalties, permits, service, thresholds, tokens, usage};
 
 /// Checks what must hold in any run, whatever its faults. Each promise that is broken gets a line, which starts with
 /// its name.
@@ -19,6 +19,7 @@ pub(super) fn judge(scenario: &Scenario, history: &History) -> Result<(), String
             service::check_served(&model, record),
             answers::check(&model, record),
             penalties::check(&model, record),
+            tokens::check(&model, record),
         ];
         faults.extend(results.into_iter().filter_map(Result::err).map(|fault| format!("{fault}: {record}")));
     }

@@ -15,6 +15,7 @@ mod caller;
 mod events;
 mod history;
 mod operator;
+mod relay;
 mod run;
 mod spells;
 mod trace;
@@ -37,6 +38,7 @@ mod permits;
 mod service;
 mod sessions;
 mod thresholds;
+mod tokens;
 mod usage;
 
 // The tests.

@@ -124,7 +124,9 @@ impl Case<'_> {
         let lasting = scenario.nodes.iter().filter(|node| !node.is_serverless).count() as u64;
         let largest = self.cap.amounts[0].max(self.cap.amounts[1]);
         let spare = lasting * (largest as f64 * scenario.claim_ahead / 2.0) as u64;
-        let busy = self.records.iter().filter(may_hold).count() as u64;
+        // While a lease becomes a token, both have a permit.
+        let busy: u64 =
+            self.records.iter().filter(may_hold).map(|other| 1 + u64::from(other.request.relay.is_some())).sum();
         if busy + spare < limit.amount() {
             return Err(format!("needless refusal: {} had at most {busy} permits in use and {spare} spare", self.name));
         }

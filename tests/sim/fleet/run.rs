@@ -8,13 +8,14 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, advance, sleep, sleep_until};
 use tower_dynamo_limit::RateLimiter;
 
+use super::caller::Running;
 use super::events::Listener;
 use super::history::{History, Operation, Record, Shutdown};
 use super::scenario::{Action, Node, Scenario};
 use super::spells::{Spell, Spells, Trouble};
 use super::weather::Weather;
 use super::wire::{Ambush, Sightings, Wire};
-use super::{caller, operator, trace};
+use super::{caller, operator, tokens, trace};
 use crate::oracle::Span;
 use crate::support::{Capacity, Clock, Fault, Faults, Link, Table, run_paused, secs};
 
@@ -44,12 +45,6 @@ struct Fleet<'a> {
     operations: Vec<JoinHandle<Operation>>,
     shutdowns: Vec<JoinHandle<Shutdown>>,
     looks: Vec<u64>,
-}
-
-#[derive(Clone)]
-struct Running {
-    link: Link,
-    limiter: RateLimiter,
 }
 
 pub(super) fn run(scenario: &Scenario) -> History {
@@ -151,8 +146,14 @@ impl<'a> Fleet<'a> {
         match *action {
             Action::Request(ref request) => {
                 let charge = scenario.charge(&request.tenants, request.resource, request.plan, request.estimates);
-                let Running { link, limiter } = self.nodes[request.node].clone();
-                self.requests.push(tokio::spawn(caller::call(limiter, link, clock, charge, request.clone())));
+                let settlers = request
+                    .relay
+                    .iter()
+                    .flat_map(|relay| &relay.settlers)
+                    .map(|node| self.nodes[*node].clone())
+                    .collect();
+                let call = caller::call(self.nodes[request.node].clone(), settlers, clock, charge, request.clone());
+                self.requests.push(tokio::spawn(call));
             }
             Action::Give(grant) => {
                 let (admin, name) =
@@ -243,9 +244,14 @@ impl<'a> Fleet<'a> {
         let (bill, sightings, events) = (self.table.bill(), self.wire.sightings(), self.listener.events());
         let usage = operator::read_usage(operator.admin(), self.scenario).await;
         let audits = operator::audit(operator, self.clock, self.scenario).await;
+        let spells = self.all_spells(&sightings);
+        for record in &mut records {
+            record.has_survived &= !tokens::is_disturbed(record, &self.links, &spells);
+        }
         History {
             records,
-            spells: self.all_spells(&sightings),
+            spells,
+            dead_links: self.links.iter().filter(|link| link.is_dead()).map(Link::node).collect(),
             sightings,
             operations,
             shutdowns,

@@ -184,6 +184,16 @@ pub(super) struct Request {
     pub(super) hangs_up: Option<Duration>,
     /// How long the lease is open.
     pub(super) work: Duration,
+    pub(super) relay: Option<Relay>,
+}
+
+/// How a lease that becomes a token is settled.
+#[derive(Clone, Debug)]
+pub(super) struct Relay {
+    /// The nodes that are each sent the token, at the same time. The first renews it meanwhile.
+    pub(super) settlers: Vec<usize>,
+    /// Whether that is after it has expired.
+    pub(super) is_late: bool,
 }
 
 /// A top-up of some units, or with `None` a reset, which an operator makes through a node and then repeats.
@@ -357,6 +367,7 @@ impl Request {
             max_wait: Duration::ZERO,
             hangs_up: None,
             work: Duration::ZERO,
+            relay: None,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Bucket;
 use crate::ledger::time::Nanos;
-use crate::ledger::{Alone, Balances, Need, Plan, Receipt, Rule, Verdict, Weight};
+use crate::ledger::{Alone, Balances, Layout, Need, Plan, Receipt, Rule, Verdict, Weight};
 use crate::model::{Balance, FailureMode};
 use crate::protocol::bucket::admission::{self, Place};
 use crate::protocol::bucket::ask::{Answer, Ask, Outlook};
@@ -136,6 +136,20 @@ impl<T> Bucket<T> {
         }
         crossings.retain(|crossing| self.reported.get_or_insert_default().insert(crossing));
         crossings
+    }
+
+    pub(crate) fn layout(&self) -> &Layout {
+        self.state.ledger.shards().layout()
+    }
+
+    /// The number of images that the bucket has had.
+    pub(crate) fn round(&self) -> u64 {
+        self.state.ledger.shards().round()
+    }
+
+    /// Whether its last image is recent enough to refuse on.
+    pub(crate) fn is_fresh(&self, now: Nanos) -> bool {
+        self.state.ledger.shards().is_fresh(now)
     }
 
     /// What the node has in hand of `rule`, less its debt. The table knows of neither.
