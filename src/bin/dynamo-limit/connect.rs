@@ -35,7 +35,7 @@ pub(crate) async fn admin(options: &Options, console: &Console) -> Result<Admin>
     })
 }
 
-async fn client(options: &Options) -> Result<Client> {
+pub(crate) async fn client(options: &Options) -> Result<Client> {
     let endpoint = options.endpoint_url.clone();
     let endpoint = endpoint.or_else(|| first_variable(["AWS_ENDPOINT_URL_DYNAMODB", "AWS_ENDPOINT_URL"]));
     let is_local = endpoint.as_deref().map(is_loopback).transpose()?.unwrap_or(false);

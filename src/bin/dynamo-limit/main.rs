@@ -10,19 +10,28 @@ mod exit;
 mod manifest;
 mod options;
 mod output;
+#[cfg(feature = "serve")]
+mod serve;
 mod target;
 mod times;
 
 use std::process::ExitCode;
 
+use tokio::runtime::Builder;
+
 use crate::commands::Cli;
 use crate::console::Console;
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
-    let Cli { command, options } = Cli::read();
+fn main() -> ExitCode {
+    let cli = Cli::read();
+    let (is_server, Cli { command, options }) = (cli.is_server(), cli);
     let console = Console::new(&options);
-    let report = console.watch(commands::run(command, &options, &console)).await;
+    let runtime =
+        if is_server { Builder::new_multi_thread() } else { Builder::new_current_thread() }.enable_all().build();
+    let report = runtime.map_err(Into::into).and_then(|runtime| {
+        let run = commands::run(command, &options, &console);
+        if is_server { runtime.block_on(run) } else { runtime.block_on(console.watch(run)) }
+    });
     let exit = report.and_then(|report| console.print(&report).map(|()| report.exit));
     exit.unwrap_or_else(|error| console.print_error(&error)).into()
 }

@@ -10,6 +10,8 @@ mod harness;
 mod permits;
 mod pricing_files;
 mod reports;
+#[cfg(feature = "serve")]
+mod serve;
 mod table;
 mod text;
 mod tiers;

@@ -29,6 +29,8 @@ use crate::console::Console;
 use crate::options::Options;
 use crate::output::Report;
 use crate::output::text::printable;
+#[cfg(feature = "serve")]
+use crate::serve;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -49,6 +51,14 @@ pub(crate) struct Cli {
 }
 
 impl Cli {
+    /// Whether the command runs until it is stopped, on all cores and with no progress to show.
+    pub(crate) fn is_server(&self) -> bool {
+        #[cfg(feature = "serve")]
+        return matches!(self.command, Command::Serve(_));
+        #[cfg(not(feature = "serve"))]
+        false
+    }
+
     /// Exits on a mistake. clap quotes the argument as it is, and a script may have taken that from a tenant.
     pub(crate) fn read() -> Self {
         Self::try_parse().unwrap_or_else(|mut error| {
@@ -97,6 +107,9 @@ pub(crate) enum Command {
     /// Create or check the table, or print a template for it
     #[command(subcommand)]
     Table(table::Command),
+    /// Serve these limits to other languages and to proxies
+    #[cfg(feature = "serve")]
+    Serve(Box<serve::Arguments>),
     /// Serve a table from memory on loopback, for several processes to share
     Local(local::Arguments),
     /// Print a script that completes these commands in a shell
@@ -121,6 +134,8 @@ pub(crate) async fn run(command: Command, options: &Options, console: &Console) 
         Command::Usage(arguments) => usage::run(arguments, options, &admin().await?).await,
         Command::Audit(arguments) => audit::run(arguments, &admin().await?).await,
         Command::Table(command) => table::run(command, options, console).await,
+        #[cfg(feature = "serve")]
+        Command::Serve(arguments) => serve::run(*arguments, options, console).await,
         Command::Local(arguments) => local::serve(arguments, options, console).await,
         Command::Completions { shell } => Ok(completions(shell)),
     }

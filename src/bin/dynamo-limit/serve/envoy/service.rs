@@ -1,0 +1,138 @@
+//! Deciding each descriptor of a request.
+
+use axum::Router;
+use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_service_server::{
+    RateLimitService, RateLimitServiceServer, SERVICE_NAME,
+};
+use envoy_types::pb::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use tokio::sync::watch;
+use tokio_util::task::TaskTracker;
+use tonic::{Request, Response, Status};
+use tonic_health::ServingStatus;
+use tower_dynamo_limit::{Charge, Lease, Limit, LimitStatus, RateLimiter, Rejection};
+
+use super::descriptor::{Hits, Intent};
+use super::reply::{Answer, reply};
+use crate::serve::arguments::Arguments;
+
+const MOST_DESCRIPTORS: usize = 32;
+
+struct Door {
+    limiter: RateLimiter,
+    defaults: Vec<Limit>,
+    has_reports: bool,
+    /// Envoy gives up after 20 ms by default, and what has happened must be charged all the same.
+    tasks: TaskTracker,
+}
+
+pub(in crate::serve) fn routes(
+    limiter: RateLimiter,
+    arguments: &Arguments,
+    tasks: TaskTracker,
+    mut is_ready: watch::Receiver<bool>,
+) -> Router {
+    let (health, health_service) = tonic_health::server::health_reporter();
+    let set_health = async move |is_ready| {
+        for service in ["", SERVICE_NAME] {
+            health
+                .set_service_status(service, if is_ready { ServingStatus::Serving } else { ServingStatus::NotServing })
+                .await;
+        }
+    };
+    // Nothing else has its lock yet, so this ends at once, and no early check is told that the server is ready.
+    set_health(false).now_or_never();
+    tokio::spawn(async move {
+        while is_ready.changed().await.is_ok() {
+            let is_ready = *is_ready.borrow();
+            set_health(is_ready).await;
+        }
+    });
+    let door = Door { limiter, defaults: arguments.limits.clone(), has_reports: !arguments.envoy_no_reports, tasks };
+    Router::new()
+        .route_service(&format!("/{SERVICE_NAME}/ShouldRateLimit"), RateLimitServiceServer::new(door))
+        .route_service("/grpc.health.v1.Health/Check", health_service.clone())
+        .route_service("/grpc.health.v1.Health/Watch", health_service)
+}
+
+#[tonic::async_trait]
+impl RateLimitService for Door {
+    async fn should_rate_limit(
+        &self,
+        request: Request<RateLimitRequest>,
+    ) -> Result<Response<RateLimitResponse>, Status> {
+        let all_hits = self.read(request.get_ref()).map_err(Status::invalid_argument)?;
+        let (answers, leases): (Vec<_>, Vec<_>) =
+            join_all(all_hits.iter().map(|hits| self.decide(hits))).await.into_iter().unzip();
+        if answers.iter().any(Result::is_err) {
+            // The first poll gives the units back, and the answer need not wait for their write.
+            leases.into_iter().flatten().for_each(|lease| drop(lease.compensate().now_or_never()));
+        }
+        reply(&answers).map(Response::new)
+    }
+}
+
+impl Door {
+    fn read(
+        &self,
+        RateLimitRequest { domain, descriptors, hits_addend }: &RateLimitRequest,
+    ) -> Result<Vec<Hits>, String> {
+        if domain.is_empty() {
+            return Err("the domain is empty".into());
+        } else if !(1..=MOST_DESCRIPTORS).contains(&descriptors.len()) {
+            return Err("a request must have 1 to 32 descriptors".into());
+        }
+        let read = |(index, descriptor)| {
+            Hits::read(descriptor, domain, *hits_addend, &self.defaults)
+                .map_err(|fault| format!("descriptors[{index}]: {fault}"))
+        };
+        descriptors.iter().enumerate().map(read).collect()
+    }
+
+    /// Also gives the lease, if its hits are not to be charged when another descriptor is refused.
+    async fn decide(&self, hits: &Hits) -> (Answer, Option<Lease>) {
+        let (limiter, charge) = (self.limiter.clone(), hits.charge(hits.count));
+        let carried_through = match hits.intent {
+            Intent::Refund => self.tasks.spawn(refund(limiter, charge).boxed()),
+            Intent::Report if self.has_reports => self.tasks.spawn(report(limiter, charge).boxed()),
+            Intent::Report | Intent::Request => {
+                return match self.request(hits, charge).await {
+                    Ok((statuses, lease)) => (Ok(statuses), Some(lease)),
+                    Err(rejection) => (Err(rejection), None),
+                };
+            }
+        };
+        (carried_through.await.unwrap_or_else(|_| Err(Rejection::unavailable("the server is stopping"))), None)
+    }
+
+    async fn request(&self, hits: &Hits, charge: Charge) -> Result<(Vec<LimitStatus>, Lease), Rejection> {
+        let lease = self.limiter.acquire(charge).await?;
+        let statuses = lease.statuses();
+        // A cost of zero always passes a quota that has a fallback, so a check must ask whether the two have one more unit.
+        if hits.count == 0 && has_spent_a_fallback(&statuses) {
+            let _ = Box::pin(self.limiter.acquire(hits.charge(1)).await?.compensate()).await;
+        }
+        Ok((statuses, lease))
+    }
+}
+
+fn has_spent_a_fallback(statuses: &[LimitStatus]) -> bool {
+    let spent = || statuses.iter().filter(|status| status.remaining() == 0);
+    spent().any(|quota| spent().any(|balance| quota.limit().fallback_name() == Some(balance.limit().name())))
+}
+
+async fn report(limiter: RateLimiter, charge: Charge) -> Answer {
+    let answer = limiter.acquire(charge.clone()).await.map(|lease| lease.statuses());
+    if answer.is_err()
+        && let Err(error) = limiter.record(charge).await
+    {
+        tracing::warn!(%error, "hits that Envoy has reported may not be charged");
+    }
+    answer
+}
+
+async fn refund(limiter: RateLimiter, charge: Charge) -> Answer {
+    limiter.refund(charge).await?;
+    Ok(Vec::new())
+}

@@ -1,0 +1,68 @@
+//! Acquire, settle, renew and status.
+
+use axum::Router;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use http::HeaderValue;
+use http::header::CONTENT_TYPE;
+use serde::Serialize;
+use serde_json::json;
+use tower_dynamo_limit::{LimitStatus, RateLimiter};
+
+use super::requests::{ChargeRequest, Json, RenewRequest, SettleRequest};
+use crate::serve::problem::Problem;
+use crate::times::stamp;
+
+type Answer = Result<Response, Problem>;
+
+#[derive(Serialize)]
+struct Admission {
+    token: Option<String>,
+    limits: Vec<LimitStatus>,
+}
+
+pub(in crate::serve) fn routes(limiter: RateLimiter) -> Router {
+    Router::new()
+        .route("/v1/acquire", post(acquire))
+        .route("/v1/settle", post(settle))
+        .route("/v1/renew", post(renew))
+        .route("/v1/status", post(status))
+        .with_state(limiter)
+}
+
+async fn acquire(State(limiter): State<RateLimiter>, Json(request): Json<ChargeRequest>) -> Answer {
+    let (charge, life) = request.check()?;
+    let lease = limiter.acquire(charge).await?;
+    let limits = lease.statuses();
+    let token = match life {
+        // Boxed, since most requests need none and this future is large.
+        Some(life) => Some(Box::pin(lease.into_token(life)).await?.to_string()),
+        None => None,
+    };
+    reply(&Admission { token, limits })
+}
+
+async fn settle(State(limiter): State<RateLimiter>, Json(request): Json<SettleRequest>) -> Answer {
+    let is_first = match request.check()? {
+        (token, Some(costs)) => limiter.commit_token(&token, costs).await?,
+        (token, None) => limiter.compensate_token(&token).await?,
+    };
+    reply(&json!({"changed": is_first}))
+}
+
+async fn renew(State(limiter): State<RateLimiter>, Json(request): Json<RenewRequest>) -> Answer {
+    let (token, life) = request.check()?;
+    reply(&json!({"expires_at": stamp(limiter.renew_token(&token, life).await?)}))
+}
+
+async fn status(State(limiter): State<RateLimiter>, Json(request): Json<ChargeRequest>) -> Answer {
+    reply(&json!({"limits": limiter.status(request.check()?.0).await?}))
+}
+
+fn reply(body: &impl Serialize) -> Answer {
+    // Room for two limits, which is the usual answer.
+    let mut bytes = Vec::with_capacity(1024);
+    serde_json::to_writer(&mut bytes, body).expect("these shapes have only text for keys");
+    Ok(([(CONTENT_TYPE, const { HeaderValue::from_static("application/json") })], bytes).into_response())
+}

@@ -1,0 +1,6 @@
+//! The door for JSON over HTTP. `../openapi.json` describes it.
+
+mod handlers;
+mod requests;
+
+pub(super) use handlers::routes;
