@@ -110,6 +110,11 @@ pub(crate) fn resolve(cache: &Cache, charge: &Charge, trust: Trust<'_>, cx: &Con
 }
 
 impl Targets {
+    /// The enforced ones, and then the shadows.
+    pub(super) fn all(&self) -> impl Iterator<Item = &Target> {
+        self.enforced.iter().chain(&self.shadows)
+    }
+
     /// The refusal of a charge that is disabled or under a penalty, which asks no bucket for anything.
     pub(super) fn bar(&self, cx: &Context) -> Option<Rejection> {
         if self.is_disabled {

@@ -20,7 +20,7 @@ use crate::strategy::tuning;
 pub(crate) async fn read_statuses(cache: &Cache, charge: &Charge) -> Result<Vec<LimitStatus>, Failure> {
     let (node, until) = (&cache.node, cache.node.host.deadline());
     let targets = resolve_by(cache, charge, until).await?;
-    let statuses = targets.enforced.iter().chain(&targets.shadows).map(async |Target { slot, ask }| {
+    let statuses = targets.all().map(async |Target { slot, ask }| {
         if ask.is_for_permit() {
             let spare = slot.lock().loaded.permits().map_or(0, |kept| kept.permits.spare());
             return Ok(vec![read_permits(&node.table, &slot.id, &ask.plan.rules[0], Some(spare), until).await?]);
@@ -32,8 +32,7 @@ pub(crate) async fn read_statuses(cache: &Cache, charge: &Charge) -> Result<Vec<
         Ok::<Vec<_>, Failure>(slot.statuses(ask, &balances).collect())
     });
     let mut statuses = try_join_all(statuses).await?.concat();
-    let costs: Vec<_> =
-        targets.enforced.iter().chain(&targets.shadows).flat_map(|target| target.ask.costs.clone()).collect();
+    let costs: Vec<_> = targets.all().flat_map(|target| target.ask.costs.clone()).collect();
     cover_by_balances(&mut statuses, |index| costs[index]);
     targets.timers.show_penalties(&mut statuses, node.host.now());
     Ok(statuses)
