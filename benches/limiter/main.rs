@@ -5,6 +5,8 @@ mod support;
 
 mod chart;
 mod cost;
+#[cfg(feature = "serve")]
+mod doors;
 mod fleet;
 mod governed;
 mod layer;
@@ -19,15 +21,17 @@ const TABLE: &str = "limits";
 
 fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let all: [(&str, fn()); 6] = [
+    let all: &[(&str, fn())] = &[
         ("layer", layer::run),
         ("server", server::run),
+        #[cfg(feature = "serve")]
+        ("doors", doors::run),
         ("mix", mix::run),
         ("cost", cost::run),
         ("guesses", cost::run_guesses),
         ("memory", memory::run),
     ];
-    for (name, run) in all.into_iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|one| one == name)) {
+    for (name, run) in all.iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|one| one == name)) {
         println!("\n## {name}\n");
         run();
     }

@@ -27,9 +27,9 @@ use crate::{builder, heading, median};
 
 const CONNECTIONS: usize = 32;
 /// Many short rounds, so that the three servers of one meet the machine under the same load.
-const ROUNDS: usize = 75;
-const WARM_UP: Duration = Duration::from_millis(30);
-const MEASURED: Duration = Duration::from_millis(200);
+pub(crate) const ROUNDS: usize = 75;
+pub(crate) const WARM_UP: Duration = Duration::from_millis(30);
+pub(crate) const MEASURED: Duration = Duration::from_millis(200);
 const HELLO: &[u8] = b"Hello!\n";
 
 pub(crate) fn run() {
@@ -59,7 +59,7 @@ pub(crate) fn run() {
     }
 }
 
-fn runtime() -> Runtime {
+pub(crate) fn runtime() -> Runtime {
     Builder::new_current_thread().enable_all().build().unwrap()
 }
 
