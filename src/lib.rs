@@ -126,6 +126,10 @@ struct Pricing;
 #[doc = include_str!("../docs/concurrency.md")]
 struct Concurrency;
 
+#[cfg(all(doctest, feature = "local"))]
+#[doc = include_str!("../docs/tokens.md")]
+struct Tokens;
+
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::thread;
+use std::time::SystemTime;
 
 use tower_dynamo_limit::blocking::{Lease, RateLimiter};
 use tower_dynamo_limit::{Charge, ErrorKind, Limit, RateLimiterBuilder, RejectionKind};
@@ -103,6 +104,18 @@ fn a_lease_holds_its_permit_until_it_is_dropped() {
         assert!(!lease.is_permit_lost());
         assert_eq!(nodes[1 - turn % 2].acquire(tenant()).unwrap_err().kind(), RejectionKind::Limited);
     }
+}
+
+#[test]
+fn a_token_is_settled_once_on_another_limiter() {
+    let table = table();
+    let [gateway, worker] = [(); 2].map(|()| RateLimiter::new(table.clone()).unwrap());
+    let [done, failed] = [50, 30].map(|cost| gateway.acquire(tokens(cost)).unwrap().into_token(secs(600)).unwrap());
+    assert!(worker.renew_token(&done, secs(7200)).unwrap() > SystemTime::now() + secs(7000));
+    assert!(worker.commit_token(&done, [("tokens", 20)]).unwrap() && !gateway.compensate_token(&done).unwrap());
+    assert!(worker.compensate_token(&failed).unwrap());
+    worker.shutdown().unwrap();
+    assert_eq!(remaining(&table), 80);
 }
 
 #[test]

@@ -156,3 +156,20 @@ async fn an_upgraded_connection_holds_its_permits_until_it_closes() {
         drop(fleet.node().acquire(tower_dynamo_limit::Charge::new(entity, "api").max_wait(secs(30))).await.unwrap());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_that_a_handler_takes_over_outlives_a_response_that_would_refund_it() {
+    let fleet = Fleet::new([Limit::concurrent("jobs", 2), Limit::per_day("tokens", 1000)]).await;
+    let enqueue = async |Extension(handle): Extension<LeaseHandle>| {
+        let token = handle.take_lease().unwrap().into_token(secs(600)).await.unwrap();
+        assert!(handle.take_lease().is_none());
+        (StatusCode::BAD_GATEWAY, token.to_string())
+    };
+    let app = Router::new().route("/", any(enqueue)).layer(fleet.layer(tenant().cost("tokens", 500)));
+    let token = send(&app, get("/")).await.into_body().parse().unwrap();
+    assert_eq!([fleet.spent("jobs").await, fleet.spent("tokens").await], [1, 500]);
+
+    let worker = fleet.node();
+    assert!(worker.commit_token(&token, [("tokens", 120)]).await.unwrap());
+    assert_eq!([fleet.spent("jobs").await, fleet.spent("tokens").await], [0, 120]);
+}
