@@ -3,6 +3,7 @@
 //! Invariant: the balance pays one part of a request's cost, and each of its quotas counts the rest. So no unit is paid for
 //! twice, and none goes unpaid.
 
+use super::units::lacks_unit;
 use crate::ledger::Rule;
 use crate::model::{Error, Limit, LimitStatus};
 
@@ -23,13 +24,15 @@ pub(super) fn fallback_rules<'a>(
         if namesake.is_some_and(|rule| !rule.limit.is_balance()) {
             return Err(invalid("that is not a balance"));
         }
-        match fallbacks.iter().find(|known| known.limit.name() == name) {
-            Some(known) if known.limit.unit_name() != unit => return Err(invalid("a quota of another unit does so")),
-            Some(_) => {}
-            None => {
-                let balance = namesake.map_or_else(|| Limit::balance(name), |rule| rule.limit.clone());
-                fallbacks.extend(Rule::fallback(balance.unit(unit), namesake.unwrap_or(quota).source));
-            }
+        // A quota that lacks a unit may yet borrow the same one.
+        let is_sure = |rule: &Rule| !lacks_unit(&rule.limit, rule.source) && !rule.limit.is_shadow();
+        let mut sharers = rules.iter().filter(|other| is_sure(other) && other.limit.fallback_name() == Some(name));
+        if is_sure(quota) && sharers.any(|other| other.limit.unit_name() != unit) {
+            return Err(invalid("a quota of another unit does so"));
+        }
+        if fallbacks.iter().all(|known| known.limit.name() != name) {
+            let balance = namesake.map_or_else(|| Limit::balance(name), |rule| rule.limit.clone());
+            fallbacks.extend(Rule::fallback(balance.unit(unit), namesake.unwrap_or(quota).source));
         }
     }
     let is_fallback = |balance: &Limit| {
