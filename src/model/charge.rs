@@ -27,6 +27,7 @@ pub struct Charge {
     items: SmallVec<[Item; 1]>,
     max_wait: Duration,
     default_cost: u64,
+    takes_permits: bool,
     /// What outer layers have charged for the same request, nearest first.
     paid: Option<Arc<[Paid]>>,
 }
@@ -62,12 +63,12 @@ impl Charge {
     pub fn new(entity: impl AsRef<str>, resource: impl AsRef<str>) -> Self {
         let bucket = BucketId::new(Id::new(entity.as_ref()), Id::new(resource.as_ref()));
         let items = SmallVec::from_buf([Item { bucket, limits: None, tier: None, costs: UnitCosts::default() }]);
-        Self { items, max_wait: Duration::ZERO, default_cost: 1, paid: None }
+        Self { items, max_wait: Duration::ZERO, default_cost: 1, takes_permits: true, paid: None }
     }
 
     /// Charges nobody, so the request is admitted with no call to the table.
     pub fn exempt() -> Self {
-        Self { items: SmallVec::new(), max_wait: Duration::ZERO, default_cost: 1, paid: None }
+        Self { items: SmallVec::new(), max_wait: Duration::ZERO, default_cost: 1, takes_permits: true, paid: None }
     }
 
     /// Sets the cost, or an estimate of it, for each limit that counts `unit`.
@@ -85,6 +86,13 @@ impl Charge {
     /// [`also`](Self::also) too, whatever theirs was.
     pub fn default_cost(mut self, cost: u64) -> Self {
         self.default_cost = cost;
+        self
+    }
+
+    /// Leaves out every limit on concurrency, for a caller that will not hear when the work ends. A permit that it took and freed
+    /// at once would cost writes, and refuse only the requests that happen to ask in the same instant.
+    pub fn without_permits(mut self) -> Self {
+        self.takes_permits = false;
         self
     }
 
@@ -171,6 +179,10 @@ impl Charge {
     #[inline]
     pub(crate) fn items(&self) -> &[Item] {
         &self.items
+    }
+
+    pub(crate) fn takes_permits(&self) -> bool {
+        self.takes_permits
     }
 
     pub(crate) fn patience(&self) -> Duration {

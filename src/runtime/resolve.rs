@@ -145,7 +145,7 @@ impl Targets {
         if in_force.plans().next().is_none() && item.bucket == own.id && charge.paid().is_none() {
             cache.note_unlimited(&own.id);
         }
-        for plan in in_force.plans() {
+        for plan in in_force.plans().filter(|plan| charge.takes_permits() || !plan.rules[0].limit.is_concurrent()) {
             let limit = &plan.rules[0].limit;
             let slot = if limit.is_shadow() || limit.is_pooled() || limit.is_concurrent() {
                 cache.slot(&own.id.counting(limit))

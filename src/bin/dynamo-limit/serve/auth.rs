@@ -91,7 +91,7 @@ impl Arguments {
             // A proxy that adds its value to the client's puts it last.
             let named = header.as_ref().and_then(|name| request.headers.get_all(name).iter().next_back());
             let resource = named.map_or(resource.as_str().into(), |value| String::from_utf8_lossy(value.as_bytes()));
-            Some(callers.iter().find_map(|caller| caller(request))?.with_resource(resource))
+            Some(callers.iter().find_map(|caller| caller(request))?.with_resource(resource).without_permits())
         }))
     }
 }

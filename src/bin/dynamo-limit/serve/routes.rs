@@ -76,7 +76,11 @@ impl Routes {
         Ok(Self { router: router.with_state(()), secret, patience: arguments.client_timeout() })
     }
 
-    pub(super) async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response {
+    pub(super) async fn answer(self: Arc<Self>, mut request: Request<Incoming>) -> Response {
+        if auth::PATHS.contains(&request.uri().path()) {
+            // The type is the end user's. gRPC's would get a refusal as a 200, which the proxy takes for a yes.
+            request.headers_mut().remove(CONTENT_TYPE);
+        }
         let is_grpc = is_grpc(&request);
         match self.admit(request).await {
             Ok(request) => self.router.clone().call(request).await.into_response(),

@@ -42,6 +42,16 @@ async fn the_hashed_key_pays_and_a_refusal_is_the_layers_own() {
 }
 
 #[tokio::test]
+async fn a_refusal_of_a_grpc_call_is_never_a_200() {
+    let server = Server::start(&Shell::new().await, &["--limit", "calls=0/hour"]).await;
+    for (path, refusal) in [("/v1/auth", 429), ("/v1/auth/nginx", 403)] {
+        let call = || Request::post(path).header("content-type", "application/grpc").header("x-api-key", "sk-alice");
+        assert_eq!(send(&server.address, trusted(call()), "").await.status, refusal);
+        assert_eq!(send(&server.address, call(), "").await.status, 401);
+    }
+}
+
+#[tokio::test]
 async fn flags_choose_who_pays_and_for_what() {
     let address = |text: &str| Charge::for_ip(text.parse().unwrap(), "default");
     let forwarded = ("x-forwarded-for", "192.0.2.1, 198.51.100.7, 10.0.0.5");

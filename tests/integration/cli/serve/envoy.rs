@@ -18,12 +18,12 @@ use crate::cli::harness::{Shell, slow};
 
 struct Envoy {
     channel: Channel,
-    _server: Server,
+    server: Server,
 }
 
 impl Envoy {
     async fn before(server: Server) -> Self {
-        Self { channel: Channel::from_shared(server.url()).unwrap().connect().await.unwrap(), _server: server }
+        Self { channel: Channel::from_shared(server.url()).unwrap().connect().await.unwrap(), server }
     }
 
     async fn call(&self, hits_addend: u32, descriptors: Vec<Descriptor>) -> Result<RateLimitResponse, Status> {
@@ -122,8 +122,28 @@ async fn a_check_refuses_once_a_plan_and_its_credits_are_both_spent() {
     for (reported, code) in [(1_200, Fits), (400, OverLimit)] {
         envoy.ask(hits("entity=acme", reported)).await;
         assert_eq!(envoy.ask(hits("entity=acme", 0)).await.0, code);
+        assert_eq!(envoy.ask(descriptor("entity=acme unit=requests")).await.0, code);
     }
     eventually(async || shell.admin().balances("acme").await.unwrap()[0].debt() == 100).await;
+}
+
+#[tokio::test]
+async fn a_limit_on_concurrency_binds_nothing() {
+    let envoy = Envoy::before(Server::start(&Shell::new().await, &["--limit", "jobs=1 concurrent"]).await).await;
+    assert_eq!(envoy.call(0, vec![descriptor("entity=acme"); 2]).await.unwrap().overall_code(), Fits);
+}
+
+#[tokio::test]
+async fn a_watch_of_health_is_told_of_the_drain_and_ends() {
+    let envoy = Envoy::before(Server::start(&Shell::new().await, &["--drain-seconds", "60"]).await).await;
+    let watch = HealthClient::new(envoy.channel.clone()).watch(HealthCheckRequest::default()).await;
+    let mut watch = watch.unwrap().into_inner();
+    assert_eq!(watch.message().await.unwrap().unwrap().status(), ServingStatus::Serving);
+    envoy.server.terminate().await;
+    assert_eq!(watch.message().await.unwrap().unwrap().status(), ServingStatus::NotServing);
+    assert!(watch.message().await.unwrap().is_none());
+    let ended = envoy.server.end().await;
+    assert!(ended.code == 0 && !ended.err.contains("have not finished"), "{ended:?}");
 }
 
 #[tokio::test]

@@ -20,7 +20,9 @@ async fn a_lease_from_one_server_is_renewed_and_settled_once_at_another() {
     let lease = first.post("acquire", &request).await.ok();
     assert_eq!(column(&lease["limits"], "/remaining"), json!([500, 0]));
 
-    let refused = first.post("acquire", &acme).await;
+    let tokenless = first.post("acquire", &json!({"entity": "acme", "costs": {"tokens": 0}})).await.ok();
+    assert_eq!(column(&tokenless["limits"], "/remaining"), json!([500]));
+    let refused = first.post("acquire", &json!({"entity": "acme", "lease_seconds": 600})).await;
     assert_eq!((refused.status, &refused.json()["violated-policies"]), (429, &json!(["streams"])));
     assert_eq!(
         (refused.header("retry-after"), refused.header("content-type")),

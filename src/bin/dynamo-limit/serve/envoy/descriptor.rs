@@ -62,7 +62,11 @@ impl Hits {
             Some(1..) => Intent::Report,
             _ => Intent::Request,
         };
-        Ok(Self { bucket, unit, count: stated.unwrap_or(1), intent })
+        Ok(Self { bucket: bucket.without_permits(), unit, count: stated.unwrap_or(1), intent })
+    }
+
+    pub(super) fn costs_nothing_in(&self, unit: &str) -> bool {
+        self.count == 0 || self.unit.as_deref().is_some_and(|own| own != unit)
     }
 
     pub(super) fn charge(&self, hits: u64) -> Charge {

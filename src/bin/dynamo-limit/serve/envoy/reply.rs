@@ -47,8 +47,10 @@ fn descriptor_status(answer: &Answer) -> DescriptorStatus {
         Err(rejection) if is_refusal(rejection) => (Code::OverLimit, rejection.statuses()),
         Err(_) => (Code::Unknown, &[][..]),
     };
-    // A balance has no amount and no period to give.
-    let limits = statuses.iter().filter(|status| status.limit().period() != Period::Balance);
+    // A balance has no amount and no period to give, so it is shown only when it refuses.
+    let limits = statuses
+        .iter()
+        .filter(|status| status.limit().period() != Period::Balance || status.wait() != Some(Duration::ZERO));
     let tightest = limits.max_by_key(|status| (status.wait().unwrap_or(Duration::MAX), Reverse(status.remaining())));
     let reset = |status: &LimitStatus| {
         let time = status.wait().filter(|wait| !wait.is_zero()).unwrap_or(status.full_in());
@@ -57,7 +59,7 @@ fn descriptor_status(answer: &Answer) -> DescriptorStatus {
     DescriptorStatus {
         code: code.into(),
         current_limit: tightest.map(current_limit),
-        limit_remaining: tightest.map_or(0, |status| capped(status.remaining())),
+        limit_remaining: tightest.filter(|_| code == Code::Ok).map_or(0, |status| capped(status.remaining())),
         duration_until_reset: tightest.map(reset),
         quota: None,
     }

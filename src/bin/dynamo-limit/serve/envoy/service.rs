@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 use tonic::{Request, Response, Status};
 use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
 use tower_dynamo_limit::{Charge, Lease, Limit, LimitStatus, RateLimiter, Rejection};
 
 use super::descriptor::{Hits, Intent};
@@ -18,6 +19,8 @@ use super::reply::{Answer, reply};
 use crate::serve::arguments::Arguments;
 
 const MOST_DESCRIPTORS: usize = 32;
+/// Those that have a health. The first is the whole server.
+const SERVICES: [&str; 2] = ["", SERVICE_NAME];
 
 struct Door {
     limiter: RateLimiter,
@@ -33,20 +36,22 @@ pub(in crate::serve) fn routes(
     tasks: TaskTracker,
     mut is_ready: watch::Receiver<bool>,
 ) -> Router {
-    let (health, health_service) = tonic_health::server::health_reporter();
-    let set_health = async move |is_ready| {
-        for service in ["", SERVICE_NAME] {
-            health
-                .set_service_status(service, if is_ready { ServingStatus::Serving } else { ServingStatus::NotServing })
-                .await;
+    let (mut health, health_service) = tonic_health::server::health_reporter();
+    let set_health = async |health: &HealthReporter, status| {
+        for service in SERVICES {
+            health.set_service_status(service, status).await;
         }
     };
     // Nothing else has its lock yet, so this ends at once, and no early check is told that the server is ready.
-    set_health(false).now_or_never();
+    set_health(&health, ServingStatus::NotServing).now_or_never();
     tokio::spawn(async move {
-        while is_ready.changed().await.is_ok() {
-            let is_ready = *is_ready.borrow();
-            set_health(is_ready).await;
+        while is_ready.changed().await.is_ok() && *is_ready.borrow() {
+            set_health(&health, ServingStatus::Serving).await;
+        }
+        set_health(&health, ServingStatus::NotServing).await;
+        // That ends each watch, which would otherwise keep its connection open for the whole time to drain.
+        for service in SERVICES {
+            health.clear_service_status(service).await;
         }
     });
     let door = Door { limiter, defaults: arguments.limits.clone(), has_reports: !arguments.envoy_no_reports, tasks };
@@ -66,8 +71,7 @@ impl RateLimitService for Door {
         let (answers, leases): (Vec<_>, Vec<_>) =
             join_all(all_hits.iter().map(|hits| self.decide(hits))).await.into_iter().unzip();
         if answers.iter().any(Result::is_err) {
-            // The first poll gives the units back, and the answer need not wait for their write.
-            leases.into_iter().flatten().for_each(|lease| drop(lease.compensate().now_or_never()));
+            leases.into_iter().flatten().for_each(give_back);
         }
         reply(&answers).map(Response::new)
     }
@@ -110,16 +114,33 @@ impl Door {
         let lease = self.limiter.acquire(charge).await?;
         let statuses = lease.statuses();
         // A cost of zero always passes a quota that has a fallback, so a check must ask whether the two have one more unit.
-        if hits.count == 0 && has_spent_a_fallback(&statuses) {
-            let _ = Box::pin(self.limiter.acquire(hits.charge(1)).await?.compensate()).await;
+        let unchecked = spent_with_fallback(&statuses).filter(|unit| hits.costs_nothing_in(unit));
+        if let Some(check) = unchecked
+            .fold(None, |check: Option<Charge>, unit| Some(check.unwrap_or_else(|| hits.charge(0)).cost(unit, 1)))
+        {
+            match Box::pin(self.limiter.acquire(check)).await {
+                Ok(check) => give_back(check),
+                Err(refusal) => {
+                    give_back(lease);
+                    return Err(refusal);
+                }
+            }
         }
         Ok((statuses, lease))
     }
 }
 
-fn has_spent_a_fallback(statuses: &[LimitStatus]) -> bool {
-    let spent = || statuses.iter().filter(|status| status.remaining() == 0);
-    spent().any(|quota| spent().any(|balance| quota.limit().fallback_name() == Some(balance.limit().name())))
+/// The units of the quotas that have nothing left, and whose fallbacks have nothing either.
+fn spent_with_fallback(statuses: &[LimitStatus]) -> impl Iterator<Item = &str> {
+    let spent = || statuses.iter().filter(|status| status.remaining() == 0).map(LimitStatus::limit);
+    spent()
+        .filter(move |quota| spent().any(|balance| quota.fallback_name() == Some(balance.name())))
+        .map(Limit::unit_name)
+}
+
+/// The first poll gives the units back, and the answer need not wait for their write.
+fn give_back(lease: Lease) {
+    drop(lease.compensate().now_or_never());
 }
 
 async fn report(limiter: RateLimiter, charge: Charge) -> Answer {

@@ -33,7 +33,7 @@ pub(in crate::serve) fn routes(limiter: RateLimiter) -> Router {
 
 async fn acquire(State(limiter): State<RateLimiter>, Json(request): Json<ChargeRequest>) -> Answer {
     let (charge, life) = request.check()?;
-    let lease = limiter.acquire(charge).await?;
+    let lease = limiter.acquire(if life.is_some() { charge } else { charge.without_permits() }).await?;
     let limits = lease.statuses();
     let token = match life {
         // Boxed, since most requests need none and this future is large.

@@ -70,6 +70,10 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Json<T> {
             .await
             .map_err(|error| Problem::new(error.status(), error.body_text()))?;
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        // serde would take the items of an array for the fields, in order.
+        if bytes.trim_ascii_start().starts_with(b"[") {
+            return Err(Problem::new(StatusCode::BAD_REQUEST, "the body is an array, and this route takes an object"));
+        }
         serde_json::from_slice(bytes).map(Self).map_err(|error| explain::<T>(bytes, &error))
     }
 }
@@ -171,11 +175,7 @@ fn life(seconds: u64) -> Result<Duration, Problem> {
 fn checked_costs(costs: Option<Costs>) -> Result<Costs, Problem> {
     let costs = costs.unwrap_or_default();
     require(costs.len() <= MOST_ENTRIES, "costs", "it takes at most 32 units")?;
-    require(
-        costs.keys().all(|unit| (1..=LONGEST_UNIT).contains(&unit.len())),
-        "costs",
-        "a unit has 1 to 64 characters",
-    )?;
+    require(costs.keys().all(|unit| (1..=LONGEST_UNIT).contains(&unit.len())), "costs", "a unit has 1 to 64 bytes")?;
     Ok(costs)
 }
 
