@@ -3,7 +3,7 @@
 //! Every label's value is a word from this crate, so nothing that a caller or an operator writes can add a series.
 
 use std::cmp::Ordering;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use metrics::{
@@ -18,6 +18,7 @@ const ACQUIRE_DURATION: &str = "dynamo_limit_acquire_duration_seconds";
 const TABLE_CALLS: &str = "dynamo_limit_table_calls_total";
 const TABLE_CALL_DURATION: &str = "dynamo_limit_table_call_duration_seconds";
 const WRITE_UNITS: &str = "dynamo_limit_write_units_total";
+const READ_UNITS: &str = "dynamo_limit_read_units_total";
 const THROTTLES: &str = "dynamo_limit_throttles_total";
 const RESHARDS: &str = "dynamo_limit_reshards_total";
 const BREAKER_TRIPS: &str = "dynamo_limit_breaker_trips_total";
@@ -51,6 +52,7 @@ fn describe() {
     describe_counter!(TABLE_CALLS, "Calls to DynamoDB.");
     describe_histogram!(TABLE_CALL_DURATION, Unit::Seconds, "Time taken by calls to DynamoDB.");
     describe_counter!(WRITE_UNITS, "Write units spent, counting each item as 1 KB.");
+    describe_counter!(READ_UNITS, "Read units spent, counting each item as 4 KB.");
     describe_counter!(THROTTLES, "Calls that DynamoDB throttled.");
     describe_counter!(RESHARDS, "Moves of a bucket to a new set of shards.");
     describe_counter!(BREAKER_TRIPS, "Times that the breaker opened.");
@@ -69,6 +71,9 @@ struct Meters {
     shadow_refusals: Counter,
     acquire_duration: Histogram,
     write_units: Counter,
+    read_units: Counter,
+    /// A counter takes whole numbers, and a cheap read is half a unit.
+    half_read_units: AtomicU64,
     throttles: Counter,
     splits: Counter,
     merges: Counter,
@@ -105,6 +110,8 @@ impl Meters {
             shadow_refusals: counter!(SHADOW_REFUSALS),
             acquire_duration: histogram!(ACQUIRE_DURATION),
             write_units: counter!(WRITE_UNITS),
+            read_units: counter!(READ_UNITS),
+            half_read_units: AtomicU64::new(0),
             throttles: counter!(THROTTLES),
             splits: reshards("split"),
             merges: reshards("merge"),
@@ -131,11 +138,14 @@ impl Meters {
             }
             Event::ExtractorRefused { rejection } => self.from_extractor.refused(rejection.kind()).increment(1),
             Event::WouldRefuse { .. } => self.shadow_refusals.increment(1),
-            Event::TableCall { operation, outcome, write_units, elapsed } => {
+            Event::TableCall { operation, outcome, write_units, read_units, elapsed } => {
                 // Beside a call to the table, looking these two up costs nothing.
                 counter!(TABLE_CALLS, "operation" => operation, "outcome" => outcome_label(outcome)).increment(1);
                 histogram!(TABLE_CALL_DURATION, "operation" => operation).record(elapsed);
                 self.write_units.increment(write_units);
+                let halves = (read_units * 2.0) as u64;
+                let carried = self.half_read_units.fetch_add(halves, Relaxed) % 2;
+                self.read_units.increment((carried + halves) / 2);
                 self.throttles.increment((outcome == CallOutcome::Throttled).into());
             }
             Event::Resharded { from, to, .. } => match to.cmp(&from) {

@@ -43,14 +43,18 @@ impl Admin {
         for (scope, expiries) in manifest.expiries() {
             check_expiries(expiries, self.now()).map_err(|error| Error::invalid(format!("for {scope}, {error}")))?;
         }
+        self.differences(manifest).await
+    }
+
+    async fn differences(&self, manifest: &Manifest) -> Result<Vec<Difference>, Error> {
         let mut policies: BTreeMap<_, _> =
             manifest.scopes().map(|scope| (scope.clone(), StoredPolicy::empty(scope.clone()))).collect();
-        let stored = self.list_entries([self.table.store.keys.all_entries()]).await?;
-        policies.extend(stored.into_iter().map(|entry| (entry.stored.scope.clone(), entry.stored)));
-        let mut differences = Vec::new();
+        policies.append(&mut self.list_policies(self.table.store.keys.all_entries(), |_| true).await?);
+        let (mut differences, now) = (Vec::new(), self.table.host.now());
         for stored in policies.values_mut() {
             let before = stored.clone();
             manifest.impose(stored)?;
+            stored.remove_expired(now);
             differences.extend((before != *stored).then(|| Difference { before, after: stored.clone() }));
         }
         differences.iter().try_for_each(|difference| check_tiers(difference, &policies))?;
@@ -60,11 +64,12 @@ impl Admin {
     /// Makes the table agree with `manifest`, and gives what changed.
     ///
     /// Nothing is written unless all of it can be [planned](Self::plan). Each scope is then one transaction, so if the
-    /// table fails half way, apply it again.
+    /// table fails half way, apply it again. It ends with a second scan, to see that the table agrees.
     ///
     /// # Errors
     ///
-    /// As for [`plan`](Self::plan).
+    /// As for [`plan`](Self::plan), and [`Conflict`](ErrorKind::Conflict) if what it manages was changed meanwhile, as by another
+    /// manifest of its name.
     pub async fn apply(&self, manifest: &Manifest) -> Result<Vec<Difference>, Error> {
         // A tier is made before all that needs it, and deleted after. Dropped scopes follow the declared, so that a limit which
         // moves out of one is never missing from both.
@@ -78,13 +83,25 @@ impl Admin {
             };
             stages[stage].push(scope);
         }
-        let mut differences = Vec::new();
+        let (mut differences, mut done, all) = (Vec::new(), 0, stages.iter().map(Vec::len).sum());
         for scopes in stages.iter().flat_map(|scopes| scopes.chunks(tuning::CHANGES_AT_ONCE)) {
+            self.step(done, all)?;
             let edit = |scope| self.edit_policy(Action::Apply, scope, |stored| manifest.impose(stored));
-            for result in join_all(scopes.iter().map(edit)).await {
+            let results = join_all(scopes.iter().map(edit)).await;
+            done += results.iter().flatten().count();
+            self.note_steps(done, all);
+            for result in results {
                 let (before, after) = result?;
                 differences.extend((before != after).then_some(Difference { before, after }));
             }
+        }
+        // Of two applies at once, the one that ends last sees all that both wrote. So they never both succeed on a mixture.
+        if all > 0
+            && let Some(undone) = self.differences(manifest).await?.first()
+        {
+            let message =
+                format!("{} was changed meanwhile, perhaps by another manifest of this name", undone.after.scope);
+            return Err(Error::new(ErrorKind::Conflict, message));
         }
         differences.sort_by(|a, b| a.after.scope.cmp(&b.after.scope));
         Ok(differences)

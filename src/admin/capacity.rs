@@ -1,19 +1,17 @@
 //! How much of one resource its entities have, and have used.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::Admin;
-use super::inspection::Inspected;
-use crate::dynamo::Found;
-use crate::ledger::{Image, Snapshot};
-use crate::model::{BucketId, Entity, Error, Id, LimitStatus, MOST_DEPTH, Scope};
+use super::survey::Directory;
+use crate::model::{Error, Id, LimitStatus, MOST_DEPTH};
 
 /// Where every entity that has lately used a resource stands. Made by [`Admin::capacity`].
 #[derive(Clone, Debug)]
 pub struct Capacity {
     statuses: Vec<LimitStatus>,
-    /// Those that have a parent.
-    children: HashMap<Id, Entity>,
+    directory: Arc<Directory>,
 }
 
 /// The sum over entities of the limits of one name.
@@ -35,21 +33,27 @@ impl Capacity {
     /// Keeps only the entities at the top, which have no parent of their own.
     #[must_use]
     pub fn parents_only(mut self) -> Self {
-        self.statuses.retain(|status| !self.children.contains_key(&status.bucket.entity));
+        self.statuses.retain(|status| !self.directory.has_parent(&status.bucket.entity));
         self
     }
 
     /// The totals for each limit's name. An entity is left out of one if it cascades to an ancestor that is in it, so no
     /// unit is counted twice.
     pub fn totals(&self) -> Vec<CapacityTotal> {
-        let listed: HashSet<_> =
-            self.statuses.iter().map(|status| (&status.bucket.entity, status.limit.name())).collect();
-        let payer = |id: &Id| self.children.get(id)?.payer();
+        let is_listed = |entity: &Id, name: &str| {
+            let from_its_first =
+                &self.statuses[self.statuses.partition_point(|status| status.bucket.entity < *entity)..];
+            from_its_first
+                .iter()
+                .take_while(|status| status.bucket.entity == *entity)
+                .any(|status| status.limit.name() == name)
+        };
+        let payer = |id: &Id| self.directory.payer(id);
         let mut totals = BTreeMap::new();
         for status in &self.statuses {
             let (name, capacity) = (status.limit.name(), status.limit.capacity());
             let ancestors = std::iter::successors(payer(&status.bucket.entity), |id| payer(id));
-            if ancestors.take(MOST_DEPTH - 1).all(|ancestor| !listed.contains(&(ancestor, name))) {
+            if ancestors.take(MOST_DEPTH - 1).all(|ancestor| !is_listed(ancestor, name)) {
                 let total = totals.entry(name).or_insert_with(|| CapacityTotal::empty(name));
                 total.entities += 1;
                 total.capacity = total.capacity.saturating_add(capacity);
@@ -93,48 +97,33 @@ impl CapacityTotal {
 }
 
 impl Admin {
-    /// Reads every bucket of `resource`, which leaves out pooled limits, balances and permits. It scans the table, so the buckets are not all seen at one moment.
+    /// Reads every bucket of `resource`, which leaves out pooled limits, balances and permits. It scans the table twice, so the
+    /// buckets are not all seen at one moment.
     pub async fn capacity(&self, resource: impl AsRef<str>) -> Result<Capacity, Error> {
-        let resource = Id::listed(resource.as_ref());
-        let (mut entries, mut firsts, mut others) = (BTreeMap::new(), BTreeMap::new(), HashMap::new());
-        let mut timers = HashMap::new();
-        let keep = |found| {
-            match found {
-                Found::Entry(entry) if entry.stored.scope.resource.as_ref().is_none_or(|own| *own == resource) => {
-                    self.add_part(&mut entries, *entry);
-                }
-                Found::Timer(timer, end) => drop(timers.insert(timer, end)),
-                Found::Shard(id, place, image) if id.resource == resource => drop(match place {
-                    None => firsts.insert(id.entity, *image),
-                    Some((epoch, index)) => others.insert((id.entity, epoch, index), *image),
-                }),
-                _ => {}
-            }
-            None::<()>
-        };
-        let needs = |scope: &Scope| scope.resource.as_ref().is_none_or(|own| *own == resource);
-        self.list_needing(self.table.store.keys.entries_and_shards(), needs, keep).await?;
+        let (resource, mut statuses) = (Id::listed(resource.as_ref()), Vec::new());
+        let directory = Arc::new(self.survey(Some(&resource), |status| statuses.push(status)).await?);
+        statuses.sort_unstable_by(|a, b| (&a.bucket.entity, a.limit.name()).cmp(&(&b.bucket.entity, b.limit.name())));
+        Ok(Capacity { statuses, directory })
+    }
 
-        let (now, mut statuses) = (self.table.host.now(), Vec::new());
-        for (entity, first) in firsts {
-            let layout = first.layout.clone();
-            let other = |index| others.remove(&(entity.clone(), layout.epoch, index)).unwrap_or_default();
-            let snapshot =
-                Snapshot { images: [first].into_iter().chain((1..layout.count()).map(other)).collect(), layout };
-            let id = BucketId::new(entity, resource.clone());
-            let plan = self.in_force(&id, |scope| entries.get(scope), snapshot.described(), true)?.enforced;
-            let mut bucket = Inspected { id, snapshot, plan: plan.unwrap_or_default(), timers: Vec::new() };
-            bucket.learn_timers(|timer| timers.get(timer).copied());
-            // An ancestor's bucket is not charged for the limits that every entity has.
-            statuses.extend(bucket.statuses(now).filter(|status| has_level(&bucket.snapshot, status.limit.name())));
-        }
-        let entities = entries.into_values().filter_map(|entry| entry.entity);
-        let children = entities.filter(|entity| entity.parent.is_some()).map(|entity| (entity.id.clone(), entity));
-        Ok(Capacity { statuses, children: children.collect() })
+    /// Each quota or session of which at least `percent` is spent in its running period, pooled or not, with the fullest first. A
+    /// top-up lowers what counts as spent. It scans the table twice.
+    pub async fn budgets_over(&self, percent: u32) -> Result<Vec<LimitStatus>, Error> {
+        let spent = |status: &LimitStatus| i128::from(status.limit.capacity()) - status.balance.units;
+        let mut statuses = Vec::new();
+        let keep = |status: LimitStatus| {
+            let threshold = i128::from(status.limit.capacity()) * i128::from(percent);
+            if status.limit.period().is_quota() && spent(&status).saturating_mul(100) >= threshold {
+                statuses.push(status);
+            }
+        };
+        self.survey(None, keep).await?;
+        let share = |status: &LimitStatus| spent(status) as f64 / status.limit.capacity().max(1) as f64;
+        statuses.sort_unstable_by(|a, b| share(b).total_cmp(&share(a)).then_with(|| names(a).cmp(&names(b))));
+        Ok(statuses)
     }
 }
 
-fn has_level(snapshot: &Snapshot, name: &str) -> bool {
-    let levels = snapshot.images.iter().map(|image: &Image| &image.levels).chain([&snapshot.layout.seeds]);
-    levels.flat_map(|levels| levels.iter()).any(|(attr, _)| attr.name() == name)
+fn names(status: &LimitStatus) -> [&str; 3] {
+    [status.entity(), status.resource(), status.limit.name()]
 }

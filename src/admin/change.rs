@@ -1,6 +1,7 @@
 //! Making a change: read, plan, and write on the condition that what was read still holds.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use futures_util::future::join_all;
 use tokio::time::sleep;
@@ -52,6 +53,16 @@ impl Draft {
     }
 }
 
+/// A change that is ready to be written.
+#[derive(Debug)]
+pub(super) struct Prepared {
+    pub(super) before: Entry,
+    pub(super) after: Entry,
+    /// `None` if it changes nothing.
+    pub(super) record: Option<AuditRecord>,
+    pub(super) writes: Vec<Write>,
+}
+
 impl Admin {
     /// Writes what `plan` makes of the entry at `scope`, unless that changes nothing. Gives the entry before and after.
     pub(super) async fn change<F>(&self, scope: &Scope, plan: impl Fn(Entry) -> F) -> Result<(Entry, Entry), Error>
@@ -61,29 +72,16 @@ impl Admin {
         for round in 0..tuning::MOST_CHANGE_ROUNDS {
             self.give_way(round).await;
             let entry = self.entry(scope).await?;
-            let planned = async {
-                let mut draft = plan(entry.clone()).await?;
-                draft.others.extend(self.tier_writes(&draft.before.stored, &draft.after.stored).await?);
-                // Every node must have heard of a move by the time that it counts from.
-                draft.note_move((self.table.host.now() + tuning::RECENT_CHANGE) / SECOND)?;
-                Ok::<_, Error>(draft)
-            };
-            let Draft { action, before, after, others: mut writes } = match planned.await {
-                Ok(draft) => draft,
+            let planned = async { self.prepare(plan(entry.clone()).await?).await };
+            let Prepared { before, after, record, writes } = match planned.await {
+                Ok(prepared) => prepared,
                 Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
                 // The plan's reads may have seen only half of another change.
                 Err(_) if !self.entry(scope).await?.has_same_revisions(&entry) => continue,
                 Err(error) => return Err(error),
             };
-            let (mut old, mut new) = (fields(&before), fields(&after));
-            if old != new {
-                let kept: Vec<_> = old.extract_if(.., |name, value| new.get(name) == Some(value)).collect();
-                kept.iter().for_each(|(name, _)| drop(new.remove(name)));
-                writes.extend(Write::of_entry(&before, &after));
-                if after.needs_terms_item() && scope.tier.is_none() {
-                    self.declare_terms().await?;
-                }
-                let record = AuditRecord { before: old, after: new, ..self.record(action, scope) };
+            if let Some(record) = record {
+                self.declare_terms_for(&after).await?;
                 if self.commit(&record, &writes).await? == Committed::Stale {
                     continue;
                 }
@@ -95,10 +93,27 @@ impl Admin {
         Err(contended(scope))
     }
 
+    /// Adds what every change needs to `draft`. It writes nothing.
+    pub(super) async fn prepare(&self, mut draft: Draft) -> Result<Prepared, Error> {
+        if draft.action != Action::Apply {
+            draft.after.stored.release_changed(&draft.before.stored);
+        }
+        draft.others.extend(self.tier_writes(&draft.before.stored, &draft.after.stored).await?);
+        // Every node must have heard of a move by the time that it counts from.
+        draft.note_move((self.table.host.now() + tuning::RECENT_CHANGE) / SECOND)?;
+
+        let Draft { action, before, after, others: mut writes } = draft;
+        let (old, new) = changed_fields(&before, &after);
+        let record =
+            (old != new).then(|| AuditRecord { before: old, after: new, ..self.record(action, &before.stored.scope) });
+        writes.extend(Write::of_entry(&before, &after));
+        Ok(Prepared { before, after, record, writes })
+    }
+
     /// It must come before the namespace's first terms are stored, or nodes would not look for them.
-    async fn declare_terms(&self) -> Result<(), Failure> {
+    pub(super) async fn declare_terms_for(&self, entry: &Entry) -> Result<(), Failure> {
         let policies = &self.limiter.cache().node.policies;
-        if policies.has_terms() != Some(true) {
+        if entry.needs_terms_item() && entry.stored.scope.tier.is_none() && policies.has_terms() != Some(true) {
             self.call(CallKind::UPDATE.repeatable(), || self.table.store.declare_terms()).await?;
             policies.learn_of_terms(true);
         }
@@ -109,10 +124,14 @@ impl Admin {
     ///
     /// The notes are no part of its transaction, where any two changes in a namespace would conflict on them.
     pub(super) async fn announce(&self, scope: &Scope) -> Result<(), Failure> {
-        let (subject, table) = (Subject::of(scope), &self.table);
-        self.limiter.cache().forget(&Changes::to(subject));
+        self.announce_all(&Changes::to([Subject::of(scope)])).await
+    }
+
+    pub(super) async fn announce_all(&self, changes: &Changes) -> Result<(), Failure> {
+        let table = &self.table;
+        self.limiter.cache().forget(changes);
         let note = |copy| {
-            self.call(CallKind::UPDATE.repeatable(), move || table.store.note_change(copy, subject, table.host.now()))
+            self.call(CallKind::UPDATE.repeatable(), move || table.store.note_changes(copy, changes, table.host.now()))
         };
         join_all((0..NOTES_COPIES).map(note)).await.into_iter().collect()
     }
@@ -132,8 +151,23 @@ impl Admin {
     }
 
     pub(super) async fn commit(&self, record: &AuditRecord, writes: &[Write]) -> Result<Committed, Error> {
-        let operation = CallKind::new("TransactWriteItems", 2 * (writes.len() as u64 + 1));
-        Ok(self.call(operation, || self.table.store.transact(record, writes)).await?)
+        Ok(self.commit_all(std::slice::from_ref(record), writes).await?.0)
+    }
+
+    /// Also says whether it took more than one try.
+    pub(super) async fn commit_all(
+        &self,
+        records: &[AuditRecord],
+        writes: &[Write],
+    ) -> Result<(Committed, bool), Error> {
+        let (operation, tries) =
+            (CallKind::new("TransactWriteItems", 2 * (writes.len() + records.len()) as u64), AtomicU32::new(0));
+        let attempt = || {
+            tries.fetch_add(1, Relaxed);
+            self.table.store.transact(records, writes)
+        };
+        let committed = self.call(operation, attempt).await?;
+        Ok((committed, tries.into_inner() > 1))
     }
 
     /// Pauses for a random time that grows with `round`, so that changes which collided do not do so again.
@@ -144,13 +178,21 @@ impl Admin {
     }
 }
 
-fn unannounced(failure: Failure) -> Error {
+pub(super) fn unannounced(failure: Failure) -> Error {
     let error = Error::from(failure);
     Error::new(error.kind(), format!("the change is stored, but may take `config_cache_time` to reach nodes: {error}"))
 }
 
 pub(super) fn contended(scope: &Scope) -> Error {
     Error::new(ErrorKind::Conflict, format!("other changes to {scope} kept getting in first"))
+}
+
+/// The old and the new values of the fields that differ.
+pub(super) fn changed_fields(before: &Entry, after: &Entry) -> (BTreeMap<String, String>, BTreeMap<String, String>) {
+    let (mut old, mut new) = (fields(before), fields(after));
+    let kept: Vec<_> = old.extract_if(.., |name, value| new.get(name) == Some(value)).collect();
+    kept.iter().for_each(|(name, _)| drop(new.remove(name)));
+    (old, new)
 }
 
 /// An entry under the names that [`AuditRecord`] lists.

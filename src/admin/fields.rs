@@ -1,8 +1,8 @@
 //! What to set on an entity.
 
-use std::collections::BTreeMap;
+use compact_str::CompactString;
 
-use crate::model::{Calendar, Entity, Error, Id};
+use crate::model::{Entity, Error, Id};
 
 const LONGEST_NAME: usize = 256;
 /// Nodes read an entity's whole item, so it is kept small.
@@ -21,9 +21,12 @@ pub struct EntityFields {
     name: Option<String>,
     pub(super) parent: Option<Option<Id>>,
     cascade: Option<bool>,
-    tier: Option<Option<Id>>,
-    calendar: Calendar,
-    metadata: BTreeMap<String, Option<String>>,
+    pub(super) tier: Option<Option<Id>>,
+    time_zone: Option<Option<CompactString>>,
+    billing_day: Option<Option<u32>>,
+    billing_month: Option<Option<u32>>,
+    /// By key. An import holds many of these, and a map's first node takes half a kilobyte.
+    metadata: Vec<(CompactString, Option<CompactString>)>,
 }
 
 impl EntityFields {
@@ -41,6 +44,12 @@ impl EntityFields {
     /// Puts the entity below `parent`, which must be registered.
     pub fn parent(mut self, parent: impl AsRef<str>) -> Self {
         self.parent = Some(Some(Id::listed(parent.as_ref())));
+        self
+    }
+
+    /// Puts the entity at the top.
+    pub fn no_parent(mut self) -> Self {
+        self.parent = Some(None);
         self
     }
 
@@ -66,31 +75,59 @@ impl EntityFields {
     ///
     /// A change to this, the billing day or the billing month gives no fresh quota: the running period ends when it would have.
     pub fn time_zone(mut self, name: impl AsRef<str>) -> Self {
-        self.calendar.zone = Some(name.as_ref().into());
+        self.time_zone = Some(Some(name.as_ref().into()));
+        self
+    }
+
+    /// Goes back to the default time zone.
+    pub fn no_time_zone(mut self) -> Self {
+        self.time_zone = Some(None);
         self
     }
 
     /// Sets the day on which the entity's monthly and yearly quotas start, from 1 to 31. A day that a month lacks is its last.
     pub fn billing_day(mut self, day: u32) -> Self {
-        self.calendar.day = Some(day);
+        self.billing_day = Some(Some(day));
+        self
+    }
+
+    /// Goes back to the first day.
+    pub fn no_billing_day(mut self) -> Self {
+        self.billing_day = Some(None);
         self
     }
 
     /// Sets the month in which the entity's yearly quotas start, from 1 to 12.
     pub fn billing_month(mut self, month: u32) -> Self {
-        self.calendar.month = Some(month);
+        self.billing_month = Some(Some(month));
+        self
+    }
+
+    /// Goes back to the first month.
+    pub fn no_billing_month(mut self) -> Self {
+        self.billing_month = Some(None);
         self
     }
 
     /// Sets one key of the metadata. Keys and values may take 8 KB in all.
-    pub fn metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.metadata.insert(key.into(), Some(value.into()));
-        self
+    pub fn metadata(self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.with_metadata(key.into(), Some(value.into()))
     }
 
     /// Removes one key of the metadata.
-    pub fn remove_metadata(mut self, key: impl Into<String>) -> Self {
-        self.metadata.insert(key.into(), None);
+    pub fn remove_metadata(self, key: impl Into<String>) -> Self {
+        self.with_metadata(key.into(), None)
+    }
+
+    fn with_metadata(mut self, key: String, value: Option<String>) -> Self {
+        let entry = (CompactString::from(key.as_str()), value.as_deref().map(CompactString::from));
+        match self.metadata.binary_search_by(|(known, _)| known.cmp(&entry.0)) {
+            Ok(index) => self.metadata[index] = entry,
+            Err(index) => {
+                self.metadata.reserve_exact(1);
+                self.metadata.insert(index, entry);
+            }
+        }
         self
     }
 
@@ -105,12 +142,15 @@ impl EntityFields {
         if let Some(tier) = &self.tier {
             entity.subscription.tier.clone_from(tier);
         }
-        entity.subscription.calendar = self.calendar.or(&entity.subscription.calendar);
+        let calendar = &mut entity.subscription.calendar;
+        calendar.zone = self.time_zone.clone().unwrap_or(calendar.zone.take());
+        calendar.day = self.billing_day.unwrap_or(calendar.day);
+        calendar.month = self.billing_month.unwrap_or(calendar.month);
         entity.subscription.validate()?;
         for (key, value) in &self.metadata {
             match value {
-                Some(value) => entity.metadata.insert(key.clone(), value.clone()),
-                None => entity.metadata.remove(key),
+                Some(value) => entity.metadata.insert(key.to_string(), value.to_string()),
+                None => entity.metadata.remove(key.as_str()),
             };
         }
         let metadata_bytes: usize = entity.metadata.iter().map(|(key, value)| key.len() + value.len()).sum();

@@ -1,6 +1,6 @@
 //! The operator's handle, and how it reads the table.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -10,9 +10,9 @@ use tokio::time::Instant;
 
 use super::progress::{Progress, ProgressHook};
 use crate::RateLimiter;
-use crate::dynamo::{Found, Key, Listing, Record};
+use crate::dynamo::{Cursor, Found, Key, Listing, Record};
 use crate::ledger::time::duration;
-use crate::model::{Class, Entry, Error, Failure, Id, Scope};
+use crate::model::{Class, Entry, Error, ErrorKind, Failure, Id, Limit, Scope};
 use crate::protocol::CallKind;
 use crate::runtime::Table;
 use crate::strategy::tuning;
@@ -36,13 +36,40 @@ pub struct Admin {
     pub(super) limiter: RateLimiter,
     pub(super) table: Arc<Table>,
     pub(super) actor: Id,
+    /// The limits that the app has in code, where a bucket does not describe them.
+    pub(super) defaults: Vec<Limit>,
+    /// Entries that were read together for many changes. Each change's conditions show whether they still hold.
+    pub(super) prefetched: Option<Arc<HashMap<Scope, Entry>>>,
     progress: Option<ProgressHook>,
+    must_stop: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
+}
+
+/// A listing, and how far it has been read.
+#[derive(Debug)]
+pub(super) struct Pages {
+    listing: Listing,
+    from: Option<Cursor>,
+    pub(super) is_finished: bool,
+}
+
+impl Pages {
+    pub(super) fn of(listing: Listing) -> Self {
+        Self { listing, from: None, is_finished: false }
+    }
 }
 
 impl RateLimiter {
     /// A handle for operating on this limiter's entities, stored limits and buckets.
     pub fn admin(&self) -> Admin {
-        Admin { limiter: self.clone(), table: self.table().for_operator(), actor: Id::new("unknown"), progress: None }
+        Admin {
+            limiter: self.clone(),
+            table: self.table().for_operator(),
+            actor: Id::new("unknown"),
+            defaults: self.table().host.settings.default_limits.clone(),
+            prefetched: None,
+            progress: None,
+            must_stop: None,
+        }
     }
 }
 
@@ -54,11 +81,36 @@ impl Admin {
         self
     }
 
-    /// Sets a hook that is told of each page of a listing, such as a scan of the table.
+    /// Sets a hook that is told of each page of a listing, such as a scan of the table, and of the steps of a long change.
     #[must_use]
     pub fn on_progress(mut self, hook: impl Fn(&Progress) + Send + Sync + 'static) -> Self {
         self.progress = Some(Arc::new(hook));
         self
+    }
+
+    /// Sets a test that an apply, an import or a removal makes between its steps. Once it is true, that fails with
+    /// [`Interrupted`](crate::ErrorKind::Interrupted). Unlike dropping the future, this leaves no change that nodes were not told of.
+    #[must_use]
+    pub fn stop_when(mut self, must_stop: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        self.must_stop = Some(Arc::new(must_stop));
+        self
+    }
+
+    pub(super) fn note_steps(&self, done: usize, all: usize) {
+        self.progress.iter().for_each(|hook| hook(&Progress { items_read: 0, steps: Some((done as u64, all as u64)) }));
+    }
+
+    /// Comes before a step, when `done` of `all` are done. It fails if the rest must not be.
+    pub(super) fn step(&self, done: usize, all: usize) -> Result<(), Error> {
+        self.note_steps(done, all);
+        if self.must_stop.as_ref().is_some_and(|must_stop| must_stop()) {
+            return Err(Error::new(ErrorKind::Interrupted, "it was interrupted"));
+        }
+        Ok(())
+    }
+
+    pub(super) fn note_items_read(&self, items_read: u64) {
+        self.progress.iter().for_each(|hook| hook(&Progress { items_read, steps: None }));
     }
 
     pub(super) fn until(&self) -> Instant {
@@ -112,6 +164,9 @@ impl Admin {
     }
 
     pub(super) async fn entry(&self, scope: &Scope) -> Result<Entry, Error> {
+        if let Some(entry) = self.prefetched.as_ref().and_then(|entries| entries.get(scope)) {
+            return Ok(entry.clone());
+        }
         let mut entries = self.entries(std::slice::from_ref(scope)).await?;
         Ok(entries.pop().unwrap_or_else(|| Entry::empty(scope.clone())))
     }
@@ -133,56 +188,46 @@ impl Admin {
         needs: impl Fn(&Scope) -> bool,
         mut pick: impl FnMut(Found) -> Option<T>,
     ) -> Result<Vec<T>, Error> {
-        let name = if matches!(listing, Listing::Scan(_)) { "Scan" } else { "Query" };
-        let (mut picked, mut from) = (Vec::new(), None);
-        loop {
-            let next_page = || self.table.store.page(&listing, from.as_ref());
-            let page = self.call(CallKind::new(name, 0), next_page).await?;
-            if let Some(unreadable) = page.unreadable.into_iter().find(|unreadable| needs(&unreadable.scope)) {
-                return Err(unreadable.cause.into());
-            }
-            picked.extend(page.found.into_iter().filter_map(&mut pick));
-            self.progress.iter().for_each(|hook| hook(&Progress { items_read: page.examined }));
-            from = page.next;
-            if from.is_none() {
-                return Ok(picked);
-            }
+        let (mut picked, mut pages) = (Vec::new(), Pages::of(listing));
+        while let Some(page) = self.next_page(&mut pages, &needs).await? {
+            picked.extend(page.into_iter().filter_map(&mut pick));
         }
+        Ok(picked)
+    }
+
+    pub(super) async fn next_page(
+        &self,
+        pages: &mut Pages,
+        needs: impl Fn(&Scope) -> bool,
+    ) -> Result<Option<Vec<Found>>, Error> {
+        if pages.is_finished {
+            return Ok(None);
+        }
+        let name = if matches!(pages.listing, Listing::Query(..)) { "Query" } else { "Scan" };
+        let read = || self.table.store.page(&pages.listing, pages.from.as_ref());
+        let page = self.call(CallKind::new(name, 0), read).await?;
+        if let Some(unreadable) = page.unreadable.into_iter().find(|unreadable| needs(&unreadable.scope)) {
+            return Err(unreadable.cause.into());
+        }
+        self.note_items_read(page.examined);
+        (pages.is_finished, pages.from) = (page.next.is_none(), page.next);
+        Ok(Some(page.found))
     }
 
     /// By scope.
     pub(super) async fn list_entries<const N: usize>(&self, listings: [Listing; N]) -> Result<Vec<Entry>, Error> {
-        self.list_entries_needing(listings, |_| true).await
-    }
-
-    /// The same, of the scopes that the answer `needs`.
-    pub(super) async fn list_entries_needing<const N: usize>(
-        &self,
-        listings: [Listing; N],
-        needs: impl Fn(&Scope) -> bool,
-    ) -> Result<Vec<Entry>, Error> {
-        let mut entries = BTreeMap::new();
+        let mut entries = BTreeMap::<Scope, Entry>::new();
         for listing in listings {
-            let keep = |found| {
-                if let Found::Entry(part) = found
-                    && needs(&part.stored.scope)
-                {
-                    self.add_part(&mut entries, *part);
+            let pick = |found| if let Found::Entry(part) = found { Some(*part) } else { None };
+            for mut part in self.list(listing, pick).await? {
+                part.stored.remove_expired(self.table.host.now());
+                match entries.get_mut(&part.stored.scope) {
+                    Some(other) => other.absorb(part),
+                    None => drop(entries.insert(part.stored.scope.clone(), part)),
                 }
-                None::<()>
-            };
-            self.list_needing(listing, &needs, keep).await?;
+            }
         }
         Ok(entries.into_values().collect())
-    }
-
-    /// Adds what one of a scope's two items holds.
-    pub(super) fn add_part(&self, entries: &mut BTreeMap<Scope, Entry>, mut part: Entry) {
-        part.stored.remove_expired(self.table.host.now());
-        match entries.get_mut(&part.stored.scope) {
-            Some(other) => other.absorb(part),
-            None => drop(entries.insert(part.stored.scope.clone(), part)),
-        }
     }
 }
 

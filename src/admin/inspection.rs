@@ -89,10 +89,11 @@ impl Admin {
                 self.entries(&[None, Some(&id.resource)].map(|resource| Scope::of_tier(&tier, resource))).await?,
             );
         }
-        let entry_at = |scope: &Scope| entries.iter().find(|entry| entry.stored.scope == *scope);
+        let stored = || entries.iter().map(|entry| &entry.stored).filter(|stored| !stored.is_empty());
+        let policy_at = |scope: &Scope| stored().find(|stored| stored.scope == *scope).map(|stored| &stored.policy);
         let mut described: Vec<_> = snapshots.iter().flat_map(Snapshot::described).collect();
         described.extend(self.described_permits(id).await?);
-        let in_force = self.in_force(id, entry_at, described, is_named)?;
+        let in_force = self.in_force(id, policy_at, described, is_named)?;
 
         let mut buckets = Vec::new();
         for (own, snapshot) in ids.into_iter().zip(snapshots) {
@@ -129,12 +130,11 @@ impl Admin {
     pub(super) fn in_force<'a>(
         &self,
         id: &BucketId,
-        entry_at: impl Fn(&Scope) -> Option<&'a Entry>,
+        policy_at: impl Fn(&Scope) -> Option<&'a Policy>,
         described: Vec<(Limit, LimitSource)>,
         is_named: bool,
     ) -> Result<InForce, Error> {
-        let (mut defaults, mut of_charge, mut tier) =
-            (self.table.host.settings.default_limits.clone(), Vec::new(), Tier::default());
+        let (mut defaults, mut of_charge, mut tier) = (self.defaults.clone(), Vec::new(), Tier::default());
         for (limit, source) in described {
             let limits: &mut Vec<Limit> = match source {
                 LimitSource::Charge => &mut of_charge,
@@ -145,10 +145,10 @@ impl Admin {
                 limits.push(limit);
             }
         }
-        let policy = |scope: Scope| entry_at(&scope).map_or_else(Policy::default, |entry| entry.stored.policy.clone());
+        let policy = |scope: Scope| policy_at(&scope).cloned().unwrap_or_default();
         let stored = Scope::over(&id.entity, &id.resource).map(policy);
         if let Some(name) = &stored[2].subscription.tier {
-            if !entry_at(&Scope::of_tier(name, None)).is_some_and(|entry| entry.stored.is_tier) {
+            if policy_at(&Scope::of_tier(name, None)).is_none() {
                 let message = format!("entity {:?} is on tier {name:?}, which does not exist", id.entity);
                 return Err(Error::new(ErrorKind::Misconfigured, message));
             }

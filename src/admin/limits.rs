@@ -1,12 +1,14 @@
 //! Stored limits and access.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::future::ready;
 use std::time::SystemTime;
 
 use super::Admin;
 use super::change::Draft;
 use super::tiers::no_such_tier;
+use crate::dynamo::{Found, Listing};
 use crate::model::moment::{is_valid_expiry, stamp};
 use crate::model::{Access, Action, Entry, Error, ErrorKind, Limit, Scope, StoredPolicy, validate_limits};
 
@@ -103,9 +105,34 @@ impl Admin {
     /// Everything that is stored, but for [tiers](Self::tiers): the system's first, then the resources', then the entities'. It scans
     /// the table.
     pub async fn policies(&self) -> Result<Vec<StoredPolicy>, Error> {
-        let entries =
-            self.list_entries_needing([self.table.store.keys.all_entries()], |scope| scope.tier.is_none()).await?;
-        Ok(entries.into_iter().map(|entry| entry.stored).filter(|stored| !stored.is_empty()).collect())
+        let policies = self.list_policies(self.table.store.keys.all_entries(), |scope| scope.tier.is_none()).await?;
+        Ok(policies.into_values().collect())
+    }
+
+    /// Those that hold anything, of the scopes that the answer `needs`. Most entities store nothing, and take no room here.
+    pub(super) async fn list_policies(
+        &self,
+        listing: Listing,
+        needs: impl Fn(&Scope) -> bool,
+    ) -> Result<BTreeMap<Scope, StoredPolicy>, Error> {
+        let mut policies = BTreeMap::<_, StoredPolicy>::new();
+        let keep = |found| {
+            let Found::Entry(entry) = found else { return None };
+            let (is_terms, mut part) = (entry.terms_item.is_some(), entry.stored);
+            part.remove_expired(self.table.host.now());
+            match policies.get_mut(&part.scope) {
+                Some(policy) if is_terms => policy.add_terms(part),
+                Some(terms) => {
+                    std::mem::swap(terms, &mut part);
+                    terms.add_terms(part);
+                }
+                None if needs(&part.scope) && !part.is_empty() => drop(policies.insert(part.scope.clone(), part)),
+                None => {}
+            }
+            None::<()>
+        };
+        self.list_needing(listing, &needs, keep).await?;
+        Ok(policies)
     }
 
     /// Gives the policy before and after.

@@ -16,7 +16,8 @@ const EXISTS: &str = "exists";
 /// [`Admin::apply`](super::Admin::apply).
 ///
 /// A manifest *manages* what it declares, under its name. Applying it deletes what it used to manage and no longer
-/// declares, and leaves everything else alone.
+/// declares, and leaves everything else alone. What an operator changes by hand is no longer managed, until a manifest that declares it
+/// is applied again.
 ///
 /// ```
 /// use tower_dynamo_limit::Limit;
@@ -105,6 +106,14 @@ impl Manifest {
 
     pub(super) fn declares(&self, scope: &Scope) -> bool {
         self.scopes.contains_key(scope)
+    }
+
+    pub(super) fn limits_at(&self, scope: &Scope) -> &[Limit] {
+        self.scopes.get(scope).map_or(&[], |declared| &declared.limits)
+    }
+
+    pub(super) fn sets_access(&self, scope: &Scope) -> bool {
+        self.scopes.get(scope).is_some_and(|declared| !declared.access.is_empty())
     }
 
     pub(super) fn expiries(&self) -> impl Iterator<Item = (&Scope, impl Iterator<Item = SystemTime>)> {

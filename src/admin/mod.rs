@@ -1,4 +1,4 @@
-//! What an operator does: entities, tiers, stored limits, resets, top-ups and balances, usage, and the audit trail.
+//! What an operator does: entities, tiers, stored limits, resets, top-ups and balances, imports, reports, and the audit trail.
 //!
 //! All of it is on [`Admin`], which [`RateLimiter::admin`](crate::RateLimiter::admin) gives.
 //!
@@ -33,25 +33,43 @@ mod capacity;
 mod change;
 mod check;
 mod entities;
+mod explanation;
 mod fields;
 mod handle;
+mod import;
 mod inspection;
 mod limits;
 mod manifest;
 mod progress;
+mod removal;
+mod review;
+mod roster;
 mod standing;
+mod statement;
+mod survey;
 mod tiers;
+mod top;
+mod totals;
 mod tree;
 mod usage;
+mod vocabulary;
 
 pub use apply::Difference;
 pub use capacity::{Capacity, CapacityTotal};
 pub use check::TableCheck;
+pub use entities::EntityPages;
+pub use explanation::{Explanation, Refusals};
 pub use fields::EntityFields;
 pub use handle::Admin;
 pub use manifest::Manifest;
 pub use progress::Progress;
+pub use removal::{Removal, RemovalPlan};
+pub use review::Warning;
+pub use roster::{ImportPlan, Roster, RowChange, RowFault};
 pub use standing::Standing;
+pub use statement::Statement;
+pub use top::TopQuery;
+pub use totals::UsageTotal;
 pub use usage::UsageQuery;
 
 // Public only for the CLI's `local` command.

@@ -104,14 +104,26 @@ impl Admin {
 
     /// The resources for which `entity` has a bucket or stored limits, in order. It scans the table.
     pub async fn resources(&self, entity: impl AsRef<str>) -> Result<Vec<String>, Error> {
-        let (entity, keys) = (Id::listed(entity.as_ref()), &self.table.store.keys);
+        self.resources_of(&[Id::listed(entity.as_ref())]).await
+    }
+
+    /// The same, with those of the ancestors that it cascades to. Their limits can refuse an entity that has none of its own.
+    pub async fn resources_in_cascade(&self, entity: impl AsRef<str>) -> Result<Vec<String>, Error> {
+        let cascade = self.cascade(&Id::listed(entity.as_ref())).await?;
+        self.resources_of(&Vec::from_iter(cascade.into_iter().map(|(id, _)| id))).await
+    }
+
+    async fn resources_of(&self, entities: &[Id]) -> Result<Vec<String>, Error> {
+        let keys = &self.table.store.keys;
         let pick = |found| match found {
             Found::Shard(BucketId { resource, .. }, None, _) | Found::Permits(resource) => Some(resource),
             _ => None,
         };
-        let mut resources = BTreeSet::from_iter(self.list(keys.shards_of(&entity), pick).await?);
-        let stored = self.list_entries(keys.entries_of(&entity)).await?.into_iter().map(|entry| entry.stored);
-        resources.extend(stored.filter(|stored| !stored.is_empty()).filter_map(|stored| stored.scope.resource));
+        let mut resources = BTreeSet::from_iter(self.list(keys.shards_of(entities), pick).await?);
+        for entity in entities {
+            let stored = self.list_entries(keys.entries_of(entity)).await?.into_iter().map(|entry| entry.stored);
+            resources.extend(stored.filter(|stored| !stored.is_empty()).filter_map(|stored| stored.scope.resource));
+        }
         Ok(resources.iter().map(|resource| resource.as_str().into()).collect())
     }
 }

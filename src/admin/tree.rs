@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 
 use super::Admin;
 use crate::dynamo::{Found, Write};
-use crate::model::{Entity, Error, ErrorKind, Id, MOST_DEPTH};
+use crate::model::{Entity, Entry, Error, ErrorKind, Id, MOST_DEPTH, Scope};
 use crate::strategy::tuning;
 
 impl Admin {
@@ -36,12 +36,18 @@ impl Admin {
         self.list(self.table.store.keys.children_of(parent), pick).await
     }
 
+    pub(super) async fn require_no_children(&self, id: &Id) -> Result<(), Error> {
+        let Some(child) = self.child_ids(id).await?.into_iter().next() else { return Ok(()) };
+        let message = format!("entity {id:?} has children, such as {child:?}: move or delete them first");
+        Err(Error::new(ErrorKind::Conflict, message))
+    }
+
     /// The parent first.
     async fn ancestors(&self, entity: &Entity) -> Result<Vec<Entity>, Error> {
         let mut ancestors: Vec<Entity> = Vec::new();
         while let Some(parent) = ancestors.last().unwrap_or(entity).parent.clone() {
             if parent == entity.id {
-                return Err(Error::new(ErrorKind::Cycle, format!("entity {parent:?} would be its own ancestor")));
+                return Err(own_ancestor(&parent));
             }
             if ancestors.len() == MOST_DEPTH - 1 {
                 return Err(too_deep(&entity.id));
@@ -54,16 +60,52 @@ impl Admin {
     async fn has_descendants_at(&self, id: &Id, depth: usize) -> Result<bool, Error> {
         let mut generation = vec![id.clone()];
         for _ in 0..depth {
-            let mut next = Vec::new();
-            for parents in generation.chunks(tuning::CALLS_AT_ONCE) {
-                next.extend(try_join_all(parents.iter().map(|parent| self.child_ids(parent))).await?.concat());
-            }
-            generation = next;
+            generation = self.links_below(&generation).await?.into_iter().map(|(_, child)| child).collect();
         }
         Ok(!generation.is_empty())
     }
+
+    /// The entity, then its children, then theirs. No generation is empty.
+    pub(super) async fn generations(&self, id: &Id) -> Result<Vec<Vec<Id>>, Error> {
+        let mut generations = vec![vec![id.clone()]];
+        while let Some(last) = generations.last().filter(|_| generations.len() < MOST_DEPTH) {
+            let next: Vec<_> = self.links_below(last).await?.into_iter().map(|(_, child)| child).collect();
+            if next.is_empty() {
+                break;
+            }
+            generations.push(next);
+        }
+        Ok(generations)
+    }
+
+    /// Each child of each of `parents`, after its parent.
+    pub(super) async fn links_below(&self, parents: &[Id]) -> Result<Vec<(Id, Id)>, Error> {
+        let mut links = Vec::new();
+        for parents in parents.chunks(tuning::CALLS_AT_ONCE) {
+            let families = try_join_all(parents.iter().map(|parent| self.child_ids(parent))).await?;
+            for (parent, children) in parents.iter().zip(families) {
+                links.extend(children.into_iter().map(|child| (parent.clone(), child)));
+            }
+        }
+        Ok(links)
+    }
+
+    /// The entry of the entity, and then that of each ancestor that its requests are charged to.
+    pub(super) async fn cascade(&self, id: &Id) -> Result<Vec<(Id, Entry)>, Error> {
+        let (mut cascade, mut next) = (Vec::new(), Some(id.clone()));
+        while let Some(id) = next.filter(|_| cascade.len() < MOST_DEPTH) {
+            let entry = self.entry(&Scope::of_entity(&id)).await?;
+            next = entry.entity.as_ref().and_then(Entity::payer).cloned();
+            cascade.push((id, entry));
+        }
+        Ok(cascade)
+    }
 }
 
-fn too_deep(id: &Id) -> Error {
+pub(super) fn own_ancestor(id: &Id) -> Error {
+    Error::new(ErrorKind::Cycle, format!("entity {id:?} would be its own ancestor"))
+}
+
+pub(super) fn too_deep(id: &Id) -> Error {
     Error::invalid(format!("entity {id:?} cannot go there: a tree is at most {MOST_DEPTH} deep"))
 }

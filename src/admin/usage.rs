@@ -1,6 +1,7 @@
 //! Reading usage.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures_util::future::try_join_all;
@@ -32,8 +33,8 @@ pub struct UsageQuery {
 impl UsageQuery {
     /// Every hour that is still kept for `scope`.
     ///
-    /// With an entity, the figures include all that cascaded up to it. Without one, each entity has only its own
-    /// requests, so that their sum counts a cascade once.
+    /// With an entity, the figures include all that cascaded up to it. Without one, a request is listed only under the first
+    /// bucket of `scope` that its charge names, so that the sum counts it once.
     pub fn new(scope: Scope) -> Self {
         Self { scope, since: 0, until: LAST_HOUR, step: 3600 }
     }
@@ -69,31 +70,49 @@ impl Admin {
         if scope.tier.is_some() {
             return Err(Error::invalid(format!("usage is recorded by entity and resource, and not for {scope}")));
         }
-        let starts = since / step * step..until.next_multiple_of(step);
+        let mut totals = BTreeMap::<_, Counts>::new();
+        let add = |key: UsageKey, mut counts: Counts| {
+            if let Some(repeats) = counts.repeats.take().filter(|_| scope.entity.is_none()) {
+                counts.take_off(&repeats.on_same_resource);
+                if scope.resource.is_none() {
+                    counts.take_off(&repeats.on_other_resource);
+                }
+            }
+            if !counts.is_empty() && (scope.entity.is_some() || !key.is_cascaded) {
+                let key = UsageKey { start: key.start / step * step, is_cascaded: false, ..key };
+                totals.entry(key).or_default().add(&counts.figures());
+            }
+        };
+        self.read_usage(&scope, since / step * step..until.next_multiple_of(step), add).await?;
+        Ok(totals.into_iter().map(|(key, counts)| Usage::new(key, counts)).collect())
+    }
+
+    /// Shows `visit` each item of `scope` whose hour starts in `starts`, in Unix seconds.
+    pub(super) async fn read_usage(
+        &self,
+        scope: &Scope,
+        starts: Range<u64>,
+        visit: impl FnMut(UsageKey, Counts) + Send,
+    ) -> Result<(), Error> {
         let listings = match &scope.entity {
             _ if starts.is_empty() => Vec::new(),
             Some(entity) => self.table.store.keys.usage_of(entity, starts.start..=starts.end - 1).collect(),
             None => vec![self.table.store.keys.all_usage()],
         };
-        let (now, totals) = (seconds(self.now()), Mutex::new(BTreeMap::<_, Counts>::new()));
+        let (now, visit) = (seconds(self.now()), Mutex::new(visit));
         let add = |found| {
             let Found::Usage(key, counts, expiry) = found else { return None };
-            let is_wanted = scope.covers(Some(&key.entity), Some(&key.resource))
-                && (scope.entity.is_some() || !key.is_cascaded)
-                && starts.contains(&key.start);
             // TTL deletes days late, and one part at a time.
-            if is_wanted && expiry > now {
-                let key = UsageKey { start: key.start / step * step, is_cascaded: false, ..key };
-                totals.lock().entry(key).or_default().add(&counts);
+            if scope.covers(Some(&key.entity), Some(&key.resource)) && starts.contains(&key.start) && expiry > now {
+                visit.lock()(key, counts);
             }
             None::<()>
         };
         let needs = |item: &Scope| scope.covers(item.entity.as_ref(), item.resource.as_ref());
-        try_join_all(listings.into_iter().map(|listing| self.list_needing(listing, needs, add))).await?;
-        Ok(totals.into_inner().into_iter().map(|(key, counts)| Usage::new(key, counts)).collect())
+        try_join_all(listings.into_iter().map(|listing| self.list_needing(listing, needs, add))).await.map(drop)
     }
 }
 
-fn seconds(time: SystemTime) -> u64 {
+pub(super) fn seconds(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs().min(LAST_HOUR))
 }

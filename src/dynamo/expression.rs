@@ -88,8 +88,13 @@ impl Expression {
     }
 
     pub(super) fn add(&mut self, name: &str, amount: impl Display) {
-        let (name, amount) = (self.name(name), self.number(amount));
-        self.adds.push(format!("{name} {amount}"));
+        self.add_value(name, number(amount));
+    }
+
+    /// Adds to a number, or to a set.
+    pub(super) fn add_value(&mut self, name: &str, value: AttributeValue) {
+        let (name, value) = (self.name(name), self.value(value));
+        self.adds.push(format!("{name} {value}"));
     }
 
     pub(super) fn remove(&mut self, name: &str) {

@@ -47,6 +47,11 @@ impl Keys {
         Key { pk, sk }
     }
 
+    /// What the partition keys start with that have more parts than these.
+    pub(super) fn prefix(&self, parts: &[&str]) -> String {
+        self.partition(parts) + "#"
+    }
+
     pub(super) fn partition(&self, parts: &[&str]) -> String {
         join([self.namespace.as_str()].into_iter().chain(parts.iter().copied()))
     }
@@ -66,4 +71,18 @@ pub(super) fn join<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
     }
     key.pop();
     key
+}
+
+/// Undoes [`join`]. There is always at least one part.
+pub(super) fn split(key: &str) -> Vec<String> {
+    let (mut parts, mut part, mut characters) = (Vec::new(), String::new(), key.chars());
+    while let Some(character) = characters.next() {
+        match character {
+            '#' => parts.push(std::mem::take(&mut part)),
+            '\\' => part.extend(characters.next()),
+            _ => part.push(character),
+        }
+    }
+    parts.push(part);
+    parts
 }

@@ -7,7 +7,7 @@ use super::audit_item::{AUDIT, TIER_AUDIT};
 use super::entry_item::CHILD;
 use super::expression::Expression;
 use super::failure::attempt;
-use super::keys::join;
+use super::keys::{join, split};
 use super::record::{Attributes, PK, SK, text};
 use super::terms_item::{MEMBER, TERMS};
 use super::timer_item::TIMER;
@@ -15,7 +15,7 @@ use super::usage_item::{CASCADED, USAGE, USAGE_PARTS, hour};
 use super::{Key, Keys, Record, Store};
 use crate::ledger::Image;
 use crate::ledger::time::Nanos;
-use crate::model::{AuditRecord, BucketId, Counts, Entry, Failure, Id, Scope, UsageKey};
+use crate::model::{AuditRecord, BucketId, BucketKind, Counts, Entry, Failure, Id, Scope, UsageKey};
 
 /// The items to list.
 #[derive(Debug)]
@@ -24,6 +24,8 @@ pub(crate) enum Listing {
     Query(String, Option<(String, String)>),
     /// Those whose partition key starts with any of these. It reads the whole table.
     Scan(Vec<String>),
+    /// The same, and only their keys.
+    ScanKeys(Vec<String>),
 }
 
 /// Where the next page starts.
@@ -62,6 +64,8 @@ pub(crate) enum Found {
     Audit(Box<AuditRecord>),
     /// With the epoch and the index, unless it is shard 0.
     Shard(BucketId, Option<(u64, u16)>, Box<Image>),
+    /// Any item of a [`Listing::ScanKeys`].
+    Key(Key),
     /// With its TTL.
     Usage(UsageKey, Counts, u64),
 }
@@ -102,14 +106,40 @@ impl Keys {
         }
     }
 
-    /// The shards of one entity's buckets, with their shadows and permits.
-    pub(crate) fn shards_of(&self, entity: &Id) -> Listing {
-        Listing::Scan(["b", "h", "c"].map(|kind| self.prefix(&[kind, entity.as_str()])).into())
+    /// The audit records of `scope` itself. For an entity or a tier, those of its resources too.
+    pub(crate) fn audit_at(&self, scope: &Scope) -> Listing {
+        Listing::Query(self.audit_partition(scope), None)
     }
 
-    /// Every policy, entity, tier, timer and shard of an enforced bucket for a resource.
-    pub(crate) fn entries_and_shards(&self) -> Listing {
-        Listing::Scan([self.entry_prefixes(), vec![self.prefix(&["b"]), self.prefix(&[TIMER])]].concat())
+    /// The shards of these entities' buckets, with their shadows and permits.
+    pub(crate) fn shards_of(&self, entities: &[Id]) -> Listing {
+        let prefixes = |entity: &Id| ["b", "h", "c"].map(|kind| self.prefix(&[kind, entity.as_str()]));
+        Listing::Scan(entities.iter().flat_map(prefixes).collect())
+    }
+
+    /// Every policy, entity, tier and timer.
+    pub(crate) fn entries_and_timers(&self) -> Listing {
+        Listing::Scan([self.entry_prefixes(), vec![self.prefix(&[TIMER])]].concat())
+    }
+
+    /// The shards of every enforced bucket for a resource, and perhaps those of the pools.
+    pub(crate) fn all_shards(&self, with_pools: bool) -> Listing {
+        Listing::Scan(["b"].into_iter().chain(with_pools.then_some("p")).map(|kind| self.prefix(&[kind])).collect())
+    }
+
+    /// Every item in which a name is used: policies, entities, tiers, shards and usage.
+    pub(crate) fn all_names(&self) -> Listing {
+        Listing::Scan([self.entry_prefixes(), ["b", "p", USAGE].map(|kind| self.prefix(&[kind])).into()].concat())
+    }
+
+    /// The items that hold entities, and their policies.
+    pub(crate) fn all_entities(&self) -> Listing {
+        Listing::Scan(vec![self.prefix(&["e"])])
+    }
+
+    /// The keys of all that requests have left behind.
+    pub(crate) fn all_remnants(&self) -> Listing {
+        Listing::ScanKeys(self.remnant_prefixes())
     }
 
     /// One listing for each part.
@@ -126,10 +156,6 @@ impl Keys {
     fn entry_prefixes(&self) -> Vec<String> {
         vec![self.policy(&Scope::system()).pk, self.prefix(&["r"]), self.prefix(&["e"]), self.prefix(&[TERMS])]
     }
-
-    fn prefix(&self, parts: &[&str]) -> String {
-        self.partition(parts) + "#"
-    }
 }
 
 /// The items in the partition of `key` whose sort keys have `kind` as their first of several parts.
@@ -141,6 +167,7 @@ fn beside(key: Key, kind: &str) -> Listing {
 impl Store {
     pub(crate) async fn page(&self, listing: &Listing, from: Option<&Cursor>) -> Result<Page, Failure> {
         let (mut wanted, from) = (Expression::default(), from.map(|cursor| cursor.0.clone()));
+        let is_of_keys = matches!(listing, Listing::ScanKeys(_));
         let (items, examined, last) = match listing {
             Listing::Query(partition, range) => {
                 wanted.require_equal(PK, text(partition));
@@ -155,11 +182,12 @@ impl Store {
                 let Ok(output) = attempt(&self.table, call.send(), |_| None::<Infallible>).await?;
                 (output.items, output.scanned_count, output.last_evaluated_key)
             }
-            Listing::Scan(prefixes) => {
+            Listing::Scan(prefixes) | Listing::ScanKeys(prefixes) => {
                 let pk = wanted.name(PK);
                 let tests = prefixes.iter().map(|prefix| format!("begins_with({pk}, {})", wanted.value(text(prefix))));
                 let call = self.client.scan().table_name(&self.table).consistent_read(true);
                 let call = call.filter_expression(tests.collect::<Vec<_>>().join(" OR ")).set_exclusive_start_key(from);
+                let call = call.set_projection_expression(is_of_keys.then(|| format!("{pk}, {}", wanted.name(SK))));
                 let (names, values) = wanted.into_placeholders();
                 let call = call.set_expression_attribute_names(names).set_expression_attribute_values(values);
                 let Ok(output) = attempt(&self.table, call.send(), |_| None::<Infallible>).await?;
@@ -168,6 +196,10 @@ impl Store {
         };
         let (mut found, mut unreadable) = (Vec::new(), Vec::new());
         for item in items.ok_or_else(|| self.empty_reply())? {
+            if is_of_keys {
+                found.extend(Key::of(&item).map(Found::Key));
+                continue;
+            }
             match Record(item).identify() {
                 Some((_, Ok(item))) => found.push(item),
                 Some((scope, Err(cause))) => unreadable.push(Unreadable { scope, cause }),
@@ -225,29 +257,23 @@ impl Record {
                 Err(cause) => (Scope::system(), Err(cause)),
             },
             ([kind @ ("b" | "h"), entity, resource, place @ ..], ["bucket"]) => {
-                let place = match place {
-                    [] => None,
-                    [epoch, index] => Some((epoch.parse().ok()?, index.parse().ok()?)),
-                    _ => return None,
-                };
                 let id = BucketId { shadow: *kind == "h", ..BucketId::new(Id::stored(entity), Id::stored(resource)) };
-                (scope(Some(entity), Some(resource)), self.image().map(|image| Found::Shard(id, place, image.into())))
+                (scope(Some(entity), Some(resource)), self.shard(id, place)?)
+            }
+            (["p", entity, place @ ..], ["bucket"]) => {
+                (scope(Some(entity), None), self.shard(BucketId::across(&Id::stored(entity), BucketKind::Pool), place)?)
             }
             _ => return None,
         })
     }
-}
 
-/// Undoes [`join`]. There is always at least one part.
-fn split(key: &str) -> Vec<String> {
-    let (mut parts, mut part, mut characters) = (Vec::new(), String::new(), key.chars());
-    while let Some(character) = characters.next() {
-        match character {
-            '#' => parts.push(std::mem::take(&mut part)),
-            '\\' => part.extend(characters.next()),
-            _ => part.push(character),
-        }
+    /// `place` is the rest of its partition key.
+    fn shard(&self, id: BucketId, place: &[&str]) -> Option<Result<Found, Failure>> {
+        let place = match place {
+            [] => None,
+            [epoch, index] => Some((epoch.parse().ok()?, index.parse().ok()?)),
+            _ => return None,
+        };
+        Some(self.image().map(|image| Found::Shard(id, place, image.into())))
     }
-    parts.push(part);
-    parts
 }

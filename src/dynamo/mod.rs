@@ -6,6 +6,7 @@
 mod audit_item;
 mod bucket_item;
 mod bucket_writes;
+mod causes;
 mod clock;
 mod credentials;
 mod entry_item;
@@ -24,6 +25,7 @@ mod probe;
 #[cfg(test)]
 mod properties;
 mod record;
+mod remains;
 mod store;
 mod table;
 mod terms_item;
@@ -35,7 +37,7 @@ mod values;
 pub(crate) use aws_sdk_dynamodb::Client;
 pub(crate) use clock::Clock;
 pub(crate) use keys::{Key, Keys};
-pub(crate) use listing::{Found, Listing};
+pub(crate) use listing::{Cursor, Found, Listing};
 #[cfg(feature = "local")]
 pub use local::LocalTable;
 #[cfg(feature = "local")]
@@ -43,7 +45,8 @@ pub(crate) use local::local_client;
 pub(crate) use notes_item::NOTES_COPIES;
 pub(crate) use probe::Probe;
 pub(crate) use record::Record;
+pub(crate) use remains::Remnant;
 pub(crate) use store::{MOST_KEYS, Store, client_from_env};
 pub(crate) use table::SetUp;
-pub(crate) use transaction::{Committed, Write};
+pub(crate) use transaction::{Committed, MOST_PARTS, Write};
 pub(crate) use usage_item::{LAST_HOUR, USAGE_PARTS};

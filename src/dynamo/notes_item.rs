@@ -7,7 +7,7 @@ use super::record::number;
 use super::{Key, Keys, Record, Store};
 use crate::ledger::time::Nanos;
 use crate::model::Failure;
-use crate::policy::{Line, Notes, Subject};
+use crate::policy::{Changes, Line, Notes};
 
 /// Every change is noted on each, and a node reads one. A partition serves the reads of about 9,000 serverless instances.
 pub(crate) const NOTES_COPIES: u8 = 4;
@@ -20,11 +20,14 @@ impl Keys {
 
 impl Store {
     /// May be sent again, which only makes nodes forget more.
-    pub(crate) async fn note_change(&self, copy: u8, subject: Subject, now: Nanos) -> Result<(), Failure> {
-        let (mut write, [changes, last_hash, changed_at]) = (Expression::upsert(), attributes(subject.line));
-        write.add(&changes, 1);
-        write.set(&last_hash, number(subject.hash));
-        write.set(&changed_at, number(now));
+    pub(crate) async fn note_changes(&self, copy: u8, changes: &Changes, now: Nanos) -> Result<(), Failure> {
+        let mut write = Expression::upsert();
+        for (subject, count) in changes.notes() {
+            let [changes, last_hash, changed_at] = attributes(subject.line);
+            write.add(&changes, count);
+            write.set(&last_hash, number(subject.hash));
+            write.set(&changed_at, number(now));
+        }
         let result = self.update(&self.keys.notes(copy), write).await?;
         result.map(drop).or_else(|found| found.check_format())
     }

@@ -16,6 +16,9 @@ use crate::ledger::time::Nanos;
 use crate::ledger::{Seal, Shard};
 use crate::model::{AuditRecord, BucketId, Entity, Entry, Failure, Id, Scope};
 
+/// The most audit records and writes that one transaction takes.
+pub(crate) const MOST_PARTS: usize = 100;
+
 /// One part of a change.
 #[derive(Debug)]
 pub(crate) enum Write {
@@ -56,6 +59,15 @@ pub(crate) enum Write {
 }
 
 impl Write {
+    /// Whether they are the same guard, which changes in one transaction must share: it takes each item only once.
+    pub(crate) fn is_same_guard(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::KeepTier(a), Self::KeepTier(b)) => a == b,
+            (Self::Ancestor(a), Self::Ancestor(b)) => a.id == b.id,
+            _ => false,
+        }
+    }
+
     /// Those that turn the items of `before` into those of `after`.
     pub(crate) fn of_entry(before: &Entry, after: &Entry) -> Vec<Self> {
         let (mut writes, old, new) = (Vec::new(), || before.clone().into(), || after.clone().into());
@@ -79,12 +91,15 @@ pub(crate) enum Committed {
 }
 
 impl Store {
-    /// May be sent again after an unclear result, since the audit record can be written only once.
-    pub(crate) async fn transact(&self, audit: &AuditRecord, writes: &[Write]) -> Result<Committed, Failure> {
-        let mut is_new = Expression::default();
-        is_new.require_absent(PK);
-        let first = self.put_part(Record::of_audit(&self.keys, audit), is_new);
-        let parts = [first].into_iter().chain(writes.iter().map(|write| self.part(write, audit.id)));
+    /// Makes one change or several. It may be sent again after an unclear result, since an audit record can be written only once.
+    pub(crate) async fn transact(&self, audits: &[AuditRecord], writes: &[Write]) -> Result<Committed, Failure> {
+        let put_new = |audit| {
+            let mut is_new = Expression::default();
+            is_new.require_absent(PK);
+            self.put_part(Record::of_audit(&self.keys, audit), is_new)
+        };
+        let revision = audits.first().map_or(0, |audit| audit.id);
+        let parts = audits.iter().map(put_new).chain(writes.iter().map(|write| self.part(write, revision)));
         let parts = parts.collect::<Result<_, _>>().map_err(|error| Failure::misconfigured(error.to_string()))?;
         let call = self.client.transact_write_items().set_transact_items(Some(parts)).send();
         let result = attempt(&self.table, call, |error| match error {

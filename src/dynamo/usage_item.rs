@@ -1,11 +1,12 @@
 //! The items that hold an hour's usage.
 
+use super::causes::add_cause;
 use super::expression::Expression;
 use super::keys::join;
 use super::record::{SK, TTL, number, parse_number};
 use super::{Key, Keys, Record, Store};
 use crate::model::Failure;
-use crate::model::{Counts, Id, UsageKey};
+use crate::model::{Counts, Id, Repeats, UsageKey};
 
 /// An entity's usage is spread over this many partitions, and each node writes to one of them.
 pub(crate) const USAGE_PARTS: u64 = 32;
@@ -16,6 +17,9 @@ pub(super) const CASCADED: &str = "cascaded";
 const REQUESTS: &str = "requests";
 const REFUSALS: &str = "refusals";
 const UNIT: &str = "u:";
+/// What the names of the [`Repeats`] start with. Version 0.1.0 ignores them.
+const SAME_RESOURCE: &str = "same:";
+const OTHER_RESOURCE: &str = "other:";
 
 impl Keys {
     fn usage(&self, key: &UsageKey, part: u64) -> Key {
@@ -45,14 +49,28 @@ impl Store {
     ) -> Result<(), Failure> {
         let mut write = Expression::upsert();
         write.set(TTL, number(expiry));
-        write.add(REQUESTS, counts.requests);
-        write.add(REFUSALS, counts.refusals);
-        counts.units.iter().for_each(|(unit, amount)| write.add(&format!("{UNIT}{unit}"), amount));
+        add_counts(&mut write, "", counts);
+        if let Some(repeats) = &counts.repeats {
+            for (prefix, part) in
+                [(SAME_RESOURCE, &repeats.on_same_resource), (OTHER_RESOURCE, &repeats.on_other_resource)]
+            {
+                if !part.is_empty() {
+                    add_counts(&mut write, prefix, part);
+                }
+            }
+        }
+        counts.causes.iter().for_each(|refused| add_cause(&mut write, refused));
         match self.update(&self.keys.usage(key, part), write).await? {
             Ok(_) => Ok(()),
             Err(found) => Err(found.fault("is not of this release's format, so usage cannot be added to it")),
         }
     }
+}
+
+fn add_counts(write: &mut Expression, prefix: &str, counts: &Counts) {
+    write.add(&format!("{prefix}{REQUESTS}"), counts.requests);
+    write.add(&format!("{prefix}{REFUSALS}"), counts.refusals);
+    counts.units.iter().for_each(|(unit, amount)| write.add(&format!("{prefix}{UNIT}{unit}"), amount));
 }
 
 impl Record {
@@ -66,16 +84,29 @@ impl Record {
     ) -> Result<(UsageKey, Counts, u64), Failure> {
         self.check_format()?;
         let start = start.parse().ok().filter(|start| *start <= LAST_HOUR).ok_or_else(|| self.corrupt(SK))?;
-        let count = |name: &str| {
-            let sum = self.get(name, parse_number::<u128>)?.unwrap_or(0);
-            Ok::<_, Failure>(u64::try_from(sum).unwrap_or(u64::MAX))
-        };
-        let mut counts = Counts { requests: count(REQUESTS)?, refusals: count(REFUSALS)?, units: Vec::new() };
-        for (name, unit) in self.0.keys().filter_map(|name| Some((name, name.strip_prefix(UNIT)?))) {
-            counts.units.push((unit.into(), count(name)?));
-        }
-        counts.units.sort();
+        let repeats =
+            Repeats { on_same_resource: self.counts(SAME_RESOURCE)?, on_other_resource: self.counts(OTHER_RESOURCE)? };
+        let repeats = (repeats != Repeats::default()).then(|| repeats.into());
+        let counts = Counts { causes: self.causes(), repeats, ..self.counts("")? };
         let key = UsageKey { start, entity: Id::stored(entity), resource: Id::stored(resource), is_cascaded };
         Ok((key, counts, self.number(TTL)?.unwrap_or(u64::MAX)))
+    }
+
+    fn counts(&self, prefix: &str) -> Result<Counts, Failure> {
+        let mut counts = Counts::default();
+        for (attribute, name) in self.0.keys().filter_map(|name| Some((name, name.strip_prefix(prefix)?))) {
+            let count = || {
+                let sum = self.get(attribute, parse_number::<u128>)?.unwrap_or(0);
+                Ok::<_, Failure>(u64::try_from(sum).unwrap_or(u64::MAX))
+            };
+            match (name, name.strip_prefix(UNIT)) {
+                (REQUESTS, _) => counts.requests = count()?,
+                (REFUSALS, _) => counts.refusals = count()?,
+                (_, Some(unit)) => counts.units.push((unit.into(), count()?)),
+                _ => {}
+            }
+        }
+        counts.units.sort();
+        Ok(counts)
     }
 }

@@ -88,6 +88,9 @@ impl Acquire<'_> {
         if let Some(waiting) = waiting {
             waiting.end_admitted();
         }
+        // A new or changed limit always takes a call, so requests that memory answers need no check.
+        let costed = charge.items().iter().flat_map(|item| item.costs.iter()).map(|(unit, _)| unit);
+        taken.buckets.iter().for_each(|leased| leased.check_units(costed.clone()));
         Ok(taken)
     }
 
@@ -135,7 +138,7 @@ impl Acquire<'_> {
                     lease.count_in(tally);
                 }
             }
-            Err(rejection) if is_counted(rejection) => count_refusal(self.cache, self.charge),
+            Err(rejection) if is_counted(rejection) => count_refusal(self.cache, self.charge, rejection),
             Err(_) => {}
         }
     }

@@ -52,6 +52,7 @@ impl Lease {
     /// When the lease settles, a cost below the estimate is refunded. One above it is charged even if that puts the
     /// bucket in debt, and then nothing is admitted until the debt has refilled.
     pub fn set_cost(&mut self, unit: impl AsRef<str>, cost: u64) {
+        self.buckets.iter().for_each(|leased| leased.check_units(std::iter::once(unit.as_ref())));
         if let Some(leased) = self.buckets.first().filter(|_| self.bill.is_none()) {
             self.open_bill(leased.slot.node.clone());
         }

@@ -6,7 +6,8 @@ use compact_str::CompactString;
 
 use crate::ledger::time::SECOND;
 use crate::model::{
-    BucketId, Charge, Counts, Failure, Item, LimitStatus, Rejection, RejectionKind, UnitCosts, UsageKey,
+    BucketId, Cause, Charge, Counts, Failure, Id, Item, LimitStatus, Refused, Rejection, RejectionKind, Repeats,
+    UnitCosts, UsageKey,
 };
 use crate::runtime::{Cache, Slot};
 
@@ -16,6 +17,8 @@ pub(super) struct Tally {
     /// That of the charge's first bucket.
     pub(super) slot: Arc<Slot>,
     entries: Vec<Entry>,
+    /// The resource and the estimates of each bucket that layers further in have named.
+    inner: Vec<(Id, Counts)>,
 }
 
 /// One layer's part of one bucket's usage.
@@ -39,7 +42,7 @@ impl Tally {
             let estimates = estimates(charge, item, statuses);
             entries.push(Entry { key, estimates, ceded: Vec::new(), counted: Counts::default() });
         }
-        Some(Self { slot: cache.slot(&charge.items().first()?.bucket).ok()?, entries })
+        Some(Self { slot: cache.slot(&charge.items().first()?.bucket).ok()?, entries, inner: Vec::new() })
     }
 
     /// Goes on from the [`estimates`](Self::estimates) of another node's tally, which has counted the requests.
@@ -47,7 +50,7 @@ impl Tally {
         let Some((first, _)) = estimates.first() else { return Ok(None) };
         let slot = cache.slot(&BucketId::new(first.entity.clone(), first.resource.clone()))?;
         let entry = |(key, estimates)| Entry { key, estimates, ceded: Vec::new(), counted: Counts::default() };
-        let mut tally = Self { slot, entries: estimates.into_iter().map(entry).collect() };
+        let mut tally = Self { slot, entries: estimates.into_iter().map(entry).collect(), inner: Vec::new() };
         tally.leave_out_requests();
         Ok(Some(tally))
     }
@@ -69,6 +72,10 @@ impl Tally {
     /// Counts the cost that `last` gives for each unit and estimate, less what it has counted before.
     pub(super) fn count(&mut self, true_costs: &UnitCosts, mut last: impl FnMut(&str, u64) -> u64) {
         let Some(meter) = &self.slot.node.meter else { return };
+        let (mut earlier, is_alone) = (self.inner.clone(), self.inner.is_empty() && self.entries.len() == 1);
+        for (_, estimates) in earlier.iter_mut().filter(|(_, estimates)| estimates.requests > 0) {
+            true_costs.iter().for_each(|(unit, _)| estimate(estimates, unit, 0));
+        }
         for Entry { key, estimates, ceded, counted } in &mut self.entries {
             let (mut counts, is_outermost) = (estimates.clone(), estimates.requests > 0);
             for (unit, _) in true_costs.iter() {
@@ -79,9 +86,14 @@ impl Tally {
             for (unit, cost) in &mut counts.units {
                 *cost = last(unit, *cost);
             }
+            let named = (!key.is_cascaded && !is_alone).then(|| counts.clone());
             counts.take_off(counted);
             counted.add(&counts);
-            if counts.requests > 0 || !counts.units.is_empty() {
+            if let Some(named) = named {
+                counts.repeats = repeats(&counts, &key.resource, &earlier);
+                earlier.push((key.resource.clone(), named));
+            }
+            if !counts.is_empty() {
                 meter.count(key, &counts);
             }
         }
@@ -102,6 +114,8 @@ impl Tally {
                 }
             }
         }
+        let named = self.entries.iter().filter(|entry| !entry.key.is_cascaded);
+        outer.inner.extend(named.map(|entry| (entry.key.resource.clone(), entry.estimates.clone())));
     }
 
     pub(super) fn withdraw_from(&mut self, buckets: &[BucketId]) {
@@ -115,11 +129,41 @@ pub(super) fn is_counted(rejection: &Rejection) -> bool {
     matches!(rejection.kind(), RejectionKind::Limited | RejectionKind::NeverFits | RejectionKind::Disabled)
 }
 
-pub(super) fn count_refusal(cache: &Cache, charge: &Charge) {
+pub(super) fn count_refusal(cache: &Cache, charge: &Charge, rejection: &Rejection) {
     let Some(meter) = &cache.node.meter else { return };
+    let (minute, mut earlier) = ((cache.node.host.now() / SECOND).unsigned_abs() % 3600 / 60, Vec::new());
     for (_, key) in usage_keys(cache, charge) {
-        meter.count(&key, &Counts { refusals: 1, ..Counts::default() });
+        let bucket = BucketId::new(key.entity.clone(), key.resource.clone());
+        let cause = Cause::of(rejection, |entity| cache.cascade_of(&bucket).any(|own| own.entity == *entity));
+        let mut counts = Counts { refusals: 1, ..Counts::default() };
+        if !key.is_cascaded && charge.items().len() > 1 {
+            let named = counts.clone();
+            counts.repeats = repeats(&counts, &key.resource, &earlier);
+            earlier.push((key.resource.clone(), named));
+        }
+        counts.causes.extend(cause.map(|cause| Refused { cause, count: 1, minutes: 1 << minute }));
+        meter.count(&key, &counts);
     }
+}
+
+/// The parts of `counts` for `resource` that the `earlier` buckets of the same request count too.
+fn repeats(counts: &Counts, resource: &Id, earlier: &[(Id, Counts)]) -> Option<Box<Repeats>> {
+    let is_on_same_resource = |has: &dyn Fn(&Counts) -> bool| {
+        earlier.iter().filter(|(_, other)| has(other)).map(|(own, _)| own == resource).max()
+    };
+    let mut parts: [Counts; 2] = Default::default();
+    if let Some(is_same) = is_on_same_resource(&|other| other.requests > 0 || other.refusals > 0) {
+        let part = &mut parts[usize::from(is_same)];
+        (part.requests, part.refusals) = (counts.requests, counts.refusals);
+    }
+    for (unit, amount) in &counts.units {
+        if let Some(is_same) = is_on_same_resource(&|other| other.unit(unit).is_some()) {
+            parts[usize::from(is_same)].units.push((unit.clone(), *amount));
+        }
+    }
+    let has_any = parts.iter().any(|part| !part.is_empty());
+    let [on_other_resource, on_same_resource] = parts;
+    has_any.then(|| Box::new(Repeats { on_same_resource, on_other_resource }))
 }
 
 /// The key of each bucket that `charge` names or cascades to, with the item that names it or else first reaches it.

@@ -21,6 +21,7 @@ use super::Scope;
 /// | `manifest.(<field>)` | the manifest that manages one of the two rows above, or a tier |
 /// | `exists` | `true` for a tier that is made or deleted |
 /// | `remaining.<name>` | the units left just before a reset, a top-up or a change to a balance, and what it made of them |
+/// | `items.buckets`, `items.balances`, `items.usage` | how many items a purge set out to delete |
 /// | `unknown` | the names of a later release's attributes that were deleted with an entity |
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AuditRecord {

@@ -35,11 +35,8 @@ impl Entry {
         if self.terms_item.is_some() {
             std::mem::swap(self, &mut other);
         }
-        let Self { stored: terms, terms_item, .. } = other;
-        self.stored.policy.add_terms(terms.policy);
-        self.stored.managers.extend(terms.managers);
-        self.stored.access_manager = self.stored.access_manager.take().or(terms.access_manager);
-        (self.stored.is_tier, self.terms_item) = (terms.is_tier, terms_item);
+        self.stored.add_terms(other.stored);
+        self.terms_item = other.terms_item;
         if let Some(entity) = &mut self.entity {
             entity.subscription.clone_from(&self.stored.policy.subscription);
         }

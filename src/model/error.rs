@@ -32,6 +32,8 @@ pub enum ErrorKind {
     Cycle,
     /// The change clashes with what is stored, or with another change made at the same time.
     Conflict,
+    /// Long work was [stopped](crate::admin::Admin::stop_when) between two steps. Doing it again finishes it.
+    Interrupted,
 }
 
 impl Error {

@@ -51,6 +51,8 @@ pub enum Event<'a> {
         outcome: CallOutcome,
         /// The write units that it is known to have cost, counting each item as 1 KB.
         write_units: u64,
+        /// The read units of the keys that it asked for, counting each item as 4 KB. An operator's listings have none.
+        read_units: f64,
         /// How long it took.
         elapsed: Duration,
     },

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use super::limit_phrase::Phrase;
 use super::moment::parse_stamp;
 use super::{Error, Limit, Period};
 
@@ -29,14 +30,16 @@ const VALUED_OPTIONS: [&str; 10] = ["burst", "unit", "zone", "at", "on", "in", "
 /// `[NAME=]AMOUNT/PERIOD [OPTION]...`, `[NAME=]AMOUNT concurrent [OPTION]...`, `NAME=balance [OPTION]...` or
 /// `NAME=unlimited`.
 ///
-/// - An amount may have `k`, `M`, `B` or `G` after it, and `_` or `,` between its thousands.
-/// - `per` may stand for `/`. A period is a unit from `ns` to `week`, in any letter case, with or without a number.
+/// - An amount may have `k`, `M`, `B` or `G` after it, and `_`, `,` or a space between its thousands. What it counts
+///   may follow: `100 requests per minute`, `10k tokens/min`, or in short `60rpm`.
+/// - `per`, `a` or `every` may stand for `/`. A period is a unit from `ns` to `week`, in any letter case, with or without a number.
 /// - **`day`, `month` and `year` are quotas**, which come back whole. So are `calendar hour`, `calendar week` and such as
 ///   `5h session`. For a rate that refills all day long, write `24h`.
 /// - The options are `burst AMOUNT`, `unit UNIT`, `shadow`, `pooled`, `free`, `fallback BALANCE`, `alert 80% 100%`,
 ///   `penalty 15m` and `until 2030-01-31T18:00:00Z`. A quota also takes `zone Europe/Paris`, `at 02:30`, and `on 15`,
 ///   `on monday`, `on 03-15` or `in 3`.
-/// - With no name, a limit is called after its period: `rps`, `rpm`, `rph`, `daily`, `monthly`, or such as `per-5s`.
+/// - With no name, a limit is called after its period: `rps`, `rpm`, `rph`, `daily`, `monthly`, or such as `per-5s`. One
+///   that counts tokens is then such as `tpm` or `tokens-monthly`.
 ///
 /// ```
 /// use std::time::Duration;
@@ -90,10 +93,11 @@ fn parse(text: &str) -> Result<Limit, String> {
     let (rate, mut options) = words.split_at(before_next_option(&words));
 
     let rate = rate.join(" ").to_lowercase();
-    let mut limit = match rate.split_once('/').or_else(|| rate.split_once(" per ")) {
-        Some((count, per)) => {
-            let (amount, period) = (amount(count.trim())?, period(per.trim())?);
-            Limit::over(&name.map_or_else(|| name_for(period), String::from), amount, period)
+    let mut limit = match Phrase::read(&rate)? {
+        Some(phrase) => {
+            let (amount, period) = (amount(&phrase.amount)?, period(phrase.period)?);
+            let name = name.or(phrase.name).map_or_else(|| name_for_unit(phrase.unit, period), String::from);
+            phrase.unit.into_iter().fold(Limit::over(&name, amount, period), Limit::unit)
         }
         None if rate == "unlimited" => Limit::unlimited(name.ok_or("name the limit to lift, as in rpm=unlimited")?),
         None if rate.ends_with("concurrent") => {
@@ -202,6 +206,18 @@ fn duration(text: &str) -> Result<Duration, String> {
     let nanos = scale.and_then(|(_, scale)| if number.is_empty() { Some(scale) } else { scaled(number, scale) });
     let time = nanos.and_then(|nanos| nanos.try_into().ok()).map(Duration::from_nanos);
     time.ok_or_else(|| format!("{:?} is not a length of time, such as 30s, 15m, 5h or 2d", quote(text)))
+}
+
+fn name_for_unit(unit: Option<&str>, period: Period) -> String {
+    let for_requests = name_for(period);
+    match (unit, for_requests.as_str()) {
+        (None, _) => for_requests,
+        (Some("tokens"), "rps" | "rpm" | "rph") => for_requests.replacen('r', "t", 1),
+        (Some(unit), "rps") => format!("{unit}-per-second"),
+        (Some(unit), "rpm") => format!("{unit}-per-minute"),
+        (Some(unit), "rph") => format!("{unit}-per-hour"),
+        (Some(unit), _) => format!("{unit}-{for_requests}"),
+    }
 }
 
 fn name_for(period: Period) -> String {

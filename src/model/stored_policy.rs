@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use super::moment::{end_of, with_expiry};
-use super::{Access, Limit, Policy, Scope, subscription_getters};
+use super::{Access, Limit, Policy, Scope, Subscription, subscription_getters};
 
 /// The limits and the access that are stored at one [`Scope`]. For an entity it also has the tier and the calendar.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -103,6 +103,14 @@ impl StoredPolicy {
         terms
     }
 
+    /// Puts the [terms](Self::terms) back with the plain part.
+    pub(crate) fn add_terms(&mut self, terms: Self) {
+        self.policy.add_terms(terms.policy);
+        self.managers.extend(terms.managers);
+        self.access_manager = self.access_manager.take().or(terms.access_manager);
+        self.is_tier = terms.is_tier;
+    }
+
     /// Stores `limit`, and makes it the one in force: those of its name that end sooner are dropped.
     pub(crate) fn put(&mut self, limit: Limit) {
         self.remove_limits(|known| known.name() == limit.name() && known.end() < limit.end());
@@ -113,6 +121,23 @@ impl StoredPolicy {
     pub(crate) fn put_access(&mut self, access: Access, expiry: Option<SystemTime>) {
         self.remove_temporary_access(|known| end_of(Some(known)) < end_of(expiry));
         self.policy.insert_access(access, expiry);
+    }
+
+    /// Takes from its manifest whatever differs from `before`. What an operator has set by hand must not go with a line of a file.
+    pub(crate) fn release_changed(&mut self, before: &Self) {
+        for limit in self.policy.limits.iter().filter(|limit| !before.limits().contains(limit)) {
+            self.managers.remove(&limit.key());
+        }
+        for (_, expiry) in self.policy.temporary_access.iter().filter(|one| !before.temporary_access().contains(one)) {
+            self.managers.remove(&field_key("access", Some(*expiry)));
+        }
+        let values = self.policy.subscription.values().into_iter().zip(before.policy.subscription.values());
+        for (field, _) in Subscription::FIELDS.into_iter().zip(values).filter(|(_, (new, old))| new != old) {
+            self.managers.remove(&field_key(field, None));
+        }
+        if self.access() != before.access() {
+            self.access_manager = None;
+        }
     }
 
     pub(crate) fn remove_limits(&mut self, is_unwanted: impl Fn(&Limit) -> bool) {

@@ -12,7 +12,7 @@ impl UnitCosts {
         self.0.is_empty()
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, u64)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, u64)> + Clone {
         self.0.iter().map(|(unit, cost)| (unit.as_str(), *cost))
     }
 

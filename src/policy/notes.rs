@@ -84,10 +84,22 @@ fn hash(id: &Id) -> u32 {
 }
 
 impl Changes {
-    pub(crate) fn to(subject: Subject) -> Self {
+    pub(crate) fn to(subjects: impl IntoIterator<Item = Subject>) -> Self {
         let mut lines = [Changed::Nothing; LINES];
-        lines[subject.line] = Changed::Only(subject.hash);
+        for Subject { line, hash } in subjects {
+            let is_alone = [Changed::Nothing, Changed::Only(hash)].contains(&lines[line]);
+            lines[line] = if is_alone { Changed::Only(hash) } else { Changed::Anything };
+        }
         Self(lines)
+    }
+
+    /// What to note so that nodes learn of them: for each line a last subject, and how much to add to its count.
+    pub(crate) fn notes(&self) -> impl Iterator<Item = (Subject, u64)> {
+        self.0.iter().enumerate().filter_map(|(line, changed)| match *changed {
+            Changed::Nothing => None,
+            Changed::Only(hash) => Some((Subject { line, hash }, 1)),
+            Changed::Anything => Some((Subject { line, hash: 0 }, 2)),
+        })
     }
 
     /// `None` if there are none.

@@ -11,6 +11,7 @@ use crate::strategy::tuning;
 pub(crate) struct CallKind {
     pub(crate) name: &'static str,
     pub(crate) write_units: u64,
+    pub(crate) half_read_units: u64,
     /// Whether nothing is lost by giving up on it and sending it again.
     is_repeatable: bool,
     /// Whether it names a few items, and so is quick. A scan or a transaction is not.
@@ -25,11 +26,16 @@ impl CallKind {
     pub(crate) const PUT: Self = Self { is_on_few_items: true, ..Self::new("PutItem", 1) };
 
     pub(crate) const fn new(name: &'static str, write_units: u64) -> Self {
-        Self { name, write_units, is_repeatable: false, is_on_few_items: false, failures: 0 }
+        Self { name, write_units, half_read_units: 0, is_repeatable: false, is_on_few_items: false, failures: 0 }
     }
 
     pub(crate) const fn repeatable(self) -> Self {
         Self { is_repeatable: true, ..self }
+    }
+
+    /// A key costs the same whether or not its item exists, and twice as much if the read is consistent.
+    pub(crate) const fn reading(self, keys: usize, is_consistent: bool) -> Self {
+        Self { half_read_units: (keys as u64) << is_consistent as u32, ..self }
     }
 
     pub(crate) const fn after(self, failures: u32) -> Self {

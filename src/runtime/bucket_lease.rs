@@ -125,6 +125,13 @@ impl BucketLease {
         balances.map(|(rule, balance)| Reading { limit: &rule.limit, balance })
     }
 
+    /// Logs any limit that seems meant to count one of the units that the request has `costed`, and does not.
+    pub(crate) fn check_units<'a>(&self, costed: impl Iterator<Item = &'a str> + Clone) {
+        for (rule, _) in self.ask.rules().filter(|(_, cost)| *cost == 1) {
+            self.slot.node.units.check(&self.slot.id.entity, &rule.limit, costed.clone());
+        }
+    }
+
     pub(crate) fn paid(&self) -> impl Iterator<Item = Paid> {
         let bucket = &self.slot.id;
         self.ask.rules().filter(|(rule, _)| !rule.is_fallback).map(|(rule, cost)| Paid {

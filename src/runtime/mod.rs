@@ -40,6 +40,7 @@ mod take;
 mod target;
 mod timers;
 mod token_holdings;
+mod unit_check;
 mod wait;
 mod waiters;
 mod watcher;

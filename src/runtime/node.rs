@@ -8,6 +8,7 @@ use super::meter::Meter;
 use super::open_leases::OpenLeases;
 use super::shared_policies::SharedPolicies;
 use super::table::Table;
+use super::unit_check::UnitCheck;
 use super::waiters::Waiters;
 use super::watcher::Watcher;
 use crate::ledger::time::nanos;
@@ -23,6 +24,7 @@ pub(crate) struct Node {
     pub(crate) meter: Option<Arc<Meter>>,
     pub(crate) open_leases: OpenLeases,
     pub(crate) policies: SharedPolicies,
+    pub(super) units: UnitCheck,
     pub(super) watcher: Watcher,
     pub(super) waiters: Waiters,
     pub(super) lost_refunds: AtomicU64,
@@ -51,6 +53,7 @@ impl Node {
             meter: Meter::new(&table),
             open_leases: OpenLeases::default(),
             policies: SharedPolicies::new(settings),
+            units: UnitCheck::default(),
             watcher: Watcher::new(&table.host),
             waiters: Waiters::new(settings.max_waiters),
             lost_refunds: AtomicU64::new(0),

@@ -113,7 +113,8 @@ impl Table {
                 (if is_throttled { CallOutcome::Throttled } else { CallOutcome::Failed }, 0)
             }
         };
-        self.host.observer.emit(Event::TableCall { operation: kind.name, outcome, write_units, elapsed });
+        let read_units = if result.is_ok() { kind.half_read_units as f64 / 2.0 } else { 0.0 };
+        self.host.observer.emit(Event::TableCall { operation: kind.name, outcome, write_units, read_units, elapsed });
         result
     }
 
@@ -227,6 +228,7 @@ impl Table {
         let (mut records, mut missing) = (vec![None; keys.len()], keys.to_vec());
         let mut retry = Retry::default();
         loop {
+            let kind = kind.reading(missing.len(), consistent);
             let read = self.call(kind, until, self.store.read(&missing, consistent), |_| true).await?;
             for (record, read) in records.iter_mut().filter(|record| record.is_none()).zip(read) {
                 *record = read;

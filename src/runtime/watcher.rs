@@ -54,7 +54,8 @@ impl Watcher {
     /// Makes one try. Gives what has changed, and the time at which that was asked.
     pub(super) async fn read(&self, table: &Arc<Table>, until: Instant) -> (Option<Changes>, Nanos) {
         let (began, key) = (Instant::now(), [table.store.keys.notes(self.copy)]);
-        let records = table.call(CallKind::READ, until, table.store.read(&key, false), |_| true).await;
+        let records =
+            table.call(CallKind::READ.reading(1, false), until, table.store.read(&key, false), |_| true).await;
         let notes = records.ok().and_then(|mut records| records.pop()?).map(|record| record.notes());
         if let Some(Err(failure)) = &notes {
             table.monitor.log_unreadable_notes(failure);

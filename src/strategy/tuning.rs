@@ -198,6 +198,18 @@ pub(crate) const CHANGE_BACKOFF: Backoff = Backoff { first: 16 * MILLI, longest:
 pub(crate) const MOST_CHANGE_ROUNDS: u32 = 32;
 /// A manifest's changes are transactions, which must leave a small table's throughput to requests.
 pub(crate) const CHANGES_AT_ONCE: usize = 8;
+/// An import writes this many rows at once at first, which is one or two transactions,
+pub(crate) const FIRST_IMPORT_WAVE: usize = 24;
+/// adds this many after each wave that went through at the first try,
+pub(crate) const IMPORT_WAVE_GROWTH: usize = 8;
+/// and stops here, at about as many transactions as a manifest has under way.
+pub(crate) const LARGEST_IMPORT_WAVE: usize = 192;
+/// Entities that an operator reads at once. Each has two items, so this is eight calls.
+pub(crate) const ENTITIES_AT_ONCE: usize = 400;
+/// A look for misspelt names comes before a change that may be urgent, so it reads no more pages of a megabyte than this.
+pub(crate) const SAMPLE_PAGES: usize = 4;
+/// An entity's usage takes 32 queries. For more entities than this, one scan is likely to be quicker.
+pub(crate) const MOST_ENTITIES_QUERIED: usize = 100;
 /// DynamoDB makes a table within a minute or two.
 pub(crate) const LONGEST_SET_UP: Duration = Duration::from_secs(300);
 /// An emulated table is ready at once, and a real one is not worth asking about often.
