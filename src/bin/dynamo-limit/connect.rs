@@ -24,11 +24,12 @@ pub(crate) const PLACEHOLDER: &str = "local";
 
 pub(crate) async fn limiter(options: &Options, console: &Console) -> Result<RateLimiter> {
     let builder = RateLimiter::builder(client(options).await?, &options.table);
-    Ok(builder.namespace(&options.namespace).on_event(console.call_watcher()).build()?)
+    Ok(builder.namespace(&options.namespace).on_event(console.progress.call_watcher()).build()?)
 }
 
 pub(crate) async fn admin(options: &Options, console: &Console) -> Result<Admin> {
-    let admin = limiter(options, console).await?.admin().on_progress(console.item_counter());
+    let admin = limiter(options, console).await?.admin();
+    let admin = admin.on_progress(console.progress.counter()).stop_when(console.progress.interruption());
     Ok(match options.actor.clone().or_else(|| first_variable(["USER", "USERNAME", "LOGNAME"])) {
         Some(actor) => admin.actor(actor),
         None => admin,

@@ -1,78 +1,36 @@
 //! The terminal. Results go to standard output, and progress, questions and errors to standard error.
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
-use std::pin::pin;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::Duration;
 
 use anyhow::{Context, Result};
-use indicatif::ProgressBar;
+use parking_lot::Mutex;
 use serde_json::json;
-use tokio::time::timeout;
-use tower_dynamo_limit::{CallOutcome, Event, admin};
 
 use crate::exit::{Exit, Stop};
+use crate::input;
 use crate::options::Options;
 use crate::output::{Report, json, text};
-
-/// A command that ends sooner shows no progress.
-const TICK: Duration = Duration::from_millis(250);
+use crate::progress::Progress;
 
 pub(crate) struct Console {
-    is_json: bool,
+    pub(crate) is_json: bool,
     is_confirmed: bool,
-    /// Draws nothing unless standard error is a terminal.
-    spinner: ProgressBar,
-    progress: Arc<Progress>,
-}
-
-#[derive(Default)]
-struct Progress {
-    is_connected: AtomicBool,
-    is_failing: AtomicBool,
-    items: AtomicU64,
+    pub(crate) progress: Progress,
+    /// They wait for the question or the result, where the operator is looking.
+    warnings: Mutex<Vec<String>>,
 }
 
 impl Console {
     pub(crate) fn new(options: &Options) -> Self {
-        let spinner = ProgressBar::new_spinner();
-        Self { is_json: options.json, is_confirmed: options.yes, spinner, progress: Arc::default() }
+        Self { is_json: options.json, is_confirmed: options.yes, progress: Progress::new(), warnings: Mutex::default() }
     }
 
-    pub(crate) fn item_counter(&self) -> impl Fn(&admin::Progress) + use<> {
-        let progress = self.progress.clone();
-        move |page| _ = progress.items.fetch_add(page.items_read(), Relaxed)
+    pub(crate) fn warn(&self, warnings: impl IntoIterator<Item = impl ToString>) {
+        self.warnings.lock().extend(warnings.into_iter().map(|warning| warning.to_string()));
     }
 
-    pub(crate) fn call_watcher(&self) -> impl Fn(&Event<'_>) + use<> {
-        let progress = self.progress.clone();
-        progress.is_connected.store(true, Relaxed);
-        move |event| {
-            if let Event::TableCall { outcome, .. } = event {
-                progress.is_failing.store(matches!(outcome, CallOutcome::Failed | CallOutcome::Throttled), Relaxed);
-            }
-        }
-    }
-
-    /// Shows progress until `work` ends.
-    pub(crate) async fn watch<T>(&self, work: impl Future<Output = T>) -> T {
-        let (mut work, progress) = (pin!(work), &self.progress);
-        loop {
-            if let Ok(result) = timeout(TICK, &mut work).await {
-                self.spinner.finish_and_clear();
-                return result;
-            }
-            if progress.is_connected.load(Relaxed) {
-                self.spinner.set_message(match progress.items.load(Relaxed) {
-                    _ if progress.is_failing.load(Relaxed) => "Calls to the table are failing. Trying again".into(),
-                    0 => "Waiting for the table".into(),
-                    items => format!("Read {} items", text::count(items)),
-                });
-                self.spinner.tick();
-            }
-        }
+    fn print_warnings(&self) {
+        asides("warning", &std::mem::take(&mut *self.warnings.lock()));
     }
 
     pub(crate) fn asks(&self) -> bool {
@@ -84,12 +42,14 @@ impl Console {
         if self.is_confirmed {
             return Ok(());
         }
-        let mut answer = String::new();
-        self.spinner.suspend(|| {
-            write!(io::stderr(), "{}{} [y/N] ", lines(details), text::printable(question))?;
-            io::stdin().read_line(&mut answer)?;
+        let answer = self.progress.bar.suspend(|| {
+            io::stderr().write_all(lines(details).as_bytes())?;
+            self.print_warnings();
+            write!(io::stderr(), "{} [y/N] ", text::printable(question))?;
+            let answer = input::line()?;
             let is_echoed = io::stdin().is_terminal() && answer.ends_with('\n');
-            write!(io::stderr(), "{}", if is_echoed { "" } else { "\n" })
+            write!(io::stderr(), "{}", if is_echoed { "" } else { "\n" })?;
+            anyhow::Ok(answer)
         })?;
         match answer.trim().to_lowercase().as_str() {
             "y" | "yes" => Ok(()),
@@ -105,29 +65,35 @@ impl Console {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
             written => written.context("cannot write to standard output")?,
         }
-        report.notes.iter().for_each(|note| aside("note", note));
+        asides("note", &report.notes);
+        self.print_warnings();
         Ok(())
     }
 
     pub(crate) fn print_error(&self, error: &anyhow::Error) -> Exit {
         let exit = Exit::of(error);
-        let faults =
-            error.downcast_ref::<Stop>().map_or_else(|| vec![format!("{error:#}")], |stop| stop.faults.clone());
-        if self.is_json {
-            let _ = write!(io::stderr(), "{}", json::printed(&json!({"exit_code": exit as u8, "errors": faults})));
-        } else {
-            faults.iter().for_each(|fault| aside("error", fault));
+        let faults = match error.downcast_ref::<Stop>() {
+            Some(stop) if stop.faults.len() != 1 => stop.faults.clone(),
+            _ => vec![format!("{error:#}")],
+        };
+        if !self.is_json {
+            self.print_warnings();
+            asides("error", &faults);
+        } else if exit != Exit::Success {
+            let _ =
+                io::stderr().write_all(json::printed(&json!({"exit_code": exit as u8, "errors": faults})).as_bytes());
         }
         exit
     }
 }
 
-/// All text passes through here or through [`aside`], so no stored id can move the cursor or forge a line.
+/// All text is made [`printable`](text::printable), so no stored id can move the cursor or forge a line.
 fn lines(lines: &[String]) -> String {
     lines.iter().map(|line| text::printable(line) + "\n").collect()
 }
 
-fn aside(kind: &str, message: &str) {
+fn asides(kind: &str, messages: &[String]) {
+    let text: String = messages.iter().map(|message| format!("{kind}: {}\n", text::printable(message))).collect();
     // There is nowhere left to report this failure.
-    let _ = writeln!(io::stderr(), "{kind}: {}", text::printable(message));
+    let _ = io::stderr().write_all(text.as_bytes());
 }

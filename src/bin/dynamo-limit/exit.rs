@@ -18,6 +18,8 @@ pub(crate) enum Exit {
     Unavailable = 5,
     Declined = 6,
     Differs = 7,
+    /// What shells report for Ctrl-C.
+    Interrupted = 130,
 }
 
 /// An error of the command line's own, with a line for each fault.
@@ -42,6 +44,7 @@ impl Exit {
             Some(ErrorKind::NotFound) => Self::NotFound,
             Some(ErrorKind::AlreadyExists | ErrorKind::Cycle | ErrorKind::Conflict) => Self::Conflict,
             Some(ErrorKind::Unavailable) => Self::Unavailable,
+            Some(ErrorKind::Interrupted) => Self::Interrupted,
             _ => error.downcast_ref::<Stop>().map_or(Self::Failed, |stop| stop.exit),
         }
     }

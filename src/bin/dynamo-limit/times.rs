@@ -37,7 +37,7 @@ impl Range {
 #[derive(Debug, Args)]
 pub(crate) struct Expiry {
     /// Only for this long, such as 30s, 15m or 2d. What it lies over is then back
-    #[arg(long = "for", value_name = "DURATION", value_parser = Limit::parse_duration)]
+    #[arg(long = "for", value_name = "DURATION", value_parser = length)]
     length: Option<Duration>,
     /// Only until this time: a UTC date such as 2030-01-31, or an RFC 3339 time
     #[arg(long, value_name = "TIME", value_parser = moment, conflicts_with = "length")]
@@ -54,6 +54,13 @@ impl Expiry {
         };
         check_ahead(end).map_err(|fault| Exit::BadInput.because(fault))?;
         Ok(Some(end))
+    }
+}
+
+fn length(text: &str) -> Result<Duration, String> {
+    match text.trim().strip_suffix('M').filter(|number| number.trim_end().ends_with(|c: char| c.is_ascii_digit())) {
+        Some(number) => Err(format!("write {number}m for minutes, or months in days, such as 30d")),
+        None => Limit::parse_duration(text).map_err(|error| error.to_string()),
     }
 }
 
@@ -81,6 +88,34 @@ fn parse(text: &str) -> Result<SystemTime, &'static str> {
     moment(text).map_err(|_| "write an age (90m, 12h, 7d), a date (2030-01-31) or a time (2030-01-31T09:00:00Z)")
 }
 
+/// A moment in the past, which may also be the last time that a UTC clock showed `14:05`, or `2030-01-31 14:05`.
+pub(crate) fn past(text: &str) -> Result<SystemTime, &'static str> {
+    const HELP: &str = "write a UTC time (14:05, '2030-01-31 14:05', 14:05+01:00) or an age (90m)";
+    if !text.contains(':') {
+        return if text.contains('-') { Err(HELP) } else { parse(text).map_err(|_| HELP) };
+    }
+    let (date, clock) = text.split_once([' ', 'T']).map_or((None, text), |(date, clock)| (Some(date), clock));
+    let (clock, offset) = clock.split_at(clock.find(['Z', '+', '-']).unwrap_or(clock.len()));
+    let hour_padding = if clock.find(':') == Some(1) { "0" } else { "" };
+    let no_seconds = if clock.matches(':').count() == 1 { ":00" } else { "" };
+    let offset = if offset.is_empty() { "Z" } else { offset };
+    let on = |date: &str| moment(&format!("{date}T{hour_padding}{clock}{no_seconds}{offset}")).map_err(|_| HELP);
+    if let Some(date) = date {
+        return on(date);
+    }
+    let now = seconds(SystemTime::now());
+    let of_day = seconds(on("2000-01-02")?) % DAY;
+    Ok(from_seconds(now.saturating_sub((now + DAY - of_day) % DAY)))
+}
+
+/// The UTC calendar month that is written `2030-01`.
+pub(crate) fn month(text: &str) -> Result<std::ops::Range<SystemTime>, &'static str> {
+    let first = |month: &str| moment(&format!("{month}-01")).map_err(|_| "write a month such as 2030-01");
+    let start = first(text)?;
+    let in_next = stamp(from_seconds(seconds(start) + 31 * DAY));
+    Ok(start..first(in_next.get(.."2030-01".len()).unwrap_or_default())?)
+}
+
 pub(crate) fn moment(text: &str) -> Result<SystemTime, &'static str> {
     let time = OffsetDateTime::parse(text, &Rfc3339)
         .or_else(|_| OffsetDateTime::parse(&format!("{text}T00:00:00Z"), &Rfc3339));
@@ -100,6 +135,11 @@ pub(crate) fn from_seconds(seconds: u64) -> SystemTime {
 pub(crate) fn stamp(time: SystemTime) -> String {
     let utc = seconds(time).try_into().ok().and_then(|seconds| UtcDateTime::from_unix_timestamp(seconds).ok());
     utc.and_then(|utc| utc.format(&Rfc3339).ok()).unwrap_or_else(|| seconds(time).to_string())
+}
+
+/// Such as `2030-01-31 14:05`.
+pub(crate) fn minute(time: SystemTime) -> String {
+    stamp(time).replace('T', " ").chars().take("2030-01-31 14:05".len()).collect()
 }
 
 /// RFC 3339 with all its digits, for an expiry, which must read back as the same.

@@ -5,9 +5,10 @@ use clap::{Args, Subcommand};
 use tower_dynamo_limit::admin::{Access, Admin};
 
 use super::edit::edit;
+use super::review::{by_hand, review};
 use crate::console::Console;
 use crate::output::Report;
-use crate::target::OneScope;
+use crate::target::{Bare, OneScope};
 use crate::times::{Expiry, stamp};
 
 #[derive(Debug, Subcommand)]
@@ -17,13 +18,13 @@ pub(crate) enum Command {
     /// Admit every request, and charge nothing
     Exempt(Arguments),
     /// Undo `disable` or `exempt`, so that the limits apply again
-    Restore(OneScope),
+    Restore(Bare<OneScope>),
 }
 
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    target: OneScope,
+    target: Bare<OneScope>,
     #[command(flatten)]
     expiry: Expiry,
 }
@@ -34,11 +35,13 @@ pub(super) async fn run(command: Command, admin: &Admin, console: &Console) -> R
         Command::Exempt(arguments) => (arguments, Access::Exempt, "Lift every limit"),
         Command::Restore(target) => {
             let scope = target.scope()?;
+            review(&by_hand().access(scope.clone(), Access::Limited), admin, console).await?;
             return edit(admin, &scope, admin.set_access(scope.clone(), Access::Limited)).await;
         }
     };
     let scope = target.scope()?;
     let until = expiry.end()?.map(|end| format!(" until {}", stamp(end))).unwrap_or_default();
+    review(&by_hand().access(scope.clone(), access), admin, console).await?;
     console.confirm(&[], &format!("{effect} of {scope}{until}?"))?;
     // `--for` counts from the answer.
     match expiry.end()? {

@@ -1,14 +1,19 @@
 //! `reset` and `top-up`.
 
+use std::collections::{BTreeSet, HashSet};
+
 use anyhow::Result;
 use clap::Args;
 use serde_json::Value;
 use tower_dynamo_limit::admin::{Admin, Scope};
+use tower_dynamo_limit::extract::DEFAULT_RESOURCE;
 use tower_dynamo_limit::{Error, ErrorKind, Limit};
 
 use super::operation::{self, Once};
 use super::resources;
+use super::review::{by_hand, review};
 use crate::console::Console;
+use crate::exit::Exit;
 use crate::output::{Report, standing, text};
 use crate::target::Subject;
 
@@ -25,7 +30,8 @@ pub(crate) struct Reset {
 pub(crate) struct TopUp {
     #[command(flatten)]
     bucket: Bucket,
-    /// The limit to add to. A quota can go above its amount, and a rate stops at its burst
+    /// The limit to add to. A quota can go above its amount, and a rate stops at its burst. If it is set in code and no
+    /// request has been charged to it, write it out: plan=1M/month
     #[arg(long, short, value_name = "NAME")]
     limit: String,
     /// How many units to add, such as 500 or 1.5M
@@ -58,16 +64,67 @@ pub(super) async fn reset(Reset { bucket, limit }: Reset, admin: &Admin, console
     operation.report(result, format!("Refilled {what}"), admin).await
 }
 
-pub(super) async fn top_up(TopUp { bucket, limit, units }: TopUp, admin: &Admin) -> Result<Report> {
-    let operation @ Operation { entity, resource, id } = &Operation::new(bucket, Some(&limit), admin).await?;
-    let mut result = admin.top_up(entity, resource, &limit, units, id).await;
-    // A balance is the entity's even if the table knows of no limit that spends it.
-    if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound)
-        && admin.balances(entity).await?.iter().any(|balance| balance.limit().name() == limit)
-    {
-        result = admin.add_to_balance(entity, &limit, units, id).await;
+pub(super) async fn top_up(TopUp { bucket, limit, units }: TopUp, admin: &Admin, console: &Console) -> Result<Report> {
+    let written = limit.contains('=').then(|| limit.parse::<Limit>()).transpose()?;
+    let name = written.as_ref().map_or(&*limit, Limit::name);
+    let (entity, id, asked) = (&bucket.subject.id()?, &bucket.once.id(), bucket.resource.as_deref());
+    let admin = &written.iter().cloned().fold(admin.clone(), Admin::assuming);
+    let done = format!("Topped up limit {name:?} by {}", text::count(units));
+    let on = |resource: &str| Operation { entity: entity.clone(), resource: resource.into(), id: id.clone() };
+
+    let resource = match asked {
+        Some(resource) => Some(resource.to_owned()),
+        None => unless_missing(resources::one(entity, Some(name), admin).await)?,
+    };
+    if let Some(resource) = &resource {
+        let mut result = admin.top_up(entity, resource, name, units, id).await;
+        // A balance is the entity's even if the table knows of no limit that spends it.
+        if is_missing(&result) && admin.balances(entity).await?.iter().any(|balance| balance.limit().name() == name) {
+            result = admin.add_to_balance(entity, name, units, id).await;
+        }
+        if !is_missing(&result) {
+            return on(resource).report(result, done, admin).await;
+        }
     }
-    operation.report(result, format!("Topped up limit {limit:?} by {}", text::count(units)), admin).await
+    let (resource, limit) = in_code(entity, name, resource.as_deref(), written.clone(), admin).await?;
+    console.warn([format!("entity {entity:?} has not been charged for {name:?}, so it is taken to have {limit}")]);
+    review(&by_hand().limits(Scope::entity(entity), []), admin, console).await?;
+    let admin = &admin.clone().assuming(limit);
+    on(&resource).report(admin.top_up(entity, &resource, name, units, id).await, done, admin).await
+}
+
+fn is_missing(result: &Result<bool, Error>) -> bool {
+    result.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound)
+}
+
+fn unless_missing<T>(result: Result<T>) -> Result<Option<T>> {
+    result.map(Some).or_else(|error| if Exit::of(&error) == Exit::NotFound { Ok(None) } else { Err(error) })
+}
+
+/// The resource and the limit for a new customer, whose limits are only in the app's code. Other customers' buckets describe those.
+async fn in_code(
+    entity: &str,
+    name: &str,
+    resource: Option<&str>,
+    written: Option<Limit>,
+    admin: &Admin,
+) -> Result<(String, Limit)> {
+    let described = admin.limits_in_code(name, resource).await?;
+    let resources: BTreeSet<_> = described.iter().filter_map(|(own, _)| own.as_deref()).collect();
+    if resources.len() > 1 {
+        return Err(Exit::BadInput.because(format!("limit {name:?} is used on {resources:?}: choose with --resource")));
+    }
+    let resource = resource.or(resources.first().copied()).unwrap_or(DEFAULT_RESOURCE).to_owned();
+    let periods: HashSet<_> = described.iter().map(|(_, limit)| limit.period()).collect();
+    // A top-up adds the same units whatever the amount is.
+    let limit = written.or(described.first().filter(|_| periods.len() == 1).map(|(_, limit)| limit.clone()));
+    let limit = limit.ok_or_else(|| {
+        Exit::NotFound.because(format!(
+            "no limit {name:?} is known for entity {entity:?} on resource {resource:?}. If it is in the app's code, write it \
+             out, as in --limit {name}=1M/month"
+        ))
+    })?;
+    Ok((resource, limit))
 }
 
 impl Operation {

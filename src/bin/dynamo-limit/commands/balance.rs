@@ -25,6 +25,7 @@ pub(crate) enum Command {
 #[derive(Debug, Args)]
 pub(crate) struct Transfer {
     /// The entity's id. `entity id` gives the one behind an API key
+    #[arg(allow_negative_numbers = true)]
     entity: String,
     /// The balance, as a limit names it in `NAME=balance` or `fallback NAME`
     name: String,

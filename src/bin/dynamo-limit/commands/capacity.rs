@@ -7,6 +7,8 @@ use tower_dynamo_limit::LimitStatus;
 use tower_dynamo_limit::admin::Admin;
 use tower_dynamo_limit::extract::DEFAULT_RESOURCE;
 
+use crate::console::Console;
+use crate::listing::Listing;
 use crate::output::grid::Grid;
 use crate::output::text::count;
 use crate::output::{Report, chart, standing};
@@ -21,7 +23,11 @@ pub(crate) struct Arguments {
     parents_only: bool,
 }
 
-pub(super) async fn run(Arguments { resource, parents_only }: Arguments, admin: &Admin) -> Result<Report> {
+pub(super) async fn run(
+    Arguments { resource, parents_only }: Arguments,
+    admin: &Admin,
+    console: &Console,
+) -> Result<Report> {
     let capacity = admin.capacity(&resource).await?;
     let capacity = if parents_only { capacity.parents_only() } else { capacity };
 
@@ -43,15 +49,16 @@ pub(super) async fn run(Arguments { resource, parents_only }: Arguments, admin: 
             "remaining": total.remaining(),
         }));
     }
-    let mut lines = grid.lines_or(format!("No entity has lately used resource {resource:?}."));
+    let lines = if totals.is_empty() { Vec::new() } else { [grid.lines(), vec![String::new()]].concat() };
+    let head = Report::new(json!({"resource": resource, "totals": totals}), lines);
 
     let mut statuses: Vec<_> = capacity.statuses().iter().collect();
     statuses.sort_by(|a, b| share_used(b).total_cmp(&share_used(a)));
-    if !statuses.is_empty() {
-        lines.push(String::new());
-        lines.extend(standing::grid(statuses.iter().copied()).lines());
+    let mut listing = Listing::under(console, &head, "limits", standing::grid([]));
+    for status in statuses {
+        listing.push(|| json!(status), |grid| standing::add_row(grid, status))?;
     }
-    Ok(Report::new(json!({"resource": resource, "totals": totals, "limits": statuses}), lines))
+    listing.finish(&format!("No entity has lately used resource {resource:?}."))
 }
 
 fn share_used(status: &LimitStatus) -> f64 {

@@ -5,6 +5,7 @@ use clap::Args;
 use tower_dynamo_limit::admin::{Admin, Scope};
 use tower_dynamo_limit::{Error, ErrorKind, Limit};
 
+use super::review::{by_hand, review};
 use crate::console::Console;
 use crate::exit::Exit;
 use crate::output::Report;
@@ -15,6 +16,7 @@ pub(super) const SYNTAX: &str = "\
 A limit is [NAME=]AMOUNT/PERIOD [OPTION]..., in quotes if it has spaces:
   rpm=100/min                    A rate, which refills evenly
   '100 per 5s burst 20'          With no name, it is called after its period
+  '10k tokens a minute'          What it counts may follow the amount
   plan=1M/month                  Per day, month or year is a quota, which comes back whole
   'plan=1M/calendar week'        So is a calendar hour or week
   'chat=50k/5h session'          A quota whose period starts with a request
@@ -37,17 +39,20 @@ Its options:
 #[derive(Debug, Args)]
 pub(crate) struct NewLimits {
     /// Such as rpm=100/min or '100 per 5s'
-    #[arg(required = true, value_name = "LIMIT")]
-    limits: Vec<Limit>,
+    #[arg(required = true, value_name = "LIMIT", allow_negative_numbers = true)]
+    pub(super) words: Vec<String>,
     #[command(flatten)]
     expiry: Expiry,
 }
 
 pub(super) async fn set_limits(
     scope: Scope,
-    NewLimits { mut limits, expiry }: NewLimits,
+    NewLimits { words, expiry }: NewLimits,
     admin: &Admin,
+    console: &Console,
 ) -> Result<Report> {
+    let mut limits = words.iter().map(|text| text.parse()).collect::<Result<Vec<Limit>, _>>()?;
+    console.warn(words.iter().filter_map(|text| Limit::likely_misreading(text)));
     if let Some(end) = expiry.end()? {
         if let Some(limit) = limits.iter().find(|limit| limit.expires_at().is_some()) {
             let fault = format!("limit {:?} has an `until` of its own, so leave out --for and --until", limit.name());
@@ -55,6 +60,7 @@ pub(super) async fn set_limits(
         }
         limits = limits.into_iter().map(|limit| limit.until(end)).collect();
     }
+    review(&by_hand().limits(scope.clone(), limits.clone()), admin, console).await?;
     edit(admin, &scope, admin.set_limits(scope.clone(), limits)).await
 }
 

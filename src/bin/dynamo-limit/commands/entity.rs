@@ -2,15 +2,20 @@
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use serde_json::{Value, json};
+use serde_json::json;
 use tower_dynamo_limit::admin::{Admin, Entity, EntityFields, Scope};
 
+use super::review::{by_hand, review};
+use super::{import, removal};
 use crate::console::Console;
+use crate::listing::{self, Listing};
 use crate::output::Report;
-use crate::output::grid::Grid;
-use crate::output::policy::{Change, calendar};
+use crate::output::entity::{self, one};
+use crate::output::policy::Change;
+use crate::roster;
 use crate::target::Subject;
-use crate::times::stamp;
+
+const MOST_SORTED: usize = 10_000;
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
@@ -19,7 +24,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         subject: Subject,
         /// The registered entity to put it under
-        #[arg(long, value_name = "ID")]
+        #[arg(long, value_name = "ID", allow_negative_numbers = true)]
         parent: Option<String>,
         #[command(flatten)]
         fields: Fields,
@@ -41,14 +46,22 @@ pub(crate) enum Command {
         #[command(flatten)]
         subject: Subject,
         /// The new parent
-        #[arg(long, value_name = "ID", required_unless_present = "no_parent")]
+        #[arg(long, value_name = "ID", required_unless_present = "no_parent", allow_negative_numbers = true)]
         parent: Option<String>,
         /// Move it to the top
         #[arg(long, conflicts_with = "parent")]
         no_parent: bool,
     },
     /// Delete an entity and its stored limits. To shut it out, use `access disable`
-    Delete(Subject),
+    Delete(removal::Arguments),
+    /// Register or update the entities in a CSV file
+    Import(import::Arguments),
+    /// Print every registered entity as CSV, for `import`. It scans the table
+    Export {
+        /// Start with a byte-order mark, without which Excel misreads accents
+        #[arg(long)]
+        bom: bool,
+    },
     /// List every registered entity. It scans the table
     List,
     /// List the entities directly below one
@@ -106,7 +119,9 @@ pub(super) async fn run(command: Command, admin: impl AsyncFn() -> Result<Admin>
     Ok(match command {
         Command::Create { subject, parent, fields } => {
             let fields = fields.set_on(parent.into_iter().fold(EntityFields::new(), EntityFields::parent));
-            one(&admin().await?.create_entity(subject.id()?, fields).await?)
+            let (id, admin) = (subject.id()?, admin().await?);
+            review(&by_hand().limits(Scope::entity(&id), []), &admin, console).await?;
+            one(&admin.create_entity(id, fields).await?)
         }
         Command::Get(subject) => one(&admin().await?.entity(subject.id()?).await?),
         Command::Update { subject, fields, remove_metadata } => {
@@ -116,9 +131,14 @@ pub(super) async fn run(command: Command, admin: impl AsyncFn() -> Result<Admin>
         Command::Move { subject, parent, .. } => {
             one(&admin().await?.move_entity(subject.id()?, parent.as_deref()).await?)
         }
-        Command::Delete(subject) => delete(&subject.id()?, &admin().await?, console).await?,
-        Command::List => many(&admin().await?.entities().await?, "No entity is registered."),
-        Command::Children(subject) => many(&admin().await?.children(subject.id()?).await?, "It has no children."),
+        Command::Delete(arguments) => removal::run(arguments, &admin().await?, console).await?,
+        Command::Import(arguments) => import::run(arguments, &admin().await?, console).await?,
+        Command::Export { .. } if console.is_json => many(admin().await?.entities().await?, "", console)?,
+        Command::Export { bom } => listing::csv(console, roster::rows(&admin().await?.entities().await?, bom))?,
+        Command::List => list(&admin().await?, console).await?,
+        Command::Children(subject) => {
+            many(admin().await?.children(subject.id()?).await?, "It has no children.", console)?
+        }
         Command::Id(subject) => subject.id().map(|id| Report::new(json!({"id": id}), [id]))?,
     })
 }
@@ -130,57 +150,34 @@ async fn update(id: &str, fields: EntityFields, admin: &Admin) -> Result<Report>
     Ok(Report { notes: Change::new(Some(&before), &after).notes(), ..report })
 }
 
-async fn delete(id: &str, admin: &Admin, console: &Console) -> Result<Report> {
-    let found = one(&admin.entity(id).await?);
-    console.confirm(&found.lines, "Delete this entity, with the limits and the access that are stored for it?")?;
-    admin.delete_entity(id).await?;
-    Ok(Report::new(found.json, [format!("Deleted entity {id:?}. Its requests are now limited like anyone's.")]))
-}
-
-fn one(entity: &Entity) -> Report {
-    let mut grid = Grid::default();
-    ["id", "name", "parent", "cascade", "created"]
-        .into_iter()
-        .zip(cells(entity))
-        .for_each(|(name, cell)| grid.row([name, &cell]));
-    for (name, value) in [
-        ("tier", entity.tier().map(String::from)),
-        ("time_zone", entity.time_zone().map(String::from)),
-        ("billing_day", entity.billing_day().map(|day| day.to_string())),
-        ("billing_month", entity.billing_month().map(|month| month.to_string())),
-    ] {
-        value.iter().for_each(|value| grid.row([name, value]));
+/// Sorted if there are few. More are printed as the scan finds them.
+async fn list(admin: &Admin, console: &Console) -> Result<Report> {
+    let (mut pages, mut first) = (admin.entity_pages(), Vec::new());
+    while first.len() <= MOST_SORTED
+        && let Some(page) = pages.next().await?
+    {
+        first.extend(page);
     }
-    entity.metadata().iter().for_each(|(key, value)| grid.row([&format!("metadata.{key}"), value]));
-    Report::new(entity_json(entity), grid.lines())
-}
-
-fn many(entities: &[Entity], empty: &str) -> Report {
-    let mut grid = Grid::new(["ID", "NAME", "PARENT", "CASCADE", "CREATED", "TIER", "CALENDAR"]);
-    for entity in entities {
-        let calendar = calendar(entity.time_zone(), entity.billing_day(), entity.billing_month());
-        let calendar = if calendar.is_empty() { "-".into() } else { calendar.join(", ") };
-        grid.row(cells(entity).into_iter().chain([entity.tier().unwrap_or("-").into(), calendar]));
+    first.sort_unstable_by(|a, b| a.id().cmp(b.id()));
+    let (mut listing, mut is_sorted) = (Listing::new(console, entity::grid()), true);
+    push_all(&mut listing, first)?;
+    while let Some(page) = pages.next().await? {
+        is_sorted &= page.is_empty();
+        push_all(&mut listing, page)?;
     }
-    Report::new(Value::from_iter(entities.iter().map(entity_json)), grid.lines_or(empty))
+    let mut report = listing.finish("No entity is registered.")?;
+    report
+        .notes
+        .extend((!is_sorted).then(|| "so long a list is in the table's order. `entity export` sorts it".into()));
+    Ok(report)
 }
 
-fn cells(entity: &Entity) -> [String; 5] {
-    let [name, parent] = [entity.name(), entity.parent()].map(|text| text.unwrap_or("-").into());
-    [entity.id().into(), name, parent, entity.cascades().to_string(), stamp(entity.created_at())]
+fn many(entities: Vec<Entity>, if_empty: &str, console: &Console) -> Result<Report> {
+    let mut listing = Listing::new(console, entity::grid());
+    push_all(&mut listing, entities)?;
+    listing.finish(if_empty)
 }
 
-fn entity_json(entity: &Entity) -> Value {
-    json!({
-        "id": entity.id(),
-        "name": entity.name(),
-        "parent": entity.parent(),
-        "cascade": entity.cascades(),
-        "tier": entity.tier(),
-        "time_zone": entity.time_zone(),
-        "billing_day": entity.billing_day(),
-        "billing_month": entity.billing_month(),
-        "metadata": entity.metadata(),
-        "created_at": stamp(entity.created_at()),
-    })
+fn push_all(listing: &mut Listing<'_>, entities: Vec<Entity>) -> Result<()> {
+    entities.iter().try_for_each(|one| listing.push(|| entity::json(one), |grid| entity::add_row(grid, one)))
 }

@@ -5,19 +5,20 @@ use std::slice;
 
 use anyhow::Result;
 use clap::Subcommand;
-use serde_json::Value;
+use tower_dynamo_limit::Limit;
 use tower_dynamo_limit::admin::{Admin, Scope, StoredPolicy};
 
 use super::edit::{self, NewLimits, SYNTAX};
 use super::manifest;
 use crate::console::Console;
+use crate::listing::Listing;
 use crate::output::{Report, json, policy};
-use crate::target::{OneScope, ScopeFilter};
+use crate::target::{Bare, OneScope, ScopeFilter, Target};
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
     /// Store limits in a scope. Each replaces the one of its name there, and the others stay
-    #[command(after_help = SYNTAX)]
+    #[command(after_help = SYNTAX, override_usage = "dynamo-limit limits set [OPTIONS] [ENTITY] <LIMIT>...")]
     Set {
         #[command(flatten)]
         target: OneScope,
@@ -25,15 +26,16 @@ pub(crate) enum Command {
         limits: NewLimits,
     },
     /// Show what is stored in one scope. `status` shows what is in force
-    Get(OneScope),
+    Get(Bare<OneScope>),
     /// Show what is stored in every scope. It scans the table
-    List(ScopeFilter),
+    List(Bare<ScopeFilter>),
     /// Delete limits from a scope, so that those of wider scopes apply again
+    #[command(override_usage = "dynamo-limit limits delete [OPTIONS] [ENTITY] <NAME>...")]
     Delete {
         #[command(flatten)]
         target: OneScope,
         /// The limits' names
-        #[arg(required = true, value_name = "NAME")]
+        #[arg(required = true, value_name = "NAME", allow_negative_numbers = true)]
         names: Vec<String>,
     },
     /// Show what `apply` would change
@@ -59,26 +61,39 @@ pub(crate) enum Command {
 
 pub(super) async fn run(command: Command, admin: &Admin, console: &Console) -> Result<Report> {
     match command {
-        Command::Set { target, limits } => edit::set_limits(target.scope()?, limits, admin).await,
+        Command::Set { target, mut limits } => {
+            // A mistyped limit must be reported as one, and never become an entity.
+            let is_id = |word: &String| !word.contains(['=', '/', ' ']) && word.parse::<Limit>().is_err();
+            let has_entity = !target.has_owner() && matches!(&limits.words[..], [first, _, ..] if is_id(first));
+            let scope = target.scope_with(has_entity.then(|| limits.words.remove(0)))?;
+            edit::set_limits(scope, limits, admin, console).await
+        }
         Command::Get(target) => {
             let stored = admin.policy(target.scope()?).await?;
             let empty = format!("Nothing is stored for {}.", stored.scope());
             Ok(Report::new(json::policy(&stored), policy::grid(slice::from_ref(&stored)).lines_or(empty)))
         }
-        Command::List(filter) => list(&filter.scope()?, admin).await,
-        Command::Delete { target, names } => edit::delete_limits(target.scope()?, names, admin, console).await,
-        Command::Plan { file, exit_code } => manifest::plan(&file, exit_code, admin).await,
+        Command::List(filter) => list(&filter.scope()?, admin, console).await,
+        Command::Delete { target, mut names } => {
+            // Beside a resource, every word is a limit's name.
+            let has_entity = !target.has_owner() && !target.has_resource() && names.len() > 1;
+            let scope = target.scope_with(has_entity.then(|| names.remove(0)))?;
+            edit::delete_limits(scope, names, admin, console).await
+        }
+        Command::Plan { file, exit_code } => manifest::plan(&file, exit_code, admin, console).await,
         Command::Apply { file } => manifest::apply(&file, admin, console).await,
         Command::Export { name } => manifest::export(name, admin).await,
     }
 }
 
-async fn list(filter: &Scope, admin: &Admin) -> Result<Report> {
+async fn list(filter: &Scope, admin: &Admin, console: &Console) -> Result<Report> {
     let is_wanted = |stored: &StoredPolicy| {
         let ids = [Scope::entity_id, Scope::tier_id, Scope::resource_id];
         ids.iter().all(|id| id(filter).is_none() || id(filter) == id(stored.scope()))
     };
-    let policies: Vec<_> = manifest::everything(admin).await?.into_iter().filter(is_wanted).collect();
-    let lines = policy::grid(&policies).lines_or("Nothing is stored.");
-    Ok(Report::new(Value::from_iter(policies.iter().map(json::policy)), lines))
+    let mut listing = Listing::new(console, policy::grid(&[]));
+    for stored in manifest::everything(admin).await?.into_iter().filter(is_wanted) {
+        listing.push(|| json::policy(&stored), |grid| policy::add_rows(grid, &stored))?;
+    }
+    listing.finish("Nothing is stored.")
 }

@@ -3,38 +3,51 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::{Value, json};
 use tower_dynamo_limit::admin::{Admin, Difference, Manifest, StoredPolicy};
 
+use super::review::review;
 use crate::console::Console;
 use crate::exit::Exit;
 use crate::manifest::{self, File};
 use crate::output::Report;
 use crate::output::policy::{Change, TAKES_EFFECT, is_tier};
 use crate::output::settings::{settings, tier_manifest};
+use crate::output::text::{count, counted};
 
 const FIRST_NAME: &str = "limits";
+/// One with more lines than this may not fit the screen, so it ends with a summary.
+const LONG_PLAN: usize = 20;
 
-pub(super) async fn plan(file: &Path, exit_code: bool, admin: &Admin) -> Result<Report> {
-    let differences = admin.plan(&File::open(file)?.manifest(admin).await?).await?;
+pub(super) async fn plan(file: &Path, exit_code: bool, admin: &Admin, console: &Console) -> Result<Report> {
+    let (_, differences) = read_and_plan(file, admin, console).await?;
     let exit = if exit_code && !differences.is_empty() { Exit::Differs } else { Exit::Success };
-    Ok(Report { exit, ..report(&differences, "Nothing was written. `limits apply` makes these changes.") })
+    let report = report(&differences, "Nothing was written. `limits apply` makes these changes.", console);
+    Ok(Report { exit, ..report })
 }
 
 pub(super) async fn apply(file: &Path, admin: &Admin, console: &Console) -> Result<Report> {
-    let manifest = File::open(file)?.manifest(admin).await?;
-    let planned = admin.plan(&manifest).await?;
+    let (manifest, planned) = read_and_plan(file, admin, console).await?;
     if planned.is_empty() {
-        return Ok(report(&planned, ""));
+        return Ok(report(&planned, "", console));
     }
     console.confirm(&lines(&planned), "Make these changes?")?;
-    let applied = admin.apply(&manifest).await.context("the file may be applied in part, so apply it again")?;
-    let mut report = report(&applied, TAKES_EFFECT);
+    let applied = console.progress.in_steps("scopes", admin.apply(&manifest)).await?;
+    let mut report = report(&applied, TAKES_EFFECT, console);
     if console.asks() && applied == planned {
         report.lines = vec![TAKES_EFFECT.into()];
     }
     Ok(report)
+}
+
+async fn read_and_plan(file: &Path, admin: &Admin, console: &Console) -> Result<(Manifest, Vec<Difference>)> {
+    let manifest = File::open(file)?.manifest(admin, console).await?;
+    let differences = admin.plan(&manifest).await?;
+    if !differences.is_empty() {
+        review(&manifest, admin, console).await?;
+    }
+    Ok((manifest, differences))
 }
 
 fn change(difference: &Difference) -> Change<'_> {
@@ -42,13 +55,23 @@ fn change(difference: &Difference) -> Change<'_> {
 }
 
 fn lines(differences: &[Difference]) -> Vec<String> {
-    differences.iter().flat_map(|one| change(one).lines()).collect()
+    let mut lines: Vec<_> = differences.iter().flat_map(|one| change(one).lines()).collect();
+    if lines.len() > LONG_PLAN {
+        let counts: Vec<_> = differences.iter().map(|one| change(one).counts()).collect();
+        let [added, changed, deleted] = [0, 1, 2].map(|kind| counts.iter().map(|counts| counts[kind] as u64).sum());
+        let (scopes, [added, changed, deleted]) =
+            (counted(differences.len(), "scope", "scopes"), [added, changed, deleted].map(count));
+        lines.push(format!("In {scopes}, settings added: {added}, changed: {changed}, deleted: {deleted}."));
+    }
+    lines
 }
 
-fn report(differences: &[Difference], closing: &str) -> Report {
-    let json = Value::from_iter(differences.iter().map(|one| change(one).json()));
+fn report(differences: &[Difference], closing: &str, console: &Console) -> Report {
+    if console.is_json {
+        return Report { json: differences.iter().map(|one| change(one).json()).collect(), ..Report::default() };
+    }
     let closing = if differences.is_empty() { "No changes: the table agrees with the file." } else { closing };
-    Report::new(json, lines(differences).into_iter().chain([closing.into()]))
+    Report::new(Value::Null, lines(differences).into_iter().chain([closing.into()]))
 }
 
 pub(super) async fn export(name: Option<String>, admin: &Admin) -> Result<Report> {

@@ -7,16 +7,21 @@ mod balance;
 mod capacity;
 mod edit;
 mod entity;
+mod import;
 mod limits;
 mod local;
 mod manifest;
 mod operation;
+mod removal;
+mod report;
 mod resources;
+mod review;
 mod status;
 mod table;
 mod template;
 mod tier;
 mod usage;
+mod why;
 
 use anyhow::Result;
 use clap::error::{ContextKind, ContextValue};
@@ -34,11 +39,13 @@ use crate::serve;
 
 const EXAMPLES: &str = "\
 Examples:
-  dynamo-limit status acme                             Why is acme getting 429s?
-  dynamo-limit limits set --entity acme rpm=5k/min     Raise its limit, with no deploy
-  dynamo-limit tier set pro rpm=500/min                Define a plan
-  dynamo-limit entity create acme --tier pro           Put a customer on it
-  dynamo-limit usage --entity acme --since 7d --daily  What has it used?";
+  dynamo-limit status acme                    Why is acme getting 429s?
+  dynamo-limit why acme --at 14:05            Why was it, earlier?
+  dynamo-limit limits set acme rpm=5k/min     Raise its limit, with no deploy
+  dynamo-limit tier set pro rpm=500/min       Define a plan
+  dynamo-limit entity import customers.csv    Put customers on it
+  dynamo-limit report top --since 7d          Who uses most?
+  dynamo-limit report statement acme          What has one used in this billing period?";
 
 /// Inspect and change the rate limits that a fleet keeps in a DynamoDB table
 #[derive(Debug, Parser)]
@@ -79,6 +86,8 @@ impl Cli {
 pub(crate) enum Command {
     /// Show whether an entity's requests are refused, and what is left of each limit
     Status(status::Arguments),
+    /// Show what refused an entity at some time in the past, and what changed around then
+    Why(why::Arguments),
     /// Store, read and delete limits, one by one or from a file
     #[command(subcommand)]
     Limits(limits::Command),
@@ -102,6 +111,9 @@ pub(crate) enum Command {
     Capacity(capacity::Arguments),
     /// Show requests, refusals and units over time
     Usage(usage::Arguments),
+    /// Rank entities by use, find budgets that are nearly spent, or sum up a billing period
+    #[command(subcommand)]
+    Report(report::Command),
     /// Show who changed what, and when
     Audit(audit::Arguments),
     /// Create or check the table, or print a template for it
@@ -123,16 +135,18 @@ pub(crate) async fn run(command: Command, options: &Options, console: &Console) 
     let admin = || connect::admin(options, console);
     match command {
         Command::Status(arguments) => status::run(arguments, &admin().await?).await,
+        Command::Why(arguments) => why::run(arguments, &admin().await?).await,
+        Command::Report(command) => report::run(command, &admin().await?, console).await,
         Command::Limits(command) => limits::run(command, &admin().await?, console).await,
         Command::Tier(command) => tier::run(command, &admin().await?, console).await,
         Command::Reset(arguments) => adjust::reset(arguments, &admin().await?, console).await,
-        Command::TopUp(arguments) => adjust::top_up(arguments, &admin().await?).await,
+        Command::TopUp(arguments) => adjust::top_up(arguments, &admin().await?, console).await,
         Command::Balance(command) => balance::run(command, &admin().await?).await,
         Command::Access(command) => access::run(command, &admin().await?, console).await,
         Command::Entity(command) => entity::run(command, admin, console).await,
-        Command::Capacity(arguments) => capacity::run(arguments, &admin().await?).await,
-        Command::Usage(arguments) => usage::run(arguments, options, &admin().await?).await,
-        Command::Audit(arguments) => audit::run(arguments, &admin().await?).await,
+        Command::Capacity(arguments) => capacity::run(arguments, &admin().await?, console).await,
+        Command::Usage(arguments) => usage::run(arguments, &admin().await?, console).await,
+        Command::Audit(arguments) => audit::run(arguments, &admin().await?, console).await,
         Command::Table(command) => table::run(command, options, console).await,
         #[cfg(feature = "serve")]
         Command::Serve(arguments) => serve::run(*arguments, options, console).await,

@@ -10,8 +10,16 @@ use super::manifest::everything;
 use crate::exit::Exit;
 
 /// Those that the entity uses. One with only pooled limits and balances has no bucket, so it gets those that reach them.
-pub(super) async fn all(entity: &str, admin: &Admin) -> Result<Vec<String>> {
-    let mut resources = admin.resources(entity).await?;
+async fn all(entity: &str, admin: &Admin) -> Result<Vec<String>> {
+    or_pools(admin.resources(entity).await?, entity, admin).await
+}
+
+/// The same, with those that its ancestors use.
+pub(super) async fn in_cascade(entity: &str, admin: &Admin) -> Result<Vec<String>> {
+    or_pools(admin.resources_in_cascade(entity).await?, entity, admin).await
+}
+
+async fn or_pools(mut resources: Vec<String>, entity: &str, admin: &Admin) -> Result<Vec<String>> {
     if !resources.is_empty() {
         return Ok(resources);
     }

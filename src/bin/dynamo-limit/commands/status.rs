@@ -14,7 +14,7 @@ use crate::target::Subject;
 pub(crate) struct Arguments {
     #[command(flatten)]
     subject: Subject,
-    /// The resource [default: all that the entity uses, which a scan of the table finds]
+    /// The resource [default: all that the entity and its ancestors use, which a scan of the table finds]
     #[arg(long, short)]
     resource: Option<String>,
 }
@@ -23,7 +23,7 @@ pub(super) async fn run(Arguments { subject, resource }: Arguments, admin: &Admi
     let (entity, mut report) = (subject.id()?, Report::default());
     let mut resources = match resource {
         Some(resource) => vec![resource],
-        None => resources::all(&entity, admin).await?,
+        None => resources::in_cascade(&entity, admin).await?,
     };
     let balances = admin.balances(&entity).await?;
     if resources.is_empty() {

@@ -62,7 +62,7 @@ impl Target {
 
 pub(super) async fn run(command: Command, admin: &Admin, console: &Console) -> Result<Report> {
     match command {
-        Command::Set { target, limits } => edit::set_limits(target.scope(), limits, admin).await,
+        Command::Set { target, limits } => edit::set_limits(target.scope(), limits, admin, console).await,
         Command::Get(Name { tier }) => get(&tier, admin).await,
         Command::List => Ok(listing(&admin.tiers().await?)),
         Command::Members(Name { tier }) => {

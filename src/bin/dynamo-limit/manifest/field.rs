@@ -5,11 +5,9 @@ use std::fmt::Display;
 use toml::de::DeValue;
 
 use super::write::key;
+use crate::input::Fault;
 
 pub(super) const DOT_HINT: &str = "a name with a dot in it needs quotes";
-
-/// The offset in the file, and what is wrong there.
-pub(super) type Fault = (usize, String);
 
 #[derive(Clone)]
 pub(super) struct Field<'a> {

@@ -1,14 +1,15 @@
 //! From a file's fields to a manifest, or to all of their faults.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::time::SystemTime;
 
 use tower_dynamo_limit::Limit;
 use tower_dynamo_limit::admin::{Access, Manifest, Scope};
 
-use super::field::{DOT_HINT, Fault, Field};
+use super::field::{DOT_HINT, Field};
 use super::write::key;
+use crate::input::Fault;
 use crate::target::{scope, tier_scope};
 use crate::times;
 
@@ -16,21 +17,29 @@ pub(super) struct Declared {
     pub(super) manifest: Manifest,
     /// Each tier that an entity is put on and that the file does not declare, with the faults if it is not stored.
     pub(super) other_tiers: BTreeMap<String, Vec<Fault>>,
+    /// What is valid, and can be read in another way.
+    pub(super) doubts: Vec<Fault>,
 }
 
 pub(super) fn read(root: &Field<'_>) -> Result<Declared, Vec<Fault>> {
     let name = root.value.get("name").map(|name| name.get_ref());
     let manifest = Manifest::new(name.and_then(|name| name.as_str()).unwrap_or_default());
-    let mut reader = Reader { manifest, tiers: Vec::new(), tiers_used: BTreeMap::new(), faults: Vec::new() };
+    let mut reader = Reader {
+        manifest,
+        tiers: BTreeSet::new(),
+        tiers_used: BTreeMap::new(),
+        faults: Vec::new(),
+        doubts: Vec::new(),
+    };
     // With a default, a second file or an empty one would delete all that the first declared.
     if name.is_none() {
         reader.faults.push((0, "name: it is missing. Start the file with a line such as name = \"plans\"".into()));
     }
     reader.each(root.fields(), Reader::section);
 
-    let Reader { manifest, tiers, mut tiers_used, faults } = reader;
+    let Reader { manifest, tiers, mut tiers_used, faults, doubts } = reader;
     tiers_used.retain(|tier, _| !tiers.contains(tier));
-    if faults.is_empty() { Ok(Declared { manifest, other_tiers: tiers_used }) } else { Err(faults) }
+    if faults.is_empty() { Ok(Declared { manifest, other_tiers: tiers_used, doubts }) } else { Err(faults) }
 }
 
 /// Whose limits a table of the file holds.
@@ -43,9 +52,10 @@ enum Owner<'a> {
 
 struct Reader {
     manifest: Manifest,
-    tiers: Vec<String>,
+    tiers: BTreeSet<String>,
     tiers_used: BTreeMap<String, Vec<Fault>>,
     faults: Vec<Fault>,
+    doubts: Vec<Fault>,
 }
 
 impl Reader {
@@ -92,7 +102,7 @@ impl Reader {
     fn tier(&mut self, table: &Field<'_>) -> Result<(), Fault> {
         // A tier may have no limit.
         self.declare(table, |manifest| manifest.limits(Scope::tier(table.key), []))?;
-        self.tiers.push(table.key.into());
+        self.tiers.insert(table.key.into());
         self.policy(table, Owner::Tier(table.key), None)
     }
 
@@ -153,8 +163,10 @@ impl Reader {
             // The name goes first, since one with a space or `=` in it would be read as part of the rule.
             named.check(Limit::unlimited(named.key).validate())?;
             let mut ends = Vec::new();
-            this.each(named.items(), |_, field| {
-                let limit: Limit = field.check(format!("{}={}", field.key, field.text("100/min")?).parse())?;
+            this.each(named.items(), |this, field| {
+                let text = format!("{}={}", field.key, field.text("100/min")?);
+                let limit: Limit = field.check(text.parse())?;
+                this.doubts.extend(Limit::likely_misreading(&text).map(|doubt| field.fault(doubt)));
                 check_end(field, limit.expires_at(), &mut ends)?;
                 limits.push(limit);
                 Ok(())

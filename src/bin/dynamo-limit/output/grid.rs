@@ -11,6 +11,8 @@ pub(crate) struct Grid {
     rows: Vec<Vec<String>>,
     /// Which columns are aligned to the right.
     is_figure: Vec<bool>,
+    /// Those of the rows that have been taken.
+    widths: Vec<usize>,
 }
 
 impl Grid {
@@ -21,7 +23,7 @@ impl Grid {
             None => (printable(heading), false),
         };
         let (headings, is_figure) = headings.into_iter().map(|heading| split(heading.as_ref())).unzip();
-        Self { rows: vec![headings], is_figure }
+        Self { rows: vec![headings], is_figure, widths: Vec::new() }
     }
 
     pub(crate) fn row(&mut self, cells: impl IntoIterator<Item = impl AsRef<str>>) {
@@ -29,10 +31,25 @@ impl Grid {
         self.rows.push(cells.into_iter().map(|cell| printable(cell.as_ref())).collect());
     }
 
+    fn widths(&self) -> Vec<usize> {
+        let mut widths = self.widths.clone();
+        for row in &self.rows {
+            widths.resize(widths.len().max(row.len()), 0);
+            widths.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.width().max(*width));
+        }
+        widths
+    }
+
+    /// Gives the lines so far. Later rows are at least as wide.
+    pub(crate) fn take_lines(&mut self) -> Vec<String> {
+        let lines = self.lines();
+        self.widths = self.widths();
+        self.rows.clear();
+        lines
+    }
+
     pub(crate) fn lines(&self) -> Vec<String> {
-        let columns = self.rows.iter().map(Vec::len).max().unwrap_or(0);
-        let width = |column| self.rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| cell.width()).max();
-        let widths: Vec<_> = (0..columns).filter_map(width).collect();
+        let widths = self.widths();
         let pad = |(column, cell): (usize, &String)| {
             let padding = " ".repeat(widths[column] - cell.width());
             if self.is_figure.get(column) == Some(&true) { padding + cell } else { format!("{cell}{padding}") }

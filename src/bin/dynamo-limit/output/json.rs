@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use serde_json::{Value, json};
 use tower_dynamo_limit::Limit;
-use tower_dynamo_limit::admin::{Access, StoredPolicy};
+use tower_dynamo_limit::admin::{Access, Scope, StoredPolicy};
 
 use super::settings::tier_manifest;
 use super::text::escaped;
@@ -15,6 +15,10 @@ pub(crate) fn printed(value: &Value) -> String {
     let escape =
         |character: char| character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect();
     format!("{value:#}").lines().map(|line| escaped(line, escape) + "\n").collect()
+}
+
+pub(crate) fn scope(scope: &Scope) -> Value {
+    json!({"entity": scope.entity_id(), "tier": scope.tier_id(), "resource": scope.resource_id()})
 }
 
 /// `tier` is the one that an entity is on, or with no entity the one whose scope this is.

@@ -1,12 +1,15 @@
 //! What a command has to say, for people and for programs.
 
+pub(crate) mod audit;
 pub(crate) mod chart;
+pub(crate) mod entity;
 pub(crate) mod grid;
 pub(crate) mod json;
 pub(crate) mod policy;
 pub(crate) mod settings;
 pub(crate) mod standing;
 pub(crate) mod text;
+pub(crate) mod usage;
 
 use serde_json::Value;
 

@@ -7,7 +7,7 @@ use tower_dynamo_limit::admin::{Scope, StoredPolicy};
 
 use super::grid::Grid;
 use super::json;
-use super::settings::{Topic, settings, tier_manifest};
+use super::settings::{Settings, Topic, settings, tier_manifest};
 
 pub(crate) const TAKES_EFFECT: &str = "Done. Each node follows within two seconds.";
 
@@ -39,17 +39,23 @@ pub(crate) fn tier_grid(policies: &[StoredPolicy]) -> Grid {
 
 fn grid_by(heading: &str, owner: fn(&Scope) -> Option<String>, policies: &[StoredPolicy]) -> Grid {
     let mut grid = Grid::new([heading, "RESOURCE", "LIMIT", "RULE", "MANIFEST"]);
-    for policy in policies {
-        let owner = owner(policy.scope()).unwrap_or_else(|| "(all)".into());
-        let (resource, settings) = (policy.scope().resource_id().unwrap_or("(all)"), settings(policy));
-        if settings.is_empty() && is_tier(policy.scope()) {
-            grid.row([&owner, resource, "(none)", "-", tier_manifest(policy).unwrap_or("-")]);
-        }
-        for ((topic, _), setting) in settings {
-            grid.row([&owner, resource, &topic.label(), &setting.value, setting.manifest.unwrap_or("-")]);
-        }
-    }
+    policies.iter().for_each(|policy| add_rows_by(&mut grid, owner, policy));
     grid
+}
+
+pub(crate) fn add_rows(grid: &mut Grid, policy: &StoredPolicy) {
+    add_rows_by(grid, owner, policy);
+}
+
+fn add_rows_by(grid: &mut Grid, owner: fn(&Scope) -> Option<String>, policy: &StoredPolicy) {
+    let owner = owner(policy.scope()).unwrap_or_else(|| "(all)".into());
+    let (resource, settings) = (policy.scope().resource_id().unwrap_or("(all)"), settings(policy));
+    if settings.is_empty() && is_tier(policy.scope()) {
+        grid.row([&owner, resource, "(none)", "-", tier_manifest(policy).unwrap_or("-")]);
+    }
+    for ((topic, _), setting) in settings {
+        grid.row([&owner, resource, &topic.label(), &setting.value, setting.manifest.unwrap_or("-")]);
+    }
 }
 
 /// One scope before and after a change. A side is `None` while the scope is a tier that does not exist.
@@ -77,7 +83,11 @@ impl<'a> Change<'a> {
                 (Some(old), Some(new)) if old != new => ("  ~", new.value.clone()),
                 _ => continue,
             };
-            if old.get(key).zip(new.get(key)).is_some_and(|(old, new)| old.manifest != new.manifest) {
+            if old
+                .get(key)
+                .zip(new.get(key))
+                .is_some_and(|(old, new)| new.manifest.is_some() && old.manifest != new.manifest)
+            {
                 change += " (managed by this file from now on)";
             }
             grid.row([sign, &topic.label(), &change]);
@@ -95,6 +105,15 @@ impl<'a> Change<'a> {
         };
         lines.insert(0, heading + if lines.is_empty() { "." } else { ":" });
         lines
+    }
+
+    /// How many settings it adds, changes and deletes.
+    pub(crate) fn counts(&self) -> [usize; 3] {
+        let [old, new] = [self.before, self.after].map(|side| side.map(settings).unwrap_or_default());
+        let changed = new.iter().filter(|(key, setting)| old.get(key).is_some_and(|old| old != *setting)).count();
+        let only_in =
+            |one: &Settings<'_>, other: &Settings<'_>| one.keys().filter(|key| !other.contains_key(key)).count();
+        [only_in(&new, &old), changed, only_in(&old, &new)]
     }
 
     pub(crate) fn json(&self) -> Value {

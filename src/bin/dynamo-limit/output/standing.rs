@@ -39,10 +39,7 @@ pub(crate) fn json(entity: &str, resource: &str, standing: &Standing) -> Value {
     json["entity"] = entity.into();
     json["resource"] = resource.into();
     json["refused"] = (standing.access() == Access::Disabled || obstacle(standing).is_some()).into();
-    json["access_set_at"] = standing.access_scope().map_or(
-        Value::Null,
-        |scope| json!({"entity": scope.entity_id(), "tier": scope.tier_id(), "resource": scope.resource_id()}),
-    );
+    json["access_set_at"] = standing.access_scope().map(super::json::scope).into();
     json
 }
 
@@ -88,22 +85,23 @@ fn reason(status: &LimitStatus) -> String {
 
 pub(crate) fn grid<'a>(statuses: impl IntoIterator<Item = &'a LimitStatus>) -> Grid {
     let mut grid = Grid::new(["ENTITY", "LIMIT", "RULE", "USED", ">LEFT", ">WAIT", ">FULL IN", ">SHARDS", "SET AT"]);
-    let time = |time: Duration| if time.is_zero() { "-".into() } else { span(time) };
-    for status in statuses {
-        let limit = status.limit();
-        grid.row([
-            status.entity(),
-            limit.name(),
-            &rule(limit),
-            &if is_balance(status) { "-".into() } else { chart::bar(used(status), limit.capacity()) },
-            &left(status),
-            &status.wait().map_or("never".into(), time),
-            &time(status.full_in()),
-            &status.shards().to_string(),
-            source(status.source()),
-        ]);
-    }
+    statuses.into_iter().for_each(|status| add_row(&mut grid, status));
     grid
+}
+
+pub(crate) fn add_row(grid: &mut Grid, status: &LimitStatus) {
+    let (limit, time) = (status.limit(), |time: Duration| if time.is_zero() { "-".into() } else { span(time) });
+    grid.row([
+        status.entity(),
+        limit.name(),
+        &rule(limit),
+        &if is_balance(status) { "-".into() } else { chart::bar(used(status), limit.capacity()) },
+        &left(status),
+        &status.wait().map_or("never".into(), time),
+        &time(status.full_in()),
+        &status.shards().to_string(),
+        source(status.source()),
+    ]);
 }
 
 /// Below zero for a debt.
@@ -119,7 +117,7 @@ fn is_balance(status: &LimitStatus) -> bool {
     status.limit().period() == Period::Balance
 }
 
-fn source(source: LimitSource) -> &'static str {
+pub(crate) fn source(source: LimitSource) -> &'static str {
     match source {
         LimitSource::EntityResource => "entity + resource",
         LimitSource::Entity => "entity",

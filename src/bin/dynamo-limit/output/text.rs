@@ -10,6 +10,9 @@ pub(crate) fn printable(text: &str) -> String {
 }
 
 pub(crate) fn escaped(text: &str, escape: impl Fn(char) -> String) -> String {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return text.into();
+    }
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
         let _ = if is_printable(character) { shown.write_char(character) } else { shown.write_str(&escape(character)) };
@@ -31,4 +34,9 @@ pub(crate) fn csv_cell(text: &str) -> String {
 
 pub(crate) fn count(count: u64) -> String {
     HumanCount(count).to_string()
+}
+
+/// Such as `1 entity` or `1,200 entities`.
+pub(crate) fn counted(number: usize, one: &str, many: &str) -> String {
+    format!("{} {}", count(number as u64), if number == 1 { one } else { many })
 }
