@@ -19,7 +19,7 @@ const PREFIX: &str = "dynamo_limit_";
 
 /// Keeps every value of each series, under a name such as `decisions_total decision=admitted source=table`.
 #[derive(Default)]
-struct Ledger {
+pub(super) struct Ledger {
     series: Mutex<BTreeMap<String, Arc<Values>>>,
     described: Mutex<BTreeSet<String>>,
     lookups: AtomicUsize,
@@ -38,6 +38,10 @@ impl Ledger {
 
     fn describe(&self, name: &KeyName) {
         self.described.lock().insert(name.as_str().strip_prefix(PREFIX).unwrap().to_owned());
+    }
+
+    pub(super) fn names(&self) -> Vec<String> {
+        self.series.lock().keys().cloned().collect()
     }
 
     /// Of all the series whose names start so.
@@ -130,6 +134,7 @@ async fn decisions_and_calls_agree_with_what_the_callers_and_the_table_saw() {
     assert_eq!(ledger.total("table_calls_total") as u64, bill.reads() + bill.writes());
     assert_eq!(ledger.values("table_call_duration_seconds operation=UpdateItem").len() as u64, bill.writes());
     assert_eq!(ledger.total("write_units_total") as u64, bill.write_units);
+    assert_eq!(ledger.total("read_units_total"), bill.read_units as i64);
     assert_eq!(ledger.total("table_calls_total operation=UpdateItem outcome=throttled"), 1);
     assert_eq!(ledger.total("throttles_total"), 1);
 }

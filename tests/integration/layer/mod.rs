@@ -16,6 +16,8 @@ mod lambda;
 mod local;
 #[cfg(feature = "metrics")]
 mod metrics;
+#[cfg(feature = "metrics")]
+mod monitoring;
 mod observability;
 mod permits;
 mod refusals;
