@@ -151,22 +151,24 @@ impl Admin {
     }
 
     pub(super) async fn commit(&self, record: &AuditRecord, writes: &[Write]) -> Result<Committed, Error> {
-        Ok(self.commit_all(std::slice::from_ref(record), writes).await?.0)
+        let records = std::slice::from_ref(record);
+        Ok(self.call(transaction(records, writes), || self.table.store.transact(records, writes)).await?)
     }
 
-    /// Also says whether it took more than one try.
+    /// Commits many changes together, and also says whether that took more than one try.
     pub(super) async fn commit_all(
         &self,
         records: &[AuditRecord],
         writes: &[Write],
     ) -> Result<(Committed, bool), Error> {
-        let (operation, tries) =
-            (CallKind::new("TransactWriteItems", 2 * (writes.len() + records.len()) as u64), AtomicU32::new(0));
-        let attempt = || {
-            tries.fetch_add(1, Relaxed);
-            self.table.store.transact(records, writes)
+        let (table, until, tries) = (&self.table, self.until(), AtomicU32::new(0));
+        let attempt = || async {
+            if let Some(failures) = tries.fetch_add(1, Relaxed).checked_sub(1) {
+                sleep(duration(tuning::IMPORT_BACKOFF.pause(failures, table.host.random()))).await;
+            }
+            table.call(transaction(records, writes), until, table.store.transact(records, writes), |_| true).await
         };
-        let committed = self.call(operation, attempt).await?;
+        let committed = self.persist(until, attempt).await?;
         Ok((committed, tries.into_inner() > 1))
     }
 
@@ -176,6 +178,10 @@ impl Admin {
             sleep(duration(tuning::CHANGE_BACKOFF.pause(round - 1, self.table.host.random()))).await;
         }
     }
+}
+
+fn transaction(records: &[AuditRecord], writes: &[Write]) -> CallKind {
+    CallKind::new("TransactWriteItems", 2 * (records.len() + writes.len()) as u64)
 }
 
 pub(super) fn unannounced(failure: Failure) -> Error {

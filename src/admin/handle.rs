@@ -136,7 +136,7 @@ impl Admin {
     }
 
     /// An outage is reported by its first failure. The last may only say that calls made beside it opened the breaker.
-    async fn persist<T, F>(&self, until: Instant, attempt: impl Fn() -> F) -> Result<T, Failure>
+    pub(super) async fn persist<T, F>(&self, until: Instant, attempt: impl Fn() -> F) -> Result<T, Failure>
     where
         F: Future<Output = Result<T, Failure>>,
     {

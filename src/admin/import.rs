@@ -32,8 +32,13 @@ struct Run<'a> {
     begun: usize,
     /// The rows that would make the tree too deep until others have moved.
     put_off: Vec<&'a RowChange>,
-    /// The waves in a row that met throttling or conflicts.
-    strikes: u32,
+}
+
+/// How the table took a wave.
+enum Strain {
+    None,
+    /// A transaction met throttling, a conflict or a fault.
+    Retried,
 }
 
 impl Admin {
@@ -68,12 +73,10 @@ impl Admin {
                 let wave;
                 (wave, rest) = rest.split_at(size.min(rest.len()));
                 run.begun += wave.len();
-                let is_strained = self.write_wave(plan, wave, run).await?;
-                (size, run.strikes) = match is_strained {
-                    true => (wave.len().div_ceil(2), run.strikes + 1),
-                    false => ((size + tuning::IMPORT_WAVE_GROWTH).min(tuning::LARGEST_IMPORT_WAVE), 0),
+                size = match self.write_wave(plan, wave, run).await? {
+                    Strain::None => (size + tuning::IMPORT_WAVE_GROWTH).min(tuning::LARGEST_IMPORT_WAVE),
+                    Strain::Retried => wave.len().div_ceil(2),
                 };
-                self.give_way(run.strikes).await;
             }
         }
         while !run.put_off.is_empty() {
@@ -86,11 +89,15 @@ impl Admin {
         Ok(())
     }
 
-    /// Says whether any transaction needed a second try.
-    async fn write_wave<'a>(&self, plan: &ImportPlan, wave: &'a [RowChange], run: &mut Run<'a>) -> Result<bool, Error> {
+    async fn write_wave<'a>(
+        &self,
+        plan: &ImportPlan,
+        wave: &'a [RowChange],
+        run: &mut Run<'a>,
+    ) -> Result<Strain, Error> {
         // The tree is then not as planned, and a row's ancestor could be in its own transaction.
         if !run.put_off.is_empty() {
-            return self.write_singly(plan, &Vec::from_iter(wave), run).await.map(|_| false);
+            return self.write_singly(plan, &Vec::from_iter(wave), run).await.map(|_| Strain::None);
         }
         let (mut batches, mut singles) = (Vec::<Batch<'_>>::new(), Vec::new());
         for (row, prepared) in wave.iter().zip(self.prepare_wave(plan, wave).await?) {
@@ -114,7 +121,7 @@ impl Admin {
         }
         let results = results.into_iter().collect::<Result<Vec<_>, _>>()?;
         self.write_singly(plan, &singles, run).await?;
-        Ok(results.iter().any(|(_, was_retried)| *was_retried))
+        Ok(if results.iter().any(|(_, was_retried)| *was_retried) { Strain::Retried } else { Strain::None })
     }
 
     async fn prepare_wave(&self, plan: &ImportPlan, wave: &[RowChange]) -> Result<Vec<Result<Prepared, Error>>, Error> {

@@ -218,7 +218,10 @@ impl Admin {
     /// Checks the tree that the import would leave, and notes each change's depth in it.
     async fn check_places(&self, plan: &mut ImportPlan) -> Result<(), Error> {
         let misplaced = |(row, (id, _)): (usize, &(Id, _))| Some(RowFault { row, error: plan.misplacement(id)? });
-        let faults: Vec<_> = plan.roster.rows.iter().enumerate().filter_map(misplaced).collect();
+        let repeats = plan.faults.iter().filter(|fault| fault.error.kind() == ErrorKind::AlreadyExists);
+        let repeats: HashSet<_> = repeats.map(|fault| fault.row).collect();
+        let rows = plan.roster.rows.iter().enumerate().filter(|(row, _)| !repeats.contains(row));
+        let faults: Vec<_> = rows.filter_map(misplaced).collect();
         plan.faults.extend(faults);
 
         // What is below a moved entity goes with it, unless it has a row that says otherwise.

@@ -204,6 +204,8 @@ pub(crate) const FIRST_IMPORT_WAVE: usize = 24;
 pub(crate) const IMPORT_WAVE_GROWTH: usize = 8;
 /// and stops here, at about as many transactions as a manifest has under way.
 pub(crate) const LARGEST_IMPORT_WAVE: usize = 192;
+/// One of its transactions takes up to 200 write units, which a table that has just throttled needs time to gain.
+pub(crate) const IMPORT_BACKOFF: Backoff = Backoff { first: 250 * MILLI, longest: 4 * SECOND };
 /// Entities that an operator reads at once. Each has two items, so this is eight calls.
 pub(crate) const ENTITIES_AT_ONCE: usize = 400;
 /// A look for misspelt names comes before a change that may be urgent, so it reads no more pages of a megabyte than this.

@@ -3,12 +3,14 @@
 use std::fmt::Debug;
 use std::hash::Hash;
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::time::SystemTime;
 
 use axum::Router;
 use http_body_util::Full;
 use tower_dynamo_limit::admin::{
-    Access, Action, Admin, AuditRecord, Capacity, CapacityTotal, Difference, Entity, EntityFields, Manifest, Progress,
-    Scope, Standing, StoredPolicy, TableCheck, Usage, UsageQuery,
+    Access, Action, Admin, AuditRecord, Capacity, CapacityTotal, Difference, Entity, EntityFields, Explanation,
+    ImportPlan, Manifest, Progress, Refusals, Removal, RemovalPlan, Roster, RowChange, RowFault, Scope, Standing,
+    Statement, StoredPolicy, TableCheck, TopQuery, Usage, UsageQuery, UsageTotal, Warning,
 };
 use tower_dynamo_limit::extract::{ClientIp, Proxies};
 use tower_dynamo_limit::{
@@ -44,6 +46,8 @@ const _: fn() = || {
     each_is!(value: Charge, Limit, LimitStatus, Rejection, Error, Proxies);
     each_is!(value: AuditRecord, Capacity, CapacityTotal, Difference, Entity, EntityFields, Manifest, Progress);
     each_is!(value: Scope, Standing, StoredPolicy, TableCheck, Usage, UsageQuery);
+    each_is!(value: Explanation, ImportPlan, Refusals, Removal, RemovalPlan, Roster, RowChange, RowFault);
+    each_is!(value: Statement, TopQuery, UsageTotal, Warning);
     each_is!(kind: Access, Action, CallOutcome, ErrorKind, FailureMode, HeaderStyle, LimitSource, Period);
     each_is!(kind: RejectionKind);
     each_is!(error: Error, Rejection);
@@ -91,5 +95,22 @@ const _: fn(&Admin, &Manifest, &str) = |admin, manifest, id| {
         admin.usage(UsageQuery::new(Scope::system())),
         admin.audit(Scope::system(), ..),
         admin.check_table(),
+    );
+};
+
+const _: fn(&Admin, &Manifest, &ImportPlan, &RemovalPlan, SystemTime) = |admin, manifest, import, removal, now| {
+    each_is_send!(
+        admin.review(manifest),
+        admin.plan_import(Roster::new()),
+        admin.import(import),
+        admin.plan_removal(Removal::new("id")),
+        admin.remove(removal),
+        admin.top(TopQuery::new(now..now)),
+        admin.budgets_over(80),
+        admin.billing_period("id", now),
+        admin.statement(Scope::system(), now..now),
+        admin.explain(Scope::system(), now),
+        admin.resources_in_cascade("id"),
+        async { admin.entity_pages().next().await },
     );
 };

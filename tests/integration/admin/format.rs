@@ -57,8 +57,20 @@ fn this_release_writes_the_golden_items() {
         // The line and the hash of "org", which had three changes, and the system's line.
         let numbers = ["c0", "s0", "c36"].map(|name| notes[0].1[name]["N"].as_str().unwrap().to_owned());
         assert_eq!(numbers, ["3", "943985472", "1"]);
-        let written: Vec<_> =
-            items.into_iter().filter(|(key, _)| key.sk != "bucket").map(|(_, item)| steady(item)).collect();
+        let mut items: Vec<_> = items.into_iter().filter(|(key, _)| key.sk != "bucket").map(|(_, item)| item).collect();
+        // The causes of refusals come on top of what every release writes.
+        let mut causes = Vec::new();
+        for (item, id) in items.iter_mut().rev().zip(["3ab3b7fb457bfac5", "5711b119447a276c"]) {
+            causes.push(
+                ["f", "fn", "fm"].map(|kind| item.as_object_mut().unwrap().remove(&format!("{kind}:{id}")).unwrap()),
+            );
+        }
+        let cause = |whose| {
+            let words = ["limited", "tpm=1000/minute burst 2000 unit tokens", "system", whose, "team", "api"];
+            [json!({"L": words.map(|word| json!({"S": word}))}), json!({"N": "1"}), json!({"NS": ["0"]})]
+        };
+        assert_eq!(causes, [cause("cascade"), cause("other")]);
+        let written: Vec<_> = items.into_iter().map(steady).collect();
         assert_eq!(written, golden().into_iter().map(steady).collect::<Vec<_>>());
     });
 }

@@ -1,10 +1,10 @@
 //! Planning and applying declared limits.
 
-use tower_dynamo_limit::admin::{Access, Manifest, Scope};
+use tower_dynamo_limit::admin::{Access, EntityFields, Manifest, Scope};
 use tower_dynamo_limit::{ErrorKind, Limit};
 
 use super::fleet::Fleet;
-use crate::support::{Fault, Operation, ServiceError, run_paused};
+use crate::support::{Fault, Operation, ServiceError, ms, run_paused};
 
 fn rpm(amount: u64) -> Limit {
     Limit::per_minute("rpm", amount)
@@ -88,5 +88,52 @@ fn an_apply_that_was_cut_short_is_finished_by_the_next() {
         assert_eq!(admin.apply(&manifest).await.unwrap_err().kind(), ErrorKind::Misconfigured);
         assert!((1..20).contains(&admin.apply(&manifest).await.unwrap().len()));
         assert_eq!(admin.audit(Scope::system(), ..).await.unwrap().len(), 20);
+    });
+}
+
+#[test]
+fn what_was_changed_by_hand_outlasts_its_line() {
+    run_paused(async {
+        let fleet = Fleet::new().await;
+        let (admin, key) = (&fleet.admin, || Scope::entity("key"));
+        fleet.chain(&["key"]).await;
+        let manifest = Manifest::new("plans").access(key(), Access::Exempt).billing_day("key", 5);
+        admin.apply(&manifest.limits(key(), [rpm(5), Limit::per_hour("untouched", 1)])).await.unwrap();
+        admin.set_access(key(), Access::Disabled).await.unwrap();
+        admin.set_limits(key(), [rpm(1)]).await.unwrap();
+        admin.update_entity("key", EntityFields::new().billing_day(9)).await.unwrap();
+
+        admin.apply(&Manifest::new("plans")).await.unwrap();
+        let left = admin.policy(key()).await.unwrap();
+        assert_eq!((left.access(), left.limits(), left.billing_day()), (Access::Disabled, &[rpm(1)][..], Some(9)));
+    });
+}
+
+#[test]
+fn of_two_applies_at_once_one_wins_whole_or_one_is_told() {
+    run_paused(async {
+        let mut told = 0;
+        for delay in (0..200).step_by(25) {
+            let fleet = Fleet::new().await;
+            let manifest = |keys: std::ops::Range<u64>, amount| {
+                keys.fold(Manifest::new("plans"), |all, key| {
+                    all.limits(Scope::entity(format!("{key:02}")), [rpm(amount)])
+                })
+            };
+            let (manifests, other) = ([manifest(0..24, 1), manifest(12..36, 2)], fleet.node([]).admin());
+            let later = async {
+                tokio::time::sleep(ms(delay)).await;
+                other.apply(&manifests[1]).await
+            };
+            let results = <[_; 2]>::from(tokio::join!(fleet.admin.apply(&manifests[0]), later));
+            match results.into_iter().find_map(Result::err) {
+                Some(error) => {
+                    assert_eq!(error.kind(), ErrorKind::Conflict, "{error}");
+                    told += 1;
+                }
+                None => assert_eq!(other.plan(&manifests[1]).await.unwrap(), []),
+            }
+        }
+        assert!(told > 0);
     });
 }

@@ -145,7 +145,7 @@ pub(super) struct Audit {
 #[derive(Debug)]
 pub(super) struct UsageReport {
     pub(super) tenant: usize,
-    /// Whether it takes in what cascaded up to the tenant.
+    /// Whether it takes in all that was charged to the tenant, and not only the requests that name it first.
     pub(super) has_cascades: bool,
     pub(super) hours: Vec<Usage>,
 }

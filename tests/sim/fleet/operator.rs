@@ -184,7 +184,8 @@ pub(super) async fn read_usage(admin: Admin, scenario: &Scenario) -> Vec<UsageRe
         let hours = all.iter().filter(|hour| hour.entity() == name).cloned().collect();
         reports.push(UsageReport { tenant, has_cascades: false, hours });
     }
-    if let Some(tenant) = (0..scenario.tenants.len()).rfind(|tenant| is_parent(scenario, *tenant)) {
+    let mut tenants = 0..scenario.tenants.len();
+    if let Some(tenant) = tenants.clone().rfind(|tenant| is_parent(scenario, *tenant)).or(tenants.nth(1)) {
         let hours = admin.usage(UsageQuery::new(Scope::entity(&scenario.tenants[tenant].name))).await.unwrap();
         reports.push(UsageReport { tenant, has_cascades: true, hours });
     }

@@ -14,7 +14,8 @@ type Counts = [u64; 5];
 pub(super) fn check(model: &Model<'_>, report: &UsageReport) -> Result<(), String> {
     let (mut least, mut most, mut reported) = ([0; 5], [0; 5], [0; 5]);
     for record in &model.history.records {
-        let tenants = if report.has_cascades { model.charged(&record.request) } else { record.request.tenants.clone() };
+        let tenants =
+            if report.has_cascades { model.charged(&record.request) } else { record.request.tenants[..1].to_vec() };
         if tenants.contains(&report.tenant) {
             let (certain, possible) = bounds(model, record);
             add(&mut least, certain);
