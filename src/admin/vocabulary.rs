@@ -28,6 +28,11 @@ pub(super) struct Vocabulary {
 }
 
 impl Vocabulary {
+    fn has(&self, scope: &Scope) -> bool {
+        let names = [(&scope.entity, &self.entities), (&scope.tier, &self.tiers), (&scope.resource, &self.resources)];
+        names.into_iter().all(|(name, known)| name.as_ref().is_none_or(|name| known.contains(name)))
+    }
+
     fn add(&mut self, found: Found) {
         match found {
             Found::Entry(entry) => self.add_entry(*entry),
@@ -66,19 +71,26 @@ impl Vocabulary {
 }
 
 impl Admin {
-    /// From the first pages of a scan, and in a larger table from the items that bear on `scopes`.
+    /// From the first page of a scan. In a larger table also from the items that bear on `scopes`, and from a few more pages while
+    /// any of their names is still unknown.
     pub(super) async fn vocabulary(&self, scopes: &[&Scope]) -> Result<Vocabulary, Error> {
-        let keys = &self.table.store.keys;
-        let (mut known, mut pages) = (Vocabulary::default(), Pages::of(keys.all_names()));
+        let (mut known, mut pages) = (Vocabulary::default(), Pages::of(self.table.store.keys.all_names()));
         self.defaults.iter().for_each(|limit| known.add_code(limit.clone()));
-        for _ in 0..tuning::SAMPLE_PAGES {
+        for page in 0..tuning::SAMPLE_PAGES {
             self.next_page(&mut pages, |_| false).await?.into_iter().flatten().for_each(|found| known.add(found));
+            known.is_complete = pages.is_finished;
+            if page == 0 && !known.is_complete {
+                self.look_up(scopes, &mut known).await?;
+            }
+            if known.is_complete || scopes.iter().all(|scope| known.has(scope)) {
+                break;
+            }
         }
-        known.is_complete = pages.is_finished;
-        if known.is_complete {
-            return Ok(known);
-        }
+        Ok(known)
+    }
 
+    async fn look_up(&self, scopes: &[&Scope], known: &mut Vocabulary) -> Result<(), Error> {
+        let keys = &self.table.store.keys;
         let (mut wider, mut buckets) = (BTreeSet::from([Scope::system()]), Vec::new());
         for scope in scopes.iter().take(MOST_LOOKED_UP) {
             wider.extend([
@@ -98,7 +110,7 @@ impl Admin {
                 known.add_shard(bucket, record.image().unwrap_or_default());
             }
         }
-        Ok(known)
+        Ok(())
     }
 
     /// The limits called `name` that apps have in code, each with its bucket's resource, or none if it is pooled. It scans the table

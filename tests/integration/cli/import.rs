@@ -56,6 +56,7 @@ async fn every_fault_is_reported_with_its_line_and_nothing_is_written() {
         (",c,,,", "has no id"),
         ("e,,,,1,Inc.", "cell 6 is under no heading"),
         ("1.23457E+11,,,,", "a spreadsheet has rounded"),
+        ("Saved on Monday", "looks like a note"),
         ("Total,,,,", "looks like a total"),
         ("f,\"a\nb,,,,", "never closed"),
     ];

@@ -15,7 +15,6 @@ async fn what_is_probably_mistyped_gets_a_warning_that_names_the_meaning() {
         (&["tier", "set", "pro", "tpm=1k/min"], "Did you mean `unit tokens`?"),
         (&["limits", "set", "abuser", "RPM=5k/min"], "nothing to do with \"rpm\""),
         (&["access", "disable", "-e", "abusr", "--yes"], "nothing to do with \"abuser\""),
-        (&["entity", "create", "Abuser"], "nothing to do with \"abuser\""),
         (&["limits", "set", "abuser", "5000/1M"], "For a month, write `month`"),
         (&["limits", "set", "abuser", "512B/s"], "For bytes, write `bytes`"),
         (&["limits", "set", "rpm", "5/s"], "is taken as an entity"),
@@ -29,6 +28,32 @@ async fn what_is_probably_mistyped_gets_a_warning_that_names_the_meaning() {
     let asked = shell.run("access exempt abuzer").await.err;
     assert!(asked.starts_with("warning: ") && asked.lines().nth(1).unwrap().contains("[y/N]"), "{asked}");
     shell.run("access disable abuser --for 1M").await.fails(2, "write 1m for minutes");
+}
+
+#[tokio::test]
+async fn in_a_large_table_an_entity_is_looked_up_by_its_keys() {
+    let shell = Shell::new().await;
+    for id in ["a", "b", "c", "d", "e", "f"] {
+        send(
+            &shell.app().serverless(true).default_limits([slow("rpm", 9)]).build().unwrap(),
+            Charge::new(id, "api"),
+            1,
+        )
+        .await;
+    }
+    shell.wire.lock().page_size = Some(1);
+    for id in ["a", "c", "f"] {
+        assert_eq!(shell.run(["access", "exempt", id, "-r", "api", "--yes"]).await.err, "");
+    }
+    assert!(shell.run("access disable nobody --yes").await.err.contains("in the part of the table that was read"));
+}
+
+#[tokio::test]
+async fn a_table_that_cannot_be_scanned_holds_up_no_block() {
+    let shell = Shell::new().await;
+    shell.wire.lock().failing.push(("Scan", 400, "ThrottlingException"));
+    let ran = shell.run("access disable abuser --yes").await;
+    assert!(ran.err.contains("were not checked") && ran.out.contains("+  (access)  disabled"), "{ran:?}");
 }
 
 #[tokio::test]

@@ -35,13 +35,13 @@ pub(super) async fn run(command: Command, admin: &Admin, console: &Console) -> R
         Command::Exempt(arguments) => (arguments, Access::Exempt, "Lift every limit"),
         Command::Restore(target) => {
             let scope = target.scope()?;
-            review(&by_hand().access(scope.clone(), Access::Limited), admin, console).await?;
+            review(&by_hand().access(scope.clone(), Access::Limited), admin, console).await;
             return edit(admin, &scope, admin.set_access(scope.clone(), Access::Limited)).await;
         }
     };
     let scope = target.scope()?;
     let until = expiry.end()?.map(|end| format!(" until {}", stamp(end))).unwrap_or_default();
-    review(&by_hand().access(scope.clone(), access), admin, console).await?;
+    review(&by_hand().access(scope.clone(), access), admin, console).await;
     console.confirm(&[], &format!("{effect} of {scope}{until}?"))?;
     // `--for` counts from the answer.
     match expiry.end()? {

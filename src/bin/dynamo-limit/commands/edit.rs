@@ -60,7 +60,7 @@ pub(super) async fn set_limits(
         }
         limits = limits.into_iter().map(|limit| limit.until(end)).collect();
     }
-    review(&by_hand().limits(scope.clone(), limits.clone()), admin, console).await?;
+    review(&by_hand().limits(scope.clone(), limits.clone()), admin, console).await;
     edit(admin, &scope, admin.set_limits(scope.clone(), limits)).await
 }
 

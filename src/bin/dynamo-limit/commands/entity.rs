@@ -5,7 +5,6 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 use tower_dynamo_limit::admin::{Admin, Entity, EntityFields, Scope};
 
-use super::review::{by_hand, review};
 use super::{import, removal};
 use crate::console::Console;
 use crate::listing::{self, Listing};
@@ -119,9 +118,7 @@ pub(super) async fn run(command: Command, admin: impl AsyncFn() -> Result<Admin>
     Ok(match command {
         Command::Create { subject, parent, fields } => {
             let fields = fields.set_on(parent.into_iter().fold(EntityFields::new(), EntityFields::parent));
-            let (id, admin) = (subject.id()?, admin().await?);
-            review(&by_hand().limits(Scope::entity(&id), []), &admin, console).await?;
-            one(&admin.create_entity(id, fields).await?)
+            one(&admin().await?.create_entity(subject.id()?, fields).await?)
         }
         Command::Get(subject) => one(&admin().await?.entity(subject.id()?).await?),
         Command::Update { subject, fields, remove_metadata } => {

@@ -45,7 +45,7 @@ async fn read_and_plan(file: &Path, admin: &Admin, console: &Console) -> Result<
     let manifest = File::open(file)?.manifest(admin, console).await?;
     let differences = admin.plan(&manifest).await?;
     if !differences.is_empty() {
-        review(&manifest, admin, console).await?;
+        review(&manifest, admin, console).await;
     }
     Ok((manifest, differences))
 }

@@ -14,7 +14,7 @@ use crate::exit::Exit;
 use crate::input::{Fault, Input};
 
 const LONGEST_QUOTE: usize = 80;
-/// About 100,000 scopes. A parsed file takes some fifty times its size.
+/// About 100,000 scopes. A parsed file can take seventy times its size.
 const MOST_MEGABYTES: u64 = 8;
 
 pub(crate) struct File(Input);

@@ -10,10 +10,13 @@ use crate::output::text::printable;
 
 /// Spreadsheets show a longer number as `1.23457E+11`, and save it so.
 const MOST_DIGITS: usize = 11;
+/// Spaces that do not break, and joiners. A table escapes them, but names in many languages have them.
+const ORDINARY: [char; 4] = ['\u{a0}', '\u{202f}', '\u{200c}', '\u{200d}'];
 const MONTHS: [&str; 13] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "sept", "oct", "nov", "dec"];
 
 pub(super) fn encode(text: &str) -> String {
-    if text.is_empty() || text.trim() != text || text.starts_with('\'') || printable(text) != text {
+    let visible = text.replace(ORDINARY, "");
+    if text.is_empty() || text.trim() != text || text.starts_with('\'') || printable(&visible) != visible {
         return format!("'{}", json::printed(&Value::from(text)).trim_end());
     }
     if needs_guard(text) { format!("'{text}") } else { text.into() }

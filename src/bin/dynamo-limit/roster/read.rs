@@ -69,6 +69,10 @@ fn misshapen(header: &Header, record: &StringRecord, whole: &str) -> Option<Stri
     if record.iter().any(|cell| cell.starts_with(' ') && unquoted(cell).starts_with('"')) {
         return Some("take out the space before the quote".into());
     }
+    let is_prose = |cell: &str| cell.trim().contains(' ') || !cell.contains(char::is_alphanumeric);
+    if header.places.len() > 1 && record.len() == 1 && record.iter().all(is_prose) {
+        return Some("it looks like a note, and not a row. If it is an id, put a separator after it".into());
+    }
     let is_unnamed = |index| matches!(header.places.get(index), None | Some(Place::Unnamed));
     let (index, _) = record.iter().enumerate().find(|(index, cell)| is_unnamed(*index) && !cell.trim().is_empty())?;
     Some(format!(
