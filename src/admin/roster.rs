@@ -42,6 +42,7 @@ pub struct RowChange {
     pub(super) depth: usize,
     action: Action,
     fields: Vec<(String, Option<String>, Option<String>)>,
+    manifest: Option<String>,
 }
 
 /// Why a row cannot be imported.
@@ -115,6 +116,11 @@ impl RowChange {
         self.action == Action::CreateEntity
     }
 
+    /// The manifest that manages a field which the row changes, and whose next apply will change it back.
+    pub fn manifest(&self) -> Option<&str> {
+        self.manifest.as_deref()
+    }
+
     /// Unless it is new: each field that changes, named as in an [`AuditRecord`](super::AuditRecord), with its old and new values.
     pub fn fields(&self) -> impl Iterator<Item = (&str, Option<&str>, Option<&str>)> {
         self.fields.iter().map(|(name, old, new)| (name.as_str(), old.as_deref(), new.as_deref()))
@@ -170,10 +176,18 @@ impl Admin {
                         continue;
                     }
                 };
-                let mut change =
-                    RowChange { row, entity: id.clone(), depth: 0, action: draft.action, fields: Vec::new() };
+                let mut change = RowChange {
+                    row,
+                    entity: id.clone(),
+                    depth: 0,
+                    action: draft.action,
+                    fields: Vec::new(),
+                    manifest: None,
+                };
+                let (old, new) = changed_fields(&draft.before, &draft.after);
+                change.manifest =
+                    old.keys().find_map(|field| draft.before.stored.field_managed_by(field)).map(String::from);
                 if !change.is_new() {
-                    let (old, new) = changed_fields(&draft.before, &draft.after);
                     let names: BTreeSet<_> = old.keys().chain(new.keys()).collect();
                     let field = |name: &String| (name.clone(), old.get(name).cloned(), new.get(name).cloned());
                     change.fields = names.into_iter().map(field).collect();

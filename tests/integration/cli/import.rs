@@ -97,6 +97,15 @@ async fn a_preview_shows_each_change_and_a_missing_column_changes_nothing() {
 }
 
 #[tokio::test]
+async fn a_change_that_a_file_of_limits_will_undo_gets_a_warning() {
+    let shell = shell().await;
+    shell.run_with("limits apply - --yes", "name = 'plans'\nentities.acme.tier = 'pro'").await.ok();
+    assert_eq!(shell.run_with("entity import - --yes", CLEAN).await.err, "");
+    let ran = shell.run_with("entity import - --yes", "id,tier\nacme,").await;
+    assert!(ran.code == 0 && ran.err.contains("\"plans\" declares"), "{ran:?}");
+}
+
+#[tokio::test]
 async fn any_text_survives_a_round_trip_and_none_is_a_formula_or_a_number() {
     let shell = Shell::new().await;
     let long = "long".repeat(50);

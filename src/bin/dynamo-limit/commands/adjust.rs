@@ -120,8 +120,8 @@ async fn in_code(
     let limit = written.or(described.first().filter(|_| periods.len() == 1).map(|(_, limit)| limit.clone()));
     let limit = limit.ok_or_else(|| {
         Exit::NotFound.because(format!(
-            "no limit {name:?} is known for entity {entity:?} on resource {resource:?}. If it is in the app's code, write it \
-             out, as in --limit {name}=1M/month"
+            "no limit {name:?} is known for entity {entity:?} on resource {resource:?}: check those, or give --resource. \
+             If it is in the app's code, write it out, as in --limit {name}=1M/month"
         ))
     })?;
     Ok((resource, limit))

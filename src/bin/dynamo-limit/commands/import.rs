@@ -1,5 +1,6 @@
 //! `entity import`: registering and updating many entities from a file.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -42,6 +43,12 @@ pub(super) async fn run(
     console: &Console,
 ) -> Result<Report> {
     let plan = plan(File::open(&file)?, &ignore_column, admin).await?;
+    let manifests: BTreeSet<_> = plan.changes().iter().filter_map(RowChange::manifest).collect();
+    console.warn(manifests.iter().map(|name| {
+        format!(
+            "the file named {name:?} declares tiers or calendars that this changes, so its next apply will undo that"
+        )
+    }));
     let new = plan.changes().iter().filter(|change| change.is_new()).count();
     let (changed, unchanged) = (plan.changes().len() - new, plan.rows() - plan.changes().len());
     let json =
