@@ -76,20 +76,15 @@ impl<'a> Change<'a> {
         let [old, new] = [self.before, self.after].map(|side| side.map(settings).unwrap_or_default());
         let mut grid = Grid::default();
         for key @ (topic, _) in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
-            let (sign, mut change) = match (old.get(key), new.get(key)) {
+            let (sign, change) = match (old.get(key), new.get(key)) {
                 (None, Some(new)) => ("  +", new.value.clone()),
                 (Some(old), None) => ("  -", old.value.clone()),
                 (Some(old), Some(new)) if old.value != new.value => ("  ~", format!("{} -> {}", old.value, new.value)),
-                (Some(old), Some(new)) if old != new => ("  ~", new.value.clone()),
+                (Some(old), Some(new)) if old != new => {
+                    ("  ~", format!("{} (managed by this file from now on)", new.value))
+                }
                 _ => continue,
             };
-            if old
-                .get(key)
-                .zip(new.get(key))
-                .is_some_and(|(old, new)| new.manifest.is_some() && old.manifest != new.manifest)
-            {
-                change += " (managed by this file from now on)";
-            }
             grid.row([sign, &topic.label(), &change]);
         }
         let (scope, mut lines) = (self.scope, grid.lines());
