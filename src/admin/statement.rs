@@ -54,7 +54,7 @@ impl Admin {
         let Some(rule) = rule.filter(|_| second >= 365 * DAY && crate::model::moment::is_valid_expiry(time)) else {
             return Err(Error::invalid("a billing period must be in the years 1971 to 2099"));
         };
-        let end_after = |second: u64| rule.period_end(second as i64 * SECOND);
+        let end_after = |second: u64| rule.span_at(second as i64 * SECOND);
         let mut start = end_after(second - LONGER_THAN_A_PERIOD);
         while end_after(start) <= second {
             start = end_after(start);

@@ -98,11 +98,6 @@ impl Rule {
         self.first_timeline.with_span(self.schedule.span_at(time))
     }
 
-    /// The Unix second at which a quota's period ends, if `time` is in it.
-    pub(crate) fn period_end(&self, time: Nanos) -> u64 {
-        self.schedule.span_at(time)
-    }
-
     pub(super) fn has_timeline(&self, timeline: &Timeline, time: Nanos) -> bool {
         timeline.is(&self.first_timeline, || self.schedule.span_at(time))
     }
