@@ -51,6 +51,7 @@ async fn every_series_and_label_that_they_name_is_emitted() {
 #[test]
 fn promtool_accepts_the_queries_and_each_alert_fires_for_its_fault() {
     if Command::new("promtool").arg("--version").output().is_err() {
+        assert!(std::env::var_os("REQUIRE_PROGRAMS").is_none(), "promtool is not installed");
         // Not `eprintln`, which a passing test would keep to itself.
         writeln!(io::stderr(), "skipped: checking `monitoring` needs promtool, from Debian's `prometheus`").unwrap();
         return;
