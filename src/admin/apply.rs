@@ -68,8 +68,8 @@ impl Admin {
     ///
     /// # Errors
     ///
-    /// As for [`plan`](Self::plan), and [`Conflict`](ErrorKind::Conflict) if what it manages was changed meanwhile, as by another
-    /// manifest of its name.
+    /// As for [`plan`](Self::plan), and [`Conflict`](ErrorKind::Conflict) if what it manages was changed meanwhile, as
+    /// by another manifest of its name.
     pub async fn apply(&self, manifest: &Manifest) -> Result<Vec<Difference>, Error> {
         // A tier is made before all that needs it, and deleted after. Dropped scopes follow the declared, so that a limit which
         // moves out of one is never missing from both.
@@ -95,7 +95,8 @@ impl Admin {
                 differences.extend((before != after).then_some(Difference { before, after }));
             }
         }
-        // Of two applies at once, the one that ends last sees all that both wrote. So they never both succeed on a mixture.
+        // Of two applies at once, the one that ends last sees all that both wrote. So they never both succeed on a
+        // mixture.
         if all > 0
             && let Some(undone) = self.differences(manifest).await?.first()
         {

@@ -97,8 +97,8 @@ impl CapacityTotal {
 }
 
 impl Admin {
-    /// Reads every bucket of `resource`, which leaves out pooled limits, balances and permits. It scans the table twice, so the
-    /// buckets are not all seen at one moment.
+    /// Reads every bucket of `resource`, which leaves out pooled limits, balances and permits. It scans the table
+    /// twice, so the buckets are not all seen at one moment.
     pub async fn capacity(&self, resource: impl AsRef<str>) -> Result<Capacity, Error> {
         let (resource, mut statuses) = (Id::listed(resource.as_ref()), Vec::new());
         let directory = Arc::new(self.survey(Some(&resource), |status| statuses.push(status)).await?);
@@ -106,8 +106,8 @@ impl Admin {
         Ok(Capacity { statuses, directory })
     }
 
-    /// Each quota or session of which at least `percent` is spent in its running period, pooled or not, with the fullest first. A
-    /// top-up lowers what counts as spent. It scans the table twice.
+    /// Each quota or session of which at least `percent` is spent in its running period, pooled or not, with the
+    /// fullest first. A top-up lowers what counts as spent. It scans the table twice.
     pub async fn budgets_over(&self, percent: u32) -> Result<Vec<LimitStatus>, Error> {
         let spent = |status: &LimitStatus| i128::from(status.limit.capacity()) - status.balance.units;
         let mut statuses = Vec::new();

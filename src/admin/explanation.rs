@@ -78,8 +78,8 @@ impl Refusals {
         self.obstacle().map(|obstacle| &obstacle.limit)
     }
 
-    /// Whose limit it was. For limits that are neither the entity's nor an ancestor's, such as those of its own keys, the refusals
-    /// of one name are counted together, and this is one of their owners.
+    /// Whose limit it was. For limits that are neither the entity's nor an ancestor's, such as those of its own keys,
+    /// the refusals of one name are counted together, and this is one of their owners.
     pub fn owner(&self) -> Option<&str> {
         self.obstacle().map(|obstacle| obstacle.entity.as_str())
     }
@@ -150,10 +150,11 @@ impl Refusals {
 }
 
 impl Admin {
-    /// Reads what refused the entity of `scope` around `time`, for its resource or for all, and what was changed around then.
+    /// Reads what refused the entity of `scope` around `time`, for its resource or for all, and what was changed around
+    /// then.
     ///
-    /// It needs limiters that [record usage](crate::RateLimiterBuilder::record_usage). A 503 is not the tenant's doing, and is not
-    /// on record.
+    /// It needs limiters that [record usage](crate::RateLimiterBuilder::record_usage). A 503 is not the tenant's doing,
+    /// and is not on record.
     ///
     /// # Errors
     ///
@@ -210,7 +211,8 @@ impl Admin {
         Ok(Explanation { requests: total.requests, unexplained, refusals, changes: trail })
     }
 
-    /// The records of the system, of these entities and resources, and of any tier that the entities have been on, in order.
+    /// The records of the system, of these entities and resources, and of any tier that the entities have been on, in
+    /// order.
     async fn trail(&self, entities: &BTreeSet<Id>, resources: &BTreeSet<Id>) -> Result<Vec<AuditRecord>, Error> {
         let resources = resources.iter().map(|resource| Scope::of(None, Some(resource.clone())));
         let scopes = entities.iter().map(Scope::of_entity).chain(resources).chain([Scope::system()]).collect();

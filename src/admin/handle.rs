@@ -81,7 +81,8 @@ impl Admin {
         self
     }
 
-    /// Sets a hook that is told of each page of a listing, such as a scan of the table, and of the steps of a long change.
+    /// Sets a hook that is told of each page of a listing, such as a scan of the table, and of the steps of a long
+    /// change.
     #[must_use]
     pub fn on_progress(mut self, hook: impl Fn(&Progress) + Send + Sync + 'static) -> Self {
         self.progress = Some(Arc::new(hook));
@@ -89,7 +90,8 @@ impl Admin {
     }
 
     /// Sets a test that an apply, an import or a removal makes between its steps. Once it is true, that fails with
-    /// [`Interrupted`](crate::ErrorKind::Interrupted). Unlike dropping the future, this leaves no change that nodes were not told of.
+    /// [`Interrupted`](crate::ErrorKind::Interrupted). Unlike dropping the future, this leaves no change that nodes
+    /// were not told of.
     #[must_use]
     pub fn stop_when(mut self, must_stop: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         self.must_stop = Some(Arc::new(must_stop));

@@ -1,7 +1,8 @@
 //! Writing an [`ImportPlan`].
 //!
-//! Rows go in *waves*, each of one depth, so that every parent is in place first. A wave is read at once, planned as single changes
-//! are, and packed into transactions that run together. Each row keeps the conditions and the audit record of a single change.
+//! Rows go in *waves*, each of one depth, so that every parent is in place first. A wave is read at once, planned as
+//! single changes are, and packed into transactions that run together. Each row keeps the conditions and the audit
+//! record of a single change.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -42,10 +43,11 @@ enum Strain {
 }
 
 impl Admin {
-    /// Makes the changes of `plan`. Each row is written whole with its audit record, so after a failure, plan and import again.
+    /// Makes the changes of `plan`. Each row is written whole with its audit record, so after a failure, plan and
+    /// import again.
     ///
-    /// It writes more at once while the table keeps up, and half as much whenever that throttles. Nodes are told once, at the end,
-    /// since each telling has them read their policies again.
+    /// It writes more at once while the table keeps up, and half as much whenever that throttles. Nodes are told once,
+    /// at the end, since each telling has them read their policies again.
     ///
     /// # Errors
     ///

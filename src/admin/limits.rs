@@ -109,7 +109,8 @@ impl Admin {
         Ok(policies.into_values().collect())
     }
 
-    /// Those that hold anything, of the scopes that the answer `needs`. Most entities store nothing, and take no room here.
+    /// Those that hold anything, of the scopes that the answer `needs`. Most entities store nothing, and take no room
+    /// here.
     pub(super) async fn list_policies(
         &self,
         listing: Listing,

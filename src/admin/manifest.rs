@@ -16,8 +16,8 @@ const EXISTS: &str = "exists";
 /// [`Admin::apply`](super::Admin::apply).
 ///
 /// A manifest *manages* what it declares, under its name. Applying it deletes what it used to manage and no longer
-/// declares, and leaves everything else alone. What an operator changes by hand is no longer managed, until a manifest that declares it
-/// is applied again.
+/// declares, and leaves everything else alone. What an operator changes by hand is no longer managed, until a manifest
+/// that declares it is applied again.
 ///
 /// ```
 /// use tower_dynamo_limit::Limit;

@@ -1,4 +1,5 @@
-//! What an operator does: entities, tiers, stored limits, resets, top-ups and balances, imports, reports, and the audit trail.
+//! What an operator does: entities, tiers, stored limits, resets, top-ups and balances, imports, reports, and the audit
+//! trail.
 //!
 //! All of it is on [`Admin`], which [`RateLimiter::admin`](crate::RateLimiter::admin) gives.
 //!

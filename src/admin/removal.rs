@@ -91,8 +91,8 @@ impl Admin {
     ///
     /// # Errors
     ///
-    /// [`NotFound`](ErrorKind::NotFound) if there is nothing to delete, and [`Conflict`](ErrorKind::Conflict) if the entity has
-    /// children and the removal is not recursive.
+    /// [`NotFound`](ErrorKind::NotFound) if there is nothing to delete, and [`Conflict`](ErrorKind::Conflict) if the
+    /// entity has children and the removal is not recursive.
     pub async fn plan_removal(&self, removal: Removal) -> Result<RemovalPlan, Error> {
         let (root, keys) = (removal.entity, &self.table.store.keys);
         let (entry, generations) = (

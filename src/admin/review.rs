@@ -13,7 +13,8 @@ const USUAL_UNITS: [&str; 3] = ["tokens", "bytes", "cents"];
 /// Each new name is compared with all that are known, so a large first apply has only its first names compared.
 const MOST_COMPARED: usize = 500;
 
-/// Something that will be stored as it was written, and is probably a mistake. It prints as a sentence that names the likely meaning.
+/// Something that will be stored as it was written, and is probably a mistake. It prints as a sentence that names the
+/// likely meaning.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Warning {
     scope: Scope,
@@ -34,8 +35,9 @@ impl fmt::Display for Warning {
 }
 
 impl Admin {
-    /// Compares the names and units in `manifest` with those that the table uses: a limit that would count 1 for each request, `RPM`
-    /// beside `rpm`, or an id that is one letter from another. It reads at most the first 4 MB of the table, and writes nothing.
+    /// Compares the names and units in `manifest` with those that the table uses: a limit that would count 1 for each
+    /// request, `RPM` beside `rpm`, or an id that is one letter from another. It reads at most the first 4 MB of the
+    /// table, and writes nothing.
     pub async fn review(&self, manifest: &Manifest) -> Result<Vec<Warning>, Error> {
         let scopes: Vec<_> = manifest.scopes().collect();
         let mut known = self.vocabulary(&scopes).await?;

@@ -121,7 +121,8 @@ impl RowChange {
         self.manifest.as_deref()
     }
 
-    /// Unless it is new: each field that changes, named as in an [`AuditRecord`](super::AuditRecord), with its old and new values.
+    /// Unless it is new: each field that changes, named as in an [`AuditRecord`](super::AuditRecord), with its old and
+    /// new values.
     pub fn fields(&self) -> impl Iterator<Item = (&str, Option<&str>, Option<&str>)> {
         self.fields.iter().map(|(name, old, new)| (name.as_str(), old.as_deref(), new.as_deref()))
     }
@@ -133,14 +134,16 @@ impl RowFault {
         self.row
     }
 
-    /// What creating or updating that entity alone would fail with, or `AlreadyExists` for an id that an earlier row has.
+    /// What creating or updating that entity alone would fail with, or `AlreadyExists` for an id that an earlier row
+    /// has.
     pub fn error(&self) -> &Error {
         &self.error
     }
 }
 
 impl Admin {
-    /// Compares `roster` with what is stored. It reads only the rows, their ancestors and their tiers, and writes nothing.
+    /// Compares `roster` with what is stored. It reads only the rows, their ancestors and their tiers, and writes
+    /// nothing.
     pub async fn plan_import(&self, roster: Roster) -> Result<ImportPlan, Error> {
         let mut plan = ImportPlan { roster, changes: Vec::new(), faults: Vec::new(), parents: HashMap::new() };
         self.compare_rows(&mut plan).await?;

@@ -107,7 +107,8 @@ impl Admin {
         self.resources_of(&[Id::listed(entity.as_ref())]).await
     }
 
-    /// The same, with those of the ancestors that it cascades to. Their limits can refuse an entity that has none of its own.
+    /// The same, with those of the ancestors that it cascades to. Their limits can refuse an entity that has none of
+    /// its own.
     pub async fn resources_in_cascade(&self, entity: impl AsRef<str>) -> Result<Vec<String>, Error> {
         let cascade = self.cascade(&Id::listed(entity.as_ref())).await?;
         self.resources_of(&Vec::from_iter(cascade.into_iter().map(|(id, _)| id))).await

@@ -29,8 +29,8 @@ pub struct Statement {
 impl Statement {
     /// The entity first, and after each entity those below it, by id. Each trend is of requests, by the day.
     ///
-    /// The first has all that was charged to the entity. The others are those below it now, with all of their own use, so they need
-    /// not add up to it: one may have been moved, or deleted, or not cascade.
+    /// The first has all that was charged to the entity. The others are those below it now, with all of their own use,
+    /// so they need not add up to it: one may have been moved, or deleted, or not cascade.
     pub fn totals(&self) -> &[UsageTotal] {
         &self.totals
     }
@@ -42,7 +42,8 @@ impl Statement {
 }
 
 impl Admin {
-    /// The month that `time` is in, by the time zone and the billing day of `entity`. With neither it is the calendar month in UTC.
+    /// The month that `time` is in, by the time zone and the billing day of `entity`. With neither it is the calendar
+    /// month in UTC.
     ///
     /// # Errors
     ///
@@ -62,8 +63,8 @@ impl Admin {
         Ok(UNIX_EPOCH + Duration::from_secs(start)..UNIX_EPOCH + Duration::from_secs(end_after(start)))
     }
 
-    /// The [recorded](crate::RateLimiterBuilder::record_usage) usage of the entity of `scope` and of all below it, for its resource or
-    /// for all. An hour counts if it starts in `period`. With over 100 entities it scans the table.
+    /// The [recorded](crate::RateLimiterBuilder::record_usage) usage of the entity of `scope` and of all below it, for
+    /// its resource or for all. An hour counts if it starts in `period`. With over 100 entities it scans the table.
     ///
     /// # Errors
     ///

@@ -1,7 +1,7 @@
 //! Where every bucket of the table stands, in memory that grows only with what is kept of each.
 //!
-//! A scan meets a bucket and its policies in any order. So a first scan collects the policies, and a second turns each page of
-//! buckets into statuses and lets it go.
+//! A scan meets a bucket and its policies in any order. So a first scan collects the policies, and a second turns each
+//! page of buckets into statuses and lets it go.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -82,8 +82,8 @@ impl Directory {
 }
 
 impl Admin {
-    /// Shows `visit` each enforced limit that a bucket of `resource` has been charged for. With no resource that is for all
-    /// buckets, and for the pools.
+    /// Shows `visit` each enforced limit that a bucket of `resource` has been charged for. With no resource that is for
+    /// all buckets, and for the pools.
     pub(super) async fn survey(
         &self,
         resource: Option<&Id>,

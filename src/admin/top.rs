@@ -93,8 +93,8 @@ impl TopQuery {
 }
 
 impl Admin {
-    /// The entities with the most [recorded](crate::RateLimiterBuilder::record_usage) use, largest first. Each trend is of the figure
-    /// that ranks them, and an entity whose figure is zero is left out. It scans the table.
+    /// The entities with the most [recorded](crate::RateLimiterBuilder::record_usage) use, largest first. Each trend is
+    /// of the figure that ranks them, and an entity whose figure is zero is left out. It scans the table.
     pub async fn top(&self, query: TopQuery) -> Result<Vec<UsageTotal>, Error> {
         let (times, step, mut sums) = (&query.times, query.step().as_secs(), HashMap::<Id, Box<Sums>>::new());
         let add = |key: UsageKey, counts: Counts| {

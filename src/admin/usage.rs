@@ -33,8 +33,8 @@ pub struct UsageQuery {
 impl UsageQuery {
     /// Every hour that is still kept for `scope`.
     ///
-    /// With an entity, the figures include all that cascaded up to it. Without one, a request is listed only under the first
-    /// bucket of `scope` that its charge names, so that the sum counts it once.
+    /// With an entity, the figures include all that cascaded up to it. Without one, a request is listed only under the
+    /// first bucket of `scope` that its charge names, so that the sum counts it once.
     pub fn new(scope: Scope) -> Self {
         Self { scope, since: 0, until: LAST_HOUR, step: 3600 }
     }

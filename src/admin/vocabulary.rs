@@ -71,8 +71,8 @@ impl Vocabulary {
 }
 
 impl Admin {
-    /// From the first page of a scan. In a larger table also from the items that bear on `scopes`, and from a few more pages while
-    /// any of their names is still unknown.
+    /// From the first page of a scan. In a larger table also from the items that bear on `scopes`, and from a few more
+    /// pages while any of their names is still unknown.
     pub(super) async fn vocabulary(&self, scopes: &[&Scope]) -> Result<Vocabulary, Error> {
         let (mut known, mut pages) = (Vocabulary::default(), Pages::of(self.table.store.keys.all_names()));
         self.defaults.iter().for_each(|limit| known.add_code(limit.clone()));
@@ -113,8 +113,8 @@ impl Admin {
         Ok(())
     }
 
-    /// The limits called `name` that apps have in code, each with its bucket's resource, or none if it is pooled. It scans the table
-    /// until a page has one.
+    /// The limits called `name` that apps have in code, each with its bucket's resource, or none if it is pooled. It
+    /// scans the table until a page has one.
     #[doc(hidden)] // Public only for the CLI.
     pub async fn limits_in_code(
         &self,

@@ -91,7 +91,8 @@ pub(crate) enum Committed {
 }
 
 impl Store {
-    /// Makes one change or several. It may be sent again after an unclear result, since an audit record can be written only once.
+    /// Makes one change or several. It may be sent again after an unclear result, since an audit record can be written
+    /// only once.
     pub(crate) async fn transact(&self, audits: &[AuditRecord], writes: &[Write]) -> Result<Committed, Failure> {
         let put_new = |audit| {
             let mut is_new = Expression::default();

@@ -32,7 +32,8 @@ const VALUED_OPTIONS: [&str; 10] = ["burst", "unit", "zone", "at", "on", "in", "
 ///
 /// - An amount may have `k`, `M`, `B` or `G` after it, and `_`, `,` or a space between its thousands. What it counts
 ///   may follow: `100 requests per minute`, `10k tokens/min`, or in short `60rpm`.
-/// - `per`, `a` or `every` may stand for `/`. A period is a unit from `ns` to `week`, in any letter case, with or without a number.
+/// - `per`, `a` or `every` may stand for `/`. A period is a unit from `ns` to `week`, in any letter case, with or
+///   without a number.
 /// - **`day`, `month` and `year` are quotas**, which come back whole. So are `calendar hour`, `calendar week` and such as
 ///   `5h session`. For a rate that refills all day long, write `24h`.
 /// - The options are `burst AMOUNT`, `unit UNIT`, `shadow`, `pooled`, `free`, `fallback BALANCE`, `alert 80% 100%`,

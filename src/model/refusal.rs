@@ -19,8 +19,8 @@ pub(crate) struct Obstacle {
     pub(crate) source: LimitSource,
     pub(crate) never_fits: bool,
     pub(crate) is_penalized: bool,
-    /// Whether it is the limit of the entity that counts the refusal, or of an ancestor. Callers can make up others without
-    /// end, so those are counted by the limit's name alone.
+    /// Whether it is the limit of the entity that counts the refusal, or of an ancestor. Callers can make up others
+    /// without end, so those are counted by the limit's name alone.
     pub(crate) is_in_cascade: bool,
 }
 

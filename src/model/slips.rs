@@ -1,4 +1,5 @@
-//! Telling when one name was probably meant to be another. Names are exact everywhere, so this only ever leads to a warning.
+//! Telling when one name was probably meant to be another. Names are exact everywhere, so this only ever leads to a
+//! warning.
 
 use super::Limit;
 

@@ -123,7 +123,8 @@ impl StoredPolicy {
         self.policy.insert_access(access, expiry);
     }
 
-    /// Takes from its manifest whatever differs from `before`. What an operator has set by hand must not go with a line of a file.
+    /// Takes from its manifest whatever differs from `before`. What an operator has set by hand must not go with a line
+    /// of a file.
     pub(crate) fn release_changed(&mut self, before: &Self) {
         for limit in self.policy.limits.iter().filter(|limit| !before.limits().contains(limit)) {
             self.managers.remove(&limit.key());

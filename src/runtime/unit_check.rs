@@ -1,4 +1,5 @@
-//! Noticing a limit that counts 1 for each request, because its unit is not quite the one that the request has a cost in.
+//! Noticing a limit that counts 1 for each request, because its unit is not quite the one that the request has a cost
+//! in.
 
 use super::log_pace::LogPace;
 use crate::model::{Id, Limit};

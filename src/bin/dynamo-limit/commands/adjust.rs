@@ -101,7 +101,8 @@ fn unless_missing<T>(result: Result<T>) -> Result<Option<T>> {
     result.map(Some).or_else(|error| if Exit::of(&error) == Exit::NotFound { Ok(None) } else { Err(error) })
 }
 
-/// The resource and the limit for a new customer, whose limits are only in the app's code. Other customers' buckets describe those.
+/// The resource and the limit for a new customer, whose limits are only in the app's code. Other customers' buckets
+/// describe those.
 async fn in_code(
     entity: &str,
     name: &str,

@@ -1,7 +1,7 @@
 //! Text in a cell, such that a spreadsheet leaves it alone and an import reads back the same.
 //!
-//! A `'` goes before what a spreadsheet would run or turn into a number or a date. What a cell cannot show, such as a line break or
-//! space at an end, is written as `'` and a JSON string.
+//! A `'` goes before what a spreadsheet would run or turn into a number or a date. What a cell cannot show, such as a
+//! line break or space at an end, is written as `'` and a JSON string.
 
 use serde_json::Value;
 
