@@ -82,7 +82,10 @@ impl LocalShares {
         let account = &ledger.accounts()[need.account];
         let timeline = account.timeline().clone();
         let old = self.0.iter().position(|share| share.timeline == timeline);
-        let level = timeline.next_start(old.map(|old| self.0[old].level).max(account.estimate()), now);
+        // A pool may be reached both with its entity's calendar and, by a resource that could not be read, without it.
+        let is_same = |share: &&Share| share.timeline == timeline || share.timeline.runs_beside(&timeline, now);
+        let used = self.0.iter().filter(is_same).map(|share| share.level).max();
+        let level = timeline.next_start(used.max(account.estimate()), now);
         let since = old.map_or(now, |old| self.0[old].since);
         let is_established = old.is_some() || ledger.shards().round() > 0;
         let share = Share { timeline, level, since, used_at: now, outage, is_established };

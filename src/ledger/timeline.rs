@@ -114,6 +114,11 @@ impl Timeline {
         self.ceiling(capacity, now) - self.next_start(level, now)
     }
 
+    /// Whether this is a running period of the same quota as `other`, by whichever calendar.
+    pub(super) fn runs_beside(&self, other: &Self, now: Nanos) -> bool {
+        self.kind_and_name == other.kind_and_name && !self.is_rate() && !self.has_ended(now)
+    }
+
     /// Whether this is a quota's period that is over.
     pub(super) fn has_ended(&self, now: Nanos) -> bool {
         !self.is_rate() && Level::at(now) >= second(self.span)

@@ -24,13 +24,14 @@ pub(super) fn wake(slot: &Arc<Slot>, state: MutexGuard<'_, State>) {
     assign(slot, state, slot.node.host.deadline(), None);
 }
 
-/// Has the driver keep at it `until` then, and starts one if none is running. `flush` is told when nothing is left to settle.
+/// Has the driver keep at it `until` then, and starts one if none is running. `flush` is told when what is due has been settled.
 pub(super) fn assign(
     slot: &Arc<Slot>,
     mut state: MutexGuard<'_, State>,
     until: Instant,
     flush: Option<oneshot::Sender<Result<(), Failure>>>,
 ) {
+    let flush = flush.map(|flush| (state.bucket.payment_round(), flush));
     if let Some(job) = &mut state.job {
         job.until = job.until.max(until);
         job.flushes.extend(flush);
@@ -47,7 +48,7 @@ pub(super) fn assign(
     }
 }
 
-/// Waits until the bucket has no settlement due.
+/// Waits until the bucket has written the settlements that are due now.
 pub(crate) async fn flush(slot: &Arc<Slot>, until: Instant) -> Result<(), Failure> {
     let (began, (done, is_done)) = (Instant::now(), oneshot::channel());
     {
@@ -106,10 +107,11 @@ impl Driver {
         if let Step::Sleep(time) = &mut step {
             *time = time_left(until).min(*time);
         }
-        if !matches!(step, Step::Credit(_)) && !state.bucket.has_settlement_due(&cx) {
-            state.end_flushes(Ok(()));
-        } else if let Some(job) = &mut state.job {
-            job.flushes.retain(|flush| !flush.is_closed());
+        if let State { job: Some(job), bucket, .. } = &mut *state {
+            let is_over = |(round, flush): &mut (u8, oneshot::Sender<_>)| {
+                flush.is_closed() || bucket.has_settled_since(*round, &cx)
+            };
+            job.flushes.extract_if(.., is_over).for_each(|(_, flush)| drop(flush.send(Ok(()))));
         }
         if matches!(step, Step::Rest) {
             self.has_ended = true;

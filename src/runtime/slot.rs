@@ -93,8 +93,8 @@ pub(super) struct Request {
 pub(super) struct Job {
     /// The last deadline of anyone who wants something of it. On a node that may not last, it stops then.
     pub(super) until: Instant,
-    /// Those who wait for the settlements that are due.
-    pub(super) flushes: Vec<oneshot::Sender<Result<(), Failure>>>,
+    /// Those who wait for the settlements that are due, each with the round of payments in which it came.
+    pub(super) flushes: Vec<(u8, oneshot::Sender<Result<(), Failure>>)>,
     /// Ends the driver's sleep.
     pub(super) wake: Arc<Notify>,
 }
@@ -199,7 +199,7 @@ impl State {
     }
 
     pub(super) fn end_flushes(&mut self, result: Result<(), &Failure>) {
-        for flush in self.job.iter_mut().flat_map(|job| job.flushes.drain(..)) {
+        for (_, flush) in self.job.iter_mut().flat_map(|job| job.flushes.drain(..)) {
             let _ = flush.send(result.map_err(Failure::clone));
         }
     }

@@ -99,7 +99,7 @@ pub(crate) async fn take_from_table(cache: &Cache, charge: &Charge) -> Result<Ta
         // or on a serverless node goes to the table, where the next try must find it.
         let started = targets.timers.start_sessions(until).await;
         drop(taken);
-        await_refunds(node, targets.all(), until).await;
+        await_refunds(node, &targets, until).await;
         if let Err(failure) = started {
             outage = Some(outage_in(failure)?);
             targets.timers.presume_sessions();
@@ -122,7 +122,7 @@ async fn take_while_catching_up(cache: &Cache, charge: &Charge, until: Instant) 
     for Target { slot, .. } in targets.all() {
         give_up_purses(slot, slot.lock(), &node.context());
     }
-    await_refunds(node, targets.all(), until).await;
+    await_refunds(node, &targets, until).await;
     None
 }
 
@@ -148,16 +148,16 @@ async fn take(
             }
         }
         Ok(_) => {}
-        Err(_) => await_refunds(node, targets.all(), until).await,
+        Err(_) => await_refunds(node, targets, until).await,
     }
     answer
 }
 
 /// What buckets gave for a charge that did not get it must be back before the process can freeze.
-async fn await_refunds(node: &Node, targets: impl IntoIterator<Item = &Target>, until: Instant) {
+async fn await_refunds(node: &Node, targets: &Targets, until: Instant) {
     if !node.host.is_lasting() {
         let mut refunds = Settlement::default();
-        targets.into_iter().for_each(|target| refunds.add(&target.slot));
+        targets.all().for_each(|target| refunds.add(&target.slot));
         let _ = refunds.finish_by(until).await;
     }
 }
@@ -177,8 +177,6 @@ async fn run_with_fallbacks(
             }
             Err(refusal) => fallbacks.handle_refusal(targets, refusal)?,
         }
-        // What the last try gathered must be back, or the next one finds the quotas short and moves it to the balance.
-        await_refunds(node, &*targets, until).await;
     }
 }
 

@@ -19,6 +19,10 @@ pub(super) struct Settlements {
     debt_due: Nanos,
     /// Whether a debt was written last, so that the next write is for whoever waits.
     pub(super) has_debt_had_turn: bool,
+    /// Whether a refund is on its way, which is then in neither the purse nor the last image.
+    pub(super) is_crediting: bool,
+    /// How often payments have been started. Each round takes all that is owed, and starts only once the last has ended.
+    pub(super) payment_rounds: u8,
 }
 
 impl Settlements {
@@ -63,9 +67,16 @@ impl Settlements {
             || self.next_due(state).is_some_and(|due| !not_due(state, cx).contains(&due))
     }
 
+    /// Whether all has been written that was due when `payment_rounds` was `round`. New debts may come without end.
+    pub(super) fn has_written_since(&self, round: u8, state: &State, cx: &Context) -> bool {
+        let is_refund_due = || state.ledger.first_slice_due().is_some_and(|due| !not_due(state, cx).contains(&due));
+        !self.is_crediting
+            && (!self.is_due(state, cx) || (self.payment_rounds.wrapping_sub(round) > 1 && !is_refund_due()))
+    }
+
     /// Writes debt before a claim, but not twice running: new debts may come faster than the table answers.
     pub(super) fn debt_step(
-        &self,
+        &mut self,
         state: &mut State,
         writer: &mut Writer,
         is_claim_wanted: bool,
@@ -80,6 +91,7 @@ impl Settlements {
         let is_time = (is_claim_wanted && is_large) || !not_due(state, cx).contains(&self.debt_due);
         if is_time && state.ledger.owes() && state.ledger.payments().is_empty() {
             start_payments(state, cx.now);
+            self.payment_rounds = self.payment_rounds.wrapping_add(1);
         }
         let mut claims = Vec::new();
         for number in 0..state.ledger.payments().len() {

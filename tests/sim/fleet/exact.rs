@@ -101,8 +101,16 @@ fn seeds_that_have_failed() {
     let refused_on_a_breaker_that_opened_long_ago = [6356, 9327];
     let blamed_a_quota_for_one_shards_lack = [6623];
     let missed_the_time_of_a_new_epoch = [7365];
+    let refused_for_its_own_refund_in_flight = [130, 790, 820, 3407];
+    let took_a_borrowed_unit_for_another = [958];
+    let waited_for_debts_that_came_later = [1968];
+    let gave_a_pool_a_local_share_for_each_calendar = [2369];
     let seeds = [
-        &never_recovered_from_a_brief_outage[..],
+        &refused_for_its_own_refund_in_flight[..],
+        &took_a_borrowed_unit_for_another,
+        &waited_for_debts_that_came_later,
+        &gave_a_pool_a_local_share_for_each_calendar,
+        &never_recovered_from_a_brief_outage,
         &starved_claims_behind_debts,
         &refunded_more_than_a_local_debit,
         &counted_a_parents_tokens_as_requests,

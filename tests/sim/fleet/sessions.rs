@@ -1,6 +1,7 @@
 //! A session starts with an admission and lasts its length. What it admits is checked as any quota's period is.
 
 use super::account::Case;
+use super::history::{Answer, Record};
 use super::model::Model;
 use super::rule::Kind;
 use crate::oracle::{Fate, Span, Use};
@@ -17,9 +18,15 @@ pub(super) fn check(model: &Model<'_>, case: &Case<'_>) -> Result<(), String> {
     }
     for &end in &calendar.ends {
         let starters = uses.iter().zip(&case.sources).filter(|(used, _)| could_start(used.acquire, end));
-        // A request asks again once it has started a session, and bad advice may then refuse it.
+        // A request asks again once it has started a session. By then another may have taken its room, or a block have been heard of.
+        let is_overtaken = |record: &Record| {
+            let is_rival = |other: &Record| !std::ptr::eq(other, record) && other.acquire.overlaps(record.acquire);
+            let has_asked_table = record.acquire.began < record.acquire.ended;
+            has_asked_table && (record.answer == Answer::Disabled || model.history.records.iter().any(is_rival))
+        };
         let is_excused = |used: &Use| used.is_disturbed || model.scenario.is_ill_advised;
-        let mut starters = starters.filter(|(used, (record, _))| !record.is_refused() || is_excused(used));
+        let mut starters =
+            starters.filter(|(used, (record, _))| !record.is_refused() || is_excused(used) || is_overtaken(record));
         if starters.next().is_none() && !case.account.gifts.iter().any(|gift| could_start(gift.during, end)) {
             return Err(format!("no admission started the session that ends at {end:?}"));
         }

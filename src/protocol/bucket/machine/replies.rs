@@ -139,6 +139,7 @@ impl<T> Bucket<T> {
 
     /// Notes that no more steps will be taken for now. Waiters are dropped, and a payment may be on its way.
     pub(crate) fn handle_stop(&mut self) {
+        self.settlements.is_crediting = false;
         self.queue = Queue::default();
         for number in 0..self.state.ledger.payments().len() {
             self.state.ledger.handle_lost_payment(self.state.ledger.payments()[number].shard(), true);

@@ -66,8 +66,8 @@ impl<T> Bucket<T> {
             return Verdict::NoRoom;
         }
         // Levels that are about to be changed are no ground to refuse. A node that refused on them would never finish the
-        // reshard of an operator who died.
-        let is_changing = self.state.is_raise_due() || self.seal_wait.changes_levels();
+        // reshard of an operator who died, and a request that asks twice would be refused for the units of its own first try.
+        let is_changing = self.state.is_raise_due() || self.seal_wait.changes_levels() || self.settlements.is_crediting;
         let is_fresh = self.state.ledger.shards().is_fresh(now) && !is_changing;
         match admission::judge(&self.state, needs, Place::Arriving, now, is_fresh, now) {
             Verdict::Covered if self.queue.is_empty() => Verdict::Covered,

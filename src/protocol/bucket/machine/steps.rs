@@ -13,7 +13,7 @@ impl<T> Bucket<T> {
     /// Answers the waiters that can be answered, and says what to do next. The caller reports how that step went
     /// before it asks for another.
     pub(crate) fn next_step(&mut self, cx: &Context, answers: &mut Vec<(T, Answer)>) -> Step {
-        self.is_step_overtaken = false;
+        (self.is_step_overtaken, self.settlements.is_crediting) = (false, false);
         // A node that may freeze after any response reshards while its request still waits.
         if !cx.is_lasting
             && let Some(step) = self.reshard_step(cx)
@@ -90,6 +90,7 @@ impl<T> Bucket<T> {
             return Some(step);
         }
         if let Some(step) = settlement::credit_step(state, writer, cx) {
+            settlements.is_crediting = true;
             return Some(step);
         }
         state.descriptions.is_outdated().then(|| writer.describe_step(state, cx))
@@ -103,6 +104,15 @@ impl<T> Bucket<T> {
 
     pub(crate) fn has_settlement_due(&self, cx: &Context) -> bool {
         self.settlements.is_due(&self.state, cx)
+    }
+
+    /// The mark by which [`has_settled_since`](Self::has_settled_since) knows this moment.
+    pub(crate) fn payment_round(&self) -> u8 {
+        self.settlements.payment_rounds
+    }
+
+    pub(crate) fn has_settled_since(&self, round: u8, cx: &Context) -> bool {
+        self.settlements.has_written_since(round, &self.state, cx)
     }
 
     /// When the next debt or refund must be written.
