@@ -137,15 +137,23 @@ impl Refusals {
             self.set_at = self.set_by.as_ref().map(|record| record.scope.clone());
             return;
         };
-        let set_at = scope_of(obstacle, &self.resource, earlier);
+
         // A node's copy may have inherited a unit or an option.
         let is_the_limit = |stored: Limit| stored.amount() == obstacle.limit.amount();
         let field = format!("limit.{}", obstacle.limit.key());
-        let sets_it = |record: &&AuditRecord| {
-            Some(&record.scope) == set_at.as_ref()
-                && record.after.get(&field).is_some_and(|text| text.parse().is_ok_and(is_the_limit))
+        let setting = |scope: &Scope| {
+            earlier.iter().rfind(|record| {
+                record.scope == *scope
+                    && record.after.get(&field).is_some_and(|text| text.parse().is_ok_and(is_the_limit))
+            })
         };
-        (self.set_by, self.set_at) = (earlier.iter().rfind(sets_it).cloned(), set_at.clone());
+        // The entity may have changed its tier later in the same minute, so the last one that had the limit is meant.
+        let own = earlier.iter().rev().filter(|record| record.scope.entity.as_ref() == Some(&obstacle.entity));
+        let tiers = own.filter_map(|record| record.after.get("tier")).map(|tier| Some(Id::stored(tier)));
+        let mut scopes = tiers.chain([None]).filter_map(|tier| scope_of(obstacle, &self.resource, tier));
+        let set_by = scopes.clone().find_map(|scope| setting(&scope)).cloned();
+        (self.set_at, self.set_by) =
+            (set_by.as_ref().map(|record| record.scope.clone()).or_else(|| scopes.next()), set_by);
     }
 }
 
@@ -235,19 +243,15 @@ fn distance(minute: SystemTime, time: SystemTime) -> u64 {
     (seconds(minute) / 60).abs_diff(seconds(time) / 60)
 }
 
-/// Where the limit was stored, when it refused a request for `resource` after the `earlier` changes.
-fn scope_of(obstacle: &Obstacle, resource: &Id, earlier: &[AuditRecord]) -> Option<Scope> {
+/// Where the limit was stored, if it refused a request for `resource` while its entity was on `tier`.
+fn scope_of(obstacle: &Obstacle, resource: &Id, tier: Option<Id>) -> Option<Scope> {
     let (entity, own) = (&obstacle.entity, &obstacle.resource);
     let resource = if obstacle.limit.is_pooled() { resource } else { own };
-    let tier = || {
-        let own = earlier.iter().rev().filter(|record| record.scope.entity.as_ref() == Some(entity));
-        own.filter_map(|record| record.after.get("tier")).next().map(|tier| Id::stored(tier))
-    };
     Some(match obstacle.source {
         LimitSource::EntityResource => Scope::of(Some(entity.clone()), Some(resource.clone())),
         LimitSource::Entity => Scope::of_entity(entity),
-        LimitSource::TierResource => Scope::of_tier(&tier()?, Some(resource)),
-        LimitSource::Tier => Scope::of_tier(&tier()?, None),
+        LimitSource::TierResource => Scope::of_tier(&tier?, Some(resource)),
+        LimitSource::Tier => Scope::of_tier(&tier?, None),
         LimitSource::Resource => Scope::of(None, Some(resource.clone())),
         LimitSource::System => Scope::system(),
         LimitSource::ChargeTier | LimitSource::Charge | LimitSource::Default => return None,

@@ -119,6 +119,9 @@ fn stranger(entity: &Id, sets_access: bool, known: &Vocabulary) -> Option<String
     let looked = if known.is_complete { "" } else { " in the part of the table that was read" };
     match () {
         () if known.entities.contains(entity) => None,
+        () if known.tiers.contains(entity) => Some(format!(
+            "{entity:?} is taken as a new entity, and has nothing to do with the tier. Did you mean the tier?"
+        )),
         () if ["rps", "rpm", "rph", "rpd", "tpm"].contains(&id) => {
             Some(format!("{entity:?} is taken as an entity. To name a limit, write {id}=100/min"))
         }

@@ -39,7 +39,9 @@ impl Cause {
             return Some(Self::Disabled);
         }
         let enforced = rejection.violated().filter(|status| !status.limit.is_shadow());
-        let status: &LimitStatus = enforced.max_by_key(|status| status.balance.wait_nanos)?;
+        // A fallback has the wait of its quota, which is the limit that somebody has set.
+        let status: &LimitStatus =
+            enforced.max_by_key(|status| (status.balance.wait_nanos, !status.limit.is_balance()))?;
         Some(Self::Limit(Obstacle {
             entity: status.bucket.entity.clone(),
             resource: Id::stored(status.resource()),

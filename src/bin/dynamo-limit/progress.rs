@@ -120,7 +120,7 @@ impl Progress {
             Some(Err(error)) => error.into(),
             None => Exit::Interrupted.because("it was interrupted, and the writes that were under way may be done too"),
         };
-        Err(match self.state.lock().steps {
+        Err(match self.state.lock().steps.filter(|(done, all)| done < all) {
             Some((done, all)) => {
                 error.context(format!("{} of {} {steps} are done, so run it again to finish", count(done), count(all)))
             }

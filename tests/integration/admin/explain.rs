@@ -48,6 +48,21 @@ async fn it_names_the_limit_as_it_was_with_its_owner_its_scope_and_who_set_it() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn it_names_the_spent_quota_of_the_tier_that_was_left_in_the_same_minute() {
+    let (fleet, plan) = (Fleet::new().await, Limit::daily_quota("plan", 1).fallback("credits"));
+    fleet.admin.set_limits(Scope::tier("free"), [plan.clone()]).await.unwrap();
+    fleet.admin.set_limits(Scope::tier("pro"), [Limit::daily_quota("plan", 50)]).await.unwrap();
+    fleet.admin.create_entity("org", EntityFields::new().tier("free")).await.unwrap();
+    let node = fleet.builder().record_usage(secs(99_999)).build().unwrap();
+    assert_eq!(admitted(&node, charge("org"), 2).await, 1);
+    node.shutdown().await.unwrap();
+    fleet.admin.update_entity("org", EntityFields::new().tier("pro")).await.unwrap();
+    let explanation = explain(&fleet, "org", 0).await;
+    let [only] = explanation.refusals() else { panic!("{explanation:?}") };
+    assert_eq!((only.limit(), only.set_at()), (Some(&plan), Some(&Scope::tier("free"))));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_block_is_traced_to_the_change_that_was_in_force() {
     let fleet = Fleet::new().await;
     fleet.chain(&["org", "key"]).await;

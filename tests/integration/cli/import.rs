@@ -80,6 +80,37 @@ async fn every_fault_is_reported_with_its_line_and_nothing_is_written() {
 }
 
 #[tokio::test]
+async fn a_key_that_has_strayed_into_another_column_is_neither_stored_nor_printed() {
+    let shell = shell().await;
+    let writes = shell.writes();
+    for (file, fault) in [
+        ("name,api_key,metadata.note\nAcme, Inc,sk-SECRET", "needs quotes"),
+        ("name,api_key,tier\nAcme,Inc,sk-SECRET", "tier (not shown) does not exist"),
+        ("name,api_key,billing_day\nAcme,Inc,sk-SECRET", "is not a whole number"),
+        ("api_key,parent\nsk-SECRET,\nk2,sk-SECRET", "parent: it is one of the file's API keys"),
+        ("api_key,name\nsk-SECRET,sk-SECRET", "name: it is one of the file's API keys"),
+    ] {
+        let ran = shell.run_with("entity import - --yes", file).await;
+        assert!(ran.code == 2 && ran.err.contains(fault) && !ran.err.contains("SECRET"), "{ran:?}");
+    }
+    assert_eq!(shell.writes(), writes);
+}
+
+#[tokio::test]
+async fn a_row_that_is_cut_short_clears_nothing_and_a_note_is_no_row() {
+    let shell = shell().await;
+    shell.run_with("entity import - --yes", CLEAN).await.ok();
+    for (file, fault) in [
+        ("id,name,parent\nci,Zoë's key", "2: the row ends before its parent"),
+        ("id,name\nweb,\n,\nSaved on Monday,\n", "4: it looks like a note"),
+        ("id\r\nweb\r\n\r\nSaved on Monday\r\n", "4: it looks like a note"),
+    ] {
+        shell.run_with("entity import - --yes", file).await.fails(2, fault);
+    }
+    assert_eq!(shell.ok("entity export").await, EXPORTED);
+}
+
+#[tokio::test]
 async fn a_preview_shows_each_change_and_a_missing_column_changes_nothing() {
     let shell = shell().await;
     shell.run_with("entity import - --yes", CLEAN).await.ok();

@@ -79,9 +79,9 @@ pub(super) async fn run(
 
 /// Fails with the faults of the cells together with those that only the table shows.
 async fn plan(file: File, ignored: &[String], admin: &Admin) -> Result<ImportPlan> {
-    let (roster, offsets, mut faults) = file.read(ignored)?;
+    let (roster, rows) = file.read(ignored)?;
     let plan = admin.plan_import(roster).await?;
-    faults.extend(plan.faults().iter().map(|fault| (offsets[fault.row()], fault.error().to_string())));
+    let faults = rows.faults_with(&plan);
     if faults.is_empty() { Ok(plan) } else { Err(file.0.stop(Exit::BadInput, faults)) }
 }
 

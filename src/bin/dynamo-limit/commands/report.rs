@@ -10,6 +10,7 @@ use tower_dynamo_limit::LimitStatus;
 use tower_dynamo_limit::admin::{Admin, TopQuery, UsageTotal};
 
 use crate::console::Console;
+use crate::exit::Exit;
 use crate::listing::{self, Format, Listing};
 use crate::output::chart::{bar, sparkline};
 use crate::output::grid::Grid;
@@ -97,11 +98,17 @@ async fn top(arguments: Top, admin: &Admin, console: &Console) -> Result<Report>
     let (is_csv, (since, until)) = (format.is_csv(console)?, range.bounds()?);
     let end = until.map_or_else(|| seconds(SystemTime::now()) + 1, seconds).next_multiple_of(HOUR);
     let times = from_seconds(since.map_or(end.saturating_sub(DAY), seconds) / HOUR * HOUR)..from_seconds(end);
+    if times.is_empty() {
+        return Err(Exit::BadInput.because("--since is in the future"));
+    }
 
     let query = resource.iter().fold(TopQuery::new(times.clone()).count(count as usize), TopQuery::resource);
     let query = if parents_only { query.parents_only() } else { query };
     let (query, if_empty) = match by.to_lowercase().as_str() {
-        "requests" => (query, NOTHING.into()),
+        "requests" => {
+            let check = resource.iter().map(|resource| format!(" Check that the resource is called {resource:?}."));
+            (query, check.fold(NOTHING.to_owned(), |text, check| text + &check))
+        }
         "refusals" => (query.by_refusals(), "No refusal is on record for this time.".into()),
         _ => {
             let unit = by.strip_prefix("units.").unwrap_or(&by);

@@ -43,6 +43,10 @@ pub(super) fn records(text: &str, separator: u8) -> impl Iterator<Item = (usize,
 }
 
 impl Header {
+    /// Which cell of a row has a raw API key, if any does.
+    pub(super) fn key_place(&self) -> Option<usize> {
+        self.places.iter().position(|place| matches!(place, Place::Column(Column::ApiKey)))
+    }
     /// It is the early row that has an id's heading and the most other known ones, under whichever separator.
     pub(super) fn find(text: &str, ignored: &[String]) -> Result<Self, Vec<Fault>> {
         let mut candidates = Vec::new();

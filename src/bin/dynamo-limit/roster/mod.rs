@@ -9,6 +9,7 @@
 mod cell;
 mod column;
 mod header;
+mod keys;
 mod read;
 mod write;
 

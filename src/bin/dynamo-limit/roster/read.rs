@@ -4,11 +4,12 @@ use std::path::Path;
 
 use anyhow::Result;
 use csv::StringRecord;
-use tower_dynamo_limit::admin::{EntityFields, Roster};
+use tower_dynamo_limit::admin::{EntityFields, ImportPlan, Roster};
 
 use super::cell::decode;
 use super::column::Column;
 use super::header::{Header, Place, records, unquoted};
+use super::keys::{self, Keys};
 use crate::exit::Exit;
 use crate::input::{Fault, Input};
 use crate::target::id_of_key;
@@ -33,8 +34,8 @@ impl File {
         }
     }
 
-    /// Gives the rows that have an id, where each of them starts, and the faults of all.
-    pub(crate) fn read(&self, ignored: &[String]) -> Result<(Roster, Vec<usize>, Vec<Fault>)> {
+    /// The roster has the rows that have an id.
+    pub(crate) fn read(&self, ignored: &[String]) -> Result<(Roster, Rows)> {
         let text = str::from_utf8(&self.0.bytes)?;
         let header = Header::find(text, ignored).map_err(|faults| self.0.stop(Exit::BadInput, faults))?;
         let rows = || records(text, header.separator).filter(|(at, _)| *at > header.at);
@@ -44,25 +45,61 @@ impl File {
             return Err(self.0.stop(Exit::BadInput, vec![(at, fault)]));
         }
 
-        let (mut roster, mut offsets, mut faults) = (Roster::new(), Vec::new(), Vec::new());
+        let keys = header.key_place().map(|place| Keys::of(place, rows().map(|(_, record)| record)));
+        let (mut roster, mut shapes, mut faults) = (Roster::new(), Vec::new(), Vec::new());
         let mut rows = rows().peekable();
         while let Some((at, record)) = rows.next() {
             let whole = &text[at..rows.peek().map_or(text.len(), |(next, _)| *next)];
-            if let Some(fault) = misshapen(&header, &record, whole) {
+            let stray_key = || keys.as_ref()?.stray(&header, &record);
+            if let Some(fault) = misshapen(&header, &record, &text[..at], whole).or_else(stray_key) {
                 faults.push((at, fault));
                 continue;
             }
             if let Some((id, fields)) = row(&header, &record, |fault| faults.push((at, fault))) {
                 roster.push(id, fields);
-                offsets.push(at);
+                shapes.push((at, record.len()));
             }
         }
-        Ok((roster, offsets, faults))
+        drop(rows);
+        Ok((roster, Rows { header, shapes, faults }))
+    }
+}
+
+/// What the file shows that its roster does not.
+pub(crate) struct Rows {
+    header: Header,
+    /// Where each row of the roster starts, and how many cells it has.
+    shapes: Vec<(usize, usize)>,
+    faults: Vec<Fault>,
+}
+
+impl Rows {
+    /// The faults of the cells, and those that only the roster's `plan` shows.
+    pub(crate) fn faults_with(self, plan: &ImportPlan) -> Vec<Fault> {
+        let Self { header, shapes, mut faults } = self;
+        faults.extend(plan.faults().iter().map(|fault| (shapes[fault.row()].0, fault.error().to_string())));
+        for change in plan.changes() {
+            let (at, cells) = shapes[change.row()];
+            let is_missing = |field: &str| {
+                header
+                    .places
+                    .iter()
+                    .skip(cells)
+                    .any(|place| matches!(place, Place::Column(column) if column.heading() == field))
+            };
+            if let Some((field, ..)) = change.fields().find(|(field, ..)| is_missing(field)) {
+                faults.push((at, format!("the row ends before its {field}. To clear that, give it an empty cell")));
+            }
+        }
+        if header.key_place().is_some() {
+            faults.iter_mut().for_each(|(_, fault)| keys::hide_quotes(fault));
+        }
+        faults
     }
 }
 
 /// Why the cells of a row cannot be matched with the columns. It quotes none, since any of them may be an API key.
-fn misshapen(header: &Header, record: &StringRecord, whole: &str) -> Option<String> {
+fn misshapen(header: &Header, record: &StringRecord, above: &str, whole: &str) -> Option<String> {
     if record.iter().any(|cell| cell.contains(['\r', '\n'])) && whole.matches('"').count() % 2 == 1 {
         return Some("a quote is opened here and never closed".into());
     }
@@ -72,6 +109,12 @@ fn misshapen(header: &Header, record: &StringRecord, whole: &str) -> Option<Stri
     let is_prose = |cell: &str| cell.trim().contains(' ') || !cell.contains(char::is_alphanumeric);
     if header.places.len() > 1 && record.len() == 1 && record.iter().all(is_prose) {
         return Some("it looks like a note, and not a row. If it is an id, put a separator after it".into());
+    }
+    let is_blank = |line: &str| line.bytes().all(|byte| byte == header.separator || byte.is_ascii_whitespace());
+    let mut filled = record.iter().filter(|cell| !cell.trim().is_empty());
+    if filled.next().is_some_and(is_prose) && filled.next().is_none() && above.lines().next_back().is_some_and(is_blank)
+    {
+        return Some("it looks like a note, and not a row. If it is an id, take out the empty row above it".into());
     }
     let is_unnamed = |index| matches!(header.places.get(index), None | Some(Place::Unnamed));
     let (index, _) = record.iter().enumerate().find(|(index, cell)| is_unnamed(*index) && !cell.trim().is_empty())?;
