@@ -154,7 +154,7 @@ impl Admin {
             }
             let [all_resources, resource] =
                 [None, Some(&id.resource)].map(|resource| policy(Scope::of_tier(name, resource)));
-            tier = Tier { all_resources, resource };
+            tier = Tier { name: Some(name.clone()), all_resources, resource };
         }
         let sources = Sources { defaults: &defaults, stored: stored.each_ref(), tier: Some(&tier) };
         policy::in_force(

@@ -7,7 +7,7 @@ use super::fallback::fallback_rules;
 use super::units::{lacks_unit, names_unit};
 use crate::ledger::time::Nanos;
 use crate::ledger::{Plan, Rule};
-use crate::model::{Access, Error, Limit, LimitSource, MOST_LIMITS, Period, Policy, validate_limits};
+use crate::model::{Access, Error, Id, Limit, LimitSource, MOST_LIMITS, Period, Policy, validate_limits};
 
 /// Why a bucket is charged.
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +21,8 @@ pub(crate) enum Role<'a> {
 /// What a tier stores for one resource.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Tier {
+    /// `None` stands for no tier.
+    pub(crate) name: Option<Id>,
     pub(crate) all_resources: Policy,
     pub(crate) resource: Policy,
 }

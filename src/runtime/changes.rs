@@ -8,9 +8,9 @@ use tokio::time::{Instant, timeout_at};
 
 use super::cache::Cache;
 use super::driver::wake;
-use super::slot::{Loaded, Slot, State};
-use crate::model::{BucketKind, Charge};
-use crate::policy::{Changes, Config, Tier};
+use super::slot::{Slot, State};
+use crate::model::{BucketKind, Charge, Id};
+use crate::policy::{Changes, Config};
 use crate::protocol::Freshness;
 use crate::protocol::bucket::Context;
 
@@ -68,9 +68,7 @@ impl Cache {
         for slot in &changed {
             let mut state = slot.lock();
             state.refresh.handle_change();
-            if let Loaded::Tier(Some(tier)) = &state.loaded {
-                tiers.push(tier.clone());
-            }
+            tiers.extend((slot.id.kind == BucketKind::Tier).then_some(&slot.id.entity));
             start_afresh(slot, state, &cx);
         }
         if changes.are_shared() {
@@ -82,9 +80,10 @@ impl Cache {
     }
 
     /// The buckets of a tier's entities keep their configs, which only name it.
-    fn forget_tiers(&self, tiers: &[Arc<Tier>], cx: &Context) {
+    /// They go by its name, since a refresh may have replaced the copy that they last used.
+    fn forget_tiers(&self, tiers: &[&Id], cx: &Context) {
         let is_on_them =
-            |config: &Config| config.has_used_tier(|used| tiers.iter().any(|tier| Arc::ptr_eq(tier, used)));
+            |config: &Config| config.has_used_tier(|used| used.name.as_ref().is_some_and(|name| tiers.contains(&name)));
         let on_them = self.pick(|slot| slot.lock().loaded.config().is_some_and(is_on_them));
         on_them.iter().for_each(|slot| slot.lock().refresh.handle_tier_change());
         self.start_afresh_beside(&on_them, |slot| matches!(slot.id.kind, BucketKind::Usual | BucketKind::Pool), cx);

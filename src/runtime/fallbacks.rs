@@ -13,13 +13,14 @@ use crate::strategy::tuning;
 #[derive(Debug, Default)]
 pub(super) struct Fallbacks {
     all: Vec<Fallback>,
-    tries: u32,
 }
 
 #[derive(Debug)]
 struct Fallback {
     balance: usize,
     quotas: Vec<Quota>,
+    /// How often its quotas have refused.
+    moves: u32,
 }
 
 #[derive(Debug)]
@@ -45,18 +46,17 @@ impl Fallbacks {
                     target.ask.rules().enumerate().filter(|(_, (rule, _))| rule.limit.fallback_name() == Some(name));
                 quotas.extend(rules.map(|(rule, (_, cost))| Quota { target: index, rule, cost, refusal: None }));
             }
-            all.push(Fallback { balance, quotas });
+            all.push(Fallback { balance, quotas, moves: 0 });
         }
-        Self { all, tries: 0 }
+        Self { all }
     }
 
     /// Moves what the quotas of `refusal` lack to their balances, so that the charge can ask again. If there is nothing to move,
     /// it fails with the refusal as the caller should see it.
     pub(super) fn handle_refusal(&mut self, targets: &mut [Target], refusal: Rejection) -> Result<(), Rejection> {
-        self.tries += 1;
         let mut has_moved = false;
         for fallback in &mut self.all {
-            has_moved |= fallback.move_shortfall(targets, &refusal, self.tries >= tuning::MOST_FALLBACK_TRIES);
+            has_moved |= fallback.move_shortfall(targets, &refusal);
         }
         if has_moved {
             return Ok(());
@@ -69,7 +69,7 @@ impl Fallbacks {
         let position = |leases: &[BucketLease], target: usize| {
             leases.iter().position(|leased| leased.is_for(&targets[target].slot, &targets[target].ask))
         };
-        for Fallback { balance, quotas } in &self.all {
+        for Fallback { balance, quotas, .. } in &self.all {
             let leased: Vec<_> =
                 quotas.iter().filter_map(|quota| Some((position(leases, quota.target)?, quota))).collect();
             let cost = leased.iter().map(|(_, quota)| quota.cost).max();
@@ -84,8 +84,9 @@ impl Fallbacks {
 }
 
 impl Fallback {
-    /// Says whether it has moved anything. On the `last` try it moves all, since others keep taking what was left.
-    fn move_shortfall(&mut self, targets: &mut [Target], refusal: &Rejection, is_last: bool) -> bool {
+    /// Says whether it has moved anything. On its last try it moves all, since others keep taking what was left.
+    fn move_shortfall(&mut self, targets: &mut [Target], refusal: &Rejection) -> bool {
+        let is_last = self.moves + 1 >= tuning::MOST_FALLBACK_TRIES;
         let before = targets[self.balance].ask.costs[0];
         let mut from_balance = before;
         for quota in self.quotas.iter_mut().filter(|quota| quota.cost > before) {
@@ -101,6 +102,7 @@ impl Fallback {
         for quota in &self.quotas {
             targets[quota.target].ask.costs[quota.rule] = quota.cost.saturating_sub(from_balance);
         }
+        self.moves += u32::from(from_balance > before);
         from_balance > before
     }
 

@@ -118,7 +118,8 @@ impl Fetch<'_> {
         let terms: Result<Vec<_>, _> = records.iter().map(Record::terms).collect();
         let mut terms = terms.inspect_err(|failure| table.monitor.log_fault(failure))?;
         let resource = terms.pop().flatten().unwrap_or_default();
-        let tier = terms.pop().flatten().map(|all_resources| Tier { all_resources, resource });
+        let tier =
+            terms.pop().flatten().map(|all_resources| Tier { name: Some(id.entity.clone()), all_resources, resource });
 
         let mut state = self.slot.lock();
         // Buckets remember what they have merged by the tier's address, so one that has not changed keeps it.

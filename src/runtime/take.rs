@@ -136,7 +136,7 @@ async fn take(
     if let Some(rejection) = targets.bar(&node.context()) {
         return Err(rejection);
     }
-    let mut answer = run_with_fallbacks(node, &mut targets.enforced, outage, until).await;
+    let mut answer = run_with_fallbacks(node, targets, outage, until).await;
     match &mut answer {
         Ok(Taken { buckets, is_degraded: false }) => {
             // A shadow limit's failures are ignored.
@@ -164,7 +164,7 @@ async fn await_refunds(node: &Node, targets: &Targets, until: Instant) {
 
 async fn run_with_fallbacks(
     node: &Node,
-    targets: &mut [Target],
+    Targets { enforced: targets, timers, .. }: &mut Targets,
     outage: Option<Failure>,
     until: Instant,
 ) -> Result<Taken, Rejection> {
@@ -177,6 +177,7 @@ async fn run_with_fallbacks(
             }
             Err(refusal) => fallbacks.handle_refusal(targets, refusal)?,
         }
+        timers.waive_new_sessions(targets);
     }
 }
 

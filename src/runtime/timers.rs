@@ -60,6 +60,18 @@ impl Timers {
         Ok(())
     }
 
+    /// Asks nothing of the new sessions whose costs fit, now that fallbacks have taken a part. Their ends are only guesses.
+    pub(super) fn waive_new_sessions(&self, targets: &mut [Target]) {
+        for Target { slot, ask } in targets.iter_mut().filter(|_| self.has_new_sessions()) {
+            for (rule, cost) in ask.plan.rules.iter().zip(&mut ask.costs) {
+                let timer = slot.id.session(rule.limit.name());
+                if rule.can_fit(*cost) && self.new_sessions.iter().any(|(new, _)| new.id == timer) {
+                    *cost = 0;
+                }
+            }
+        }
+    }
+
     pub(super) fn has_penalty(&self) -> bool {
         !self.penalties.is_empty()
     }

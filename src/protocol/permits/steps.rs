@@ -30,7 +30,7 @@ impl<T> Permits<T> {
     /// Answers the waiters that can be answered. The caller must do so just before it asks for the next step.
     pub(crate) fn serve(&mut self, cx: &Context, answers: &mut Vec<(T, Answer)>) {
         self.handle_time(cx.now);
-        while let Some(mut first) = self.queue.pop_front() {
+        while let Some(first) = self.queue.pop_front() {
             let amount = amount_of(&first.ask);
             let is_full = self.has_seen_all_since(first.since, amount) && self.total_room(amount, cx.now) == 0;
             let is_last_look = first.second_look.is_some() || self.spares.has_refused(cx.now);
@@ -40,11 +40,12 @@ impl<T> Permits<T> {
                 self.full_at = Some(cx.now);
                 answers.push((first.token, self.refuse(&first.ask, cx)));
             } else {
-                if is_full {
-                    (first.since, first.second_look) =
-                        (self.round, Some(cx.now + tuning::SECOND_LOOK_ROUND_TRIPS * cx.round_trip));
-                }
                 self.queue.push_front(first);
+                // All take their second look together. In turn, each could get a freed permit in time, and the queue would only grow.
+                let at = cx.now + tuning::SECOND_LOOK_ROUND_TRIPS * cx.round_trip;
+                for waiter in self.queue.iter_mut().filter(|waiter| is_full && waiter.second_look.is_none()) {
+                    (waiter.since, waiter.second_look) = (self.round, Some(at));
+                }
                 break;
             }
         }

@@ -100,7 +100,8 @@ fn a_lease_holds_its_permit_until_it_is_dropped() {
     let table = table().default_limits([Limit::concurrent("jobs", 1)]);
     let nodes = [(); 2].map(|()| RateLimiter::new(table.clone()).unwrap());
     for turn in 0..4 {
-        let lease = nodes[turn % 2].acquire(tenant()).unwrap();
+        // A drop does not wait for its write.
+        let lease = nodes[turn % 2].acquire(tenant().max_wait(secs(30))).unwrap();
         assert!(!lease.is_permit_lost());
         assert_eq!(nodes[1 - turn % 2].acquire(tenant()).unwrap_err().kind(), RejectionKind::Limited);
     }

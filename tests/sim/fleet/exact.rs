@@ -105,8 +105,16 @@ fn seeds_that_have_failed() {
     let took_a_borrowed_unit_for_another = [958];
     let waited_for_debts_that_came_later = [1968];
     let gave_a_pool_a_local_share_for_each_calendar = [2369];
+    let missed_a_change_to_a_tier_that_was_being_refreshed = [5113];
+    let queued_for_permits_without_end = [6203];
+    let counted_the_tries_of_two_fallbacks_together = [7855];
+    let reported_a_threshold_of_a_session_that_had_not_started = [8758];
     let seeds = [
-        &refused_for_its_own_refund_in_flight[..],
+        &missed_a_change_to_a_tier_that_was_being_refreshed[..],
+        &queued_for_permits_without_end,
+        &counted_the_tries_of_two_fallbacks_together,
+        &reported_a_threshold_of_a_session_that_had_not_started,
+        &refused_for_its_own_refund_in_flight,
         &took_a_borrowed_unit_for_another,
         &waited_for_debts_that_came_later,
         &gave_a_pool_a_local_share_for_each_calendar,

@@ -139,7 +139,11 @@ fn unexplained_refusals<'a>(
         }
         // Only the refusal that starts a penalty needs the limit to be out of room.
         let mut penalties = model.history.events.penalties.iter();
-        if penalized.iter().any(is_named) && !penalties.any(|penalty| record.has_started(penalty)) {
+        let has_started = |penalty| {
+            let is_earlier = |other: &Record| other.has_started(penalty) && other.acquire.ended < record.acquire.ended;
+            record.has_started(penalty) && !model.history.records.iter().any(is_earlier)
+        };
+        if penalized.iter().any(is_named) && !penalties.any(has_started) {
             continue;
         }
         let patience = (record.acquire.began + record.request.max_wait).saturating_sub(record.acquire.ended);

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use futures_util::future::{FutureExt, TryFutureExt, join_all};
 use tokio::time::{Instant, sleep, sleep_until};
 use tower_dynamo_limit::admin::{Access, Admin, EntityFields, Scope, UsageQuery};
-use tower_dynamo_limit::{Error, ErrorKind, Limit, LimitStatus, Period, RateLimiter};
+use tower_dynamo_limit::{Error, ErrorKind, Limit, LimitStatus, Period, RateLimiter, RejectionKind};
 
 use super::calendar::Start;
 use super::caller::cap;
@@ -241,7 +241,18 @@ pub(super) async fn audit(operator: &RateLimiter, clock: Clock, scenario: &Scena
         if statuses().any(|status| matches!(status.limit().period(), Period::Session(_))) {
             drop(operator.acquire(charge(0, 0, [0; 3])).await.unwrap());
         }
-        audits[0].refusal = operator.acquire(charge(0, 0, rest)).await.err();
+        // A split between the two asks may cut a rate's refund short.
+        let is_split_rate = |after: &LimitStatus| {
+            let is_split = |before: &LimitStatus| {
+                (before.entity(), before.limit()) == (after.entity(), after.limit()) && before.shards() < after.shards()
+            };
+            matches!(after.limit().period(), Period::Every(_)) && statuses().any(is_split)
+        };
+        let refusal = operator.acquire(charge(0, 0, rest)).await.err();
+        let is_allowed = refusal.as_ref().is_some_and(|refusal| {
+            asks_twice && refusal.kind() == RejectionKind::Limited && refusal.violated().all(is_split_rate)
+        });
+        audits[0].refusal = refusal.filter(|_| !is_allowed);
     }
     audits
 }
