@@ -12,18 +12,21 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+
+Item = dict[str, dict[str, str]]
 
 binary, entities = os.path.abspath(sys.argv[1]), int(sys.argv[2])
 now = int(time.time())
 hour, midnight = now // 3600 * 3600, (now // 86400 + 1) * 86400
 
 
-def entity(number):
+def entity(number: int) -> str:
     """One in a hundred is an organisation, which follows its 99 keys."""
     return f"org-{number // 100}" if number % 100 == 99 else f"key:{number:020}"
 
 
-def write_customers(path):
+def write_customers(path: str) -> None:
     with open(path, "w") as file:
         file.write("id,parent,name,tier,metadata.crm\n")
         for number in range(entities):
@@ -31,22 +34,22 @@ def write_customers(path):
             file.write(f"{entity(number)},{parent},Customer {number},pro,{number}\n")
 
 
-def bucket(number):
+def bucket(number: int) -> Item:
     quota = {f"d:daily:{midnight}": {"N": str(number % 1000)}, "epoch": {"N": "1"}, "ttl": {"N": str(midnight + 86400)}}
     return {"pk": {"S": f"default#b#{entity(number)}#api"}, "sk": {"S": "bucket"}, **quota}
 
 
-def unregistered_bucket(number):
+def unregistered_bucket(number: int) -> Item:
     return {**bucket(number), "l:daily": {"S": "1000 day 1000 daily"}}
 
 
-def usage(number):
+def usage(number: int) -> Item:
     counts = {"requests": number % 1000, "refusals": number % 7, "u:tokens": 500 * number, "ttl": midnight + 86400}
     key = {"pk": {"S": f"default#u#{entity(number)}#0"}, "sk": {"S": f"{hour:012}#api"}}
     return {**key, **{name: {"N": str(count)} for name, count in counts.items()}}
 
 
-def put(items):
+def put(items: Iterator[Item]) -> None:
     connection = http.client.HTTPConnection(endpoint.removeprefix("http://"))
     while batch := list(itertools.islice(items, 100)):
         puts = [{"Put": {"TableName": "rate-limits", "Item": {**item, "v": {"N": "1"}}}} for item in batch]
@@ -57,7 +60,7 @@ def put(items):
         reply.read()
 
 
-def measure(command):
+def measure(command: str) -> None:
     with open("output", "w") as output:
         began = time.monotonic()
         child = subprocess.Popen([binary, "--endpoint-url", endpoint, *command.split()], stdout=output, env=environment)
@@ -70,6 +73,7 @@ def measure(command):
 environment = {"AWS_EC2_METADATA_DISABLED": "true"}
 server = subprocess.Popen([binary, "local", "--port", "0"], stdout=subprocess.PIPE, text=True, env=environment)
 try:
+    assert server.stdout
     endpoint = next(word for word in server.stdout.readline().split() if word.startswith("http://127.0.0.1:"))
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
