@@ -1,4 +1,4 @@
-//! Each door of `dynamo-limit serve`, beside the same process answering a constant over the same protocol.
+//! Each door of `dynamo-limit serve`, beside the same process answering a constant to the same kind of request.
 //!
 //! The server has one thread, and the client another. The client writes prepared bytes and parses almost nothing, so that the
 //! server sets the pace.
@@ -30,15 +30,17 @@ pub(crate) fn run() {
     let greeting = BufReader::new(server.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
     let address = greeting.split_whitespace().find_map(|word| word.strip_prefix("http://")).unwrap().parse().unwrap();
 
-    let entry = [field(1, b"entity"), field(2, b"tenant")].concat();
-    let should_limit = [field(1, b"api"), field(2, &field(1, &entry))].concat();
+    // All doors charge one bucket, so that its traffic is nearly steady.
+    let (entry, acquire) = ([field(1, b"api_key"), field(2, b"tenant")].concat(), r#"{"api_key":"tenant"}"#);
+    let should_limit = [field(1, b"default"), field(2, &field(1, &entry))].concat();
     // Each has the index of the constant that it is compared with.
     let doors = [
-        ("a constant, `/healthz`", 0, Call::http("GET /healthz", "")),
-        ("JSON", 0, Call::http("POST /v1/acquire", r#"{"entity":"tenant"}"#)),
+        ("a constant, to a GET", 0, Call::http("GET /healthz", "")),
         ("forward auth", 0, Call::http("GET /v1/auth", "")),
-        ("a constant, gRPC's health check", 3, Call::grpc("/grpc.health.v1.Health/Check", &[])),
-        ("Envoy", 3, Call::grpc("/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit", &should_limit)),
+        ("a constant, to the same POST", 2, Call::http("POST /healthz", acquire)),
+        ("JSON", 2, Call::http("POST /v1/acquire", acquire)),
+        ("a constant, gRPC's health check", 4, Call::grpc("/grpc.health.v1.Health/Check", &[])),
+        ("Envoy", 4, Call::grpc("/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit", &should_limit)),
     ];
     let runtime = runtime();
     // The embedded table is made after the port is opened.
@@ -49,7 +51,7 @@ pub(crate) fn run() {
 
     heading(&["Door", "Requests a second", "Ratio", "p99, ms"]);
     for (index, (name, constant, _)) in doors.iter().enumerate() {
-        let of_rounds = |figure: &dyn Fn(&[Round; 5]) -> f64| median(rounds.iter().map(figure).collect());
+        let of_rounds = |figure: &dyn Fn(&[Round; 6]) -> f64| median(rounds.iter().map(figure).collect());
         let rate = of_rounds(&|round| round[index].rate);
         let ratio = of_rounds(&|round| round[index].rate / round[*constant].rate);
         let p99 = of_rounds(&|round| round[index].p99.as_secs_f64() * 1e3);

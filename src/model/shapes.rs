@@ -47,7 +47,7 @@ impl Serialize for Limit {
             penalty_seconds: self.penalty_time().map(|time| time.as_secs_f64()),
             free: self.allows_free_calls(),
             until: self.expires_at().map(stamp),
-            text: self.to_string(),
+            text: format_args!("{self}"),
         })
     }
 }

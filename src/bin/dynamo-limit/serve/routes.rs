@@ -7,7 +7,7 @@ use anyhow::Result;
 use axum::Router;
 use axum::body::{Body, to_bytes};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{any, get};
 use http::header::CONTENT_TYPE;
 use http::{Method, Request, StatusCode};
 use http_body::Body as _;
@@ -56,7 +56,8 @@ impl Routes {
             false => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
         };
         let router = Router::new()
-            .route("/healthz", get(async || "alive\n"))
+            // Load balancers differ in the method that they check with.
+            .route("/healthz", any(async || "alive\n"))
             .route("/readyz", get(readiness))
             .route("/metrics", get(async move || ([(CONTENT_TYPE, "text/plain; version=0.0.4")], metrics.render())))
             .route("/openapi.json", get(async || ([(CONTENT_TYPE, "application/json")], include_str!("openapi.json"))))
