@@ -10,7 +10,7 @@ use super::change::Draft;
 use super::tiers::no_such_tier;
 use crate::dynamo::{Found, Listing};
 use crate::model::moment::{is_valid_expiry, stamp};
-use crate::model::{Access, Action, Entry, Error, ErrorKind, Limit, Scope, StoredPolicy, validate_limits};
+use crate::model::{Access, Action, Entry, Error, ErrorKind, Limit, Scope, StoredPolicy};
 
 /// A scope's terms are read by every node that it applies to.
 const MOST_TEMPORARY_ACCESSES: usize = 32;
@@ -28,7 +28,7 @@ impl Admin {
     /// [`NotFound`](ErrorKind::NotFound) for an override of a tier that does not exist.
     pub async fn set_limits(&self, scope: Scope, limits: impl IntoIterator<Item = Limit>) -> Result<(), Error> {
         let mut limits: Vec<_> = limits.into_iter().collect();
-        validate_limits(&limits)?;
+        Limit::validate_all(&limits)?;
         check_expiries(limits.iter().filter_map(Limit::expires_at), self.now())?;
         limits.sort_by_key(|limit| Reverse(limit.end()));
         let edit = |stored: &mut StoredPolicy| {
@@ -146,7 +146,7 @@ impl Admin {
         let plan = |entry: Entry| {
             let mut draft = Draft::new(action, entry);
             edit(&mut draft.after.stored)?;
-            validate_limits(draft.after.stored.limits())?;
+            Limit::validate_all(draft.after.stored.limits())?;
             if draft.after.stored.temporary_access().len() > MOST_TEMPORARY_ACCESSES {
                 return Err(Error::invalid(format!("{scope} would have over 32 accesses with an expiry")));
             }

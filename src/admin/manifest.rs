@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 
 use std::time::SystemTime;
 
-use crate::model::{
-    Access, Error, ErrorKind, Id, Limit, Policy, Scope, StoredPolicy, Subscription, field_key, validate_limits,
-};
+use crate::model::{Access, Error, ErrorKind, Id, Limit, Policy, Scope, StoredPolicy, Subscription, field_key};
 
 const LONGEST_NAME: usize = 64;
 /// The field that the manifest which made a tier manages.
@@ -96,7 +94,7 @@ impl Manifest {
             return Err(Error::invalid("a manifest's name must be 1 to 64 bytes"));
         }
         self.scopes.iter().try_for_each(|(scope, Declared { limits, subscription, .. })| {
-            at_scope(scope, validate_limits(limits).and_then(|()| subscription.validate()))
+            at_scope(scope, Limit::validate_all(limits).and_then(|()| subscription.validate()))
         })
     }
 
@@ -173,7 +171,7 @@ impl Manifest {
             stored.is_tier = true;
             stored.managers.entry(field_key(EXISTS, None)).or_insert_with(|| self.name.clone());
         }
-        at_scope(&scope, validate_limits(stored.limits()))
+        at_scope(&scope, Limit::validate_all(stored.limits()))
     }
 
     /// Takes out all that it manages.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::RateLimiter;
 use crate::dynamo::{self, Client, Keys, Store};
-use crate::model::{Error, Event, FailureMode, Id, Limit, Observer, validate_limits};
+use crate::model::{Error, Event, FailureMode, Id, Limit, Observer};
 use crate::runtime::{Settings, Table};
 
 const LONGEST_DEADLINE: Duration = Duration::from_secs(60);
@@ -196,7 +196,7 @@ impl RateLimiterBuilder {
     ///
     /// [`ErrorKind::Invalid`](crate::ErrorKind::Invalid), naming the limit or the setting and the reason.
     pub fn build(self) -> Result<RateLimiter, Error> {
-        validate_limits(&self.settings.default_limits)?;
+        Limit::validate_all(&self.settings.default_limits)?;
         if let Some(fault) = self.fault() {
             return Err(Error::invalid(fault));
         }

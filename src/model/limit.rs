@@ -235,6 +235,26 @@ impl Limit {
         fault.map_or(Ok(()), |reason| Err(invalid(self, &reason)))
     }
 
+    /// Checks the limits of one scope or one charge, each alone and all together.
+    ///
+    /// # Errors
+    ///
+    /// As for [`validate`](Self::validate), and also for over 32 limits, a name that is used twice, or a fallback that does not fit.
+    pub fn validate_all(limits: &[Self]) -> Result<(), Error> {
+        for (index, limit) in limits.iter().enumerate() {
+            limit.validate()?;
+            if index == MOST_LIMITS {
+                return Err(invalid(limit, "a bucket takes at most 32 limits"));
+            }
+            let expiry = |limit: &Limit| limit.options()?.expiry;
+            if limits[..index].iter().any(|earlier| earlier.name() == limit.name() && expiry(earlier) == expiry(limit))
+            {
+                return Err(invalid(limit, "its name is used twice"));
+            }
+        }
+        limits.iter().try_for_each(|quota| check_fallback(quota, limits))
+    }
+
     fn fault(&self) -> Option<&'static str> {
         let Fields { name, unit, amount, burst, period, shadow, .. } = &*self.0;
         let is_name = |text: &str| {
@@ -264,21 +284,6 @@ impl Limit {
             _ => return None,
         })
     }
-}
-
-/// Checks the limits of one scope, or of one place in code.
-pub(crate) fn validate_limits(limits: &[Limit]) -> Result<(), Error> {
-    for (index, limit) in limits.iter().enumerate() {
-        limit.validate()?;
-        if index == MOST_LIMITS {
-            return Err(invalid(limit, "a bucket takes at most 32 limits"));
-        }
-        let expiry = |limit: &Limit| limit.options()?.expiry;
-        if limits[..index].iter().any(|earlier| earlier.name() == limit.name() && expiry(earlier) == expiry(limit)) {
-            return Err(invalid(limit, "its name is used twice"));
-        }
-    }
-    limits.iter().try_for_each(|quota| check_fallback(quota, limits))
 }
 
 /// A limit that names no unit may inherit one, so only those that are named can be known to differ.

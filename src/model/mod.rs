@@ -50,7 +50,7 @@ pub use failure_mode::FailureMode;
 pub use holder::PermitHolder;
 pub(crate) use id::{BucketId, BucketKind, Id};
 pub use limit::Limit;
-pub(crate) use limit::{LONGEST_NAME, MOST_LIMITS, validate_limits};
+pub(crate) use limit::{LONGEST_NAME, MOST_LIMITS};
 pub use period::Period;
 pub use policy::Access;
 pub(crate) use policy::{Ancestry, MOST_DEPTH, Policy};

@@ -7,7 +7,7 @@ use super::fallback::fallback_rules;
 use super::units::{lacks_unit, names_unit};
 use crate::ledger::time::Nanos;
 use crate::ledger::{Plan, Rule};
-use crate::model::{Access, Error, Id, Limit, LimitSource, MOST_LIMITS, Period, Policy, validate_limits};
+use crate::model::{Access, Error, Id, Limit, LimitSource, MOST_LIMITS, Period, Policy};
 
 /// Why a bucket is charged.
 #[derive(Clone, Copy, Debug)]
@@ -73,7 +73,7 @@ pub(crate) fn in_force(sources: Sources<'_>, role: Role<'_>, now: Nanos) -> Resu
         Role::Named(limits) => (limits, true),
         Role::Ancestor => (&[][..], false),
     };
-    validate_limits(of_charge)?;
+    Limit::validate_all(of_charge)?;
     let tier_sources = match entity.subscription.tier {
         Some(_) => [LimitSource::Tier, LimitSource::TierResource],
         None => [LimitSource::ChargeTier; 2],

@@ -88,6 +88,7 @@ async fn a_bad_request_gets_a_problem_that_names_the_field_and_writes_nothing() 
         ("acquire", json!({"entity": "a", "costs": {"tokens": 1.5}}), "costs.tokens"),
         ("acquire", json!({"entity": "a", "limits": ["a=1/min", "5/fortnight"]}), "limits[1]"),
         ("acquire", json!({"entity": "a", "limits": ["a=1/min", "a=2/min"]}), "limits"),
+        ("acquire", json!({"entity": "a", "limits": ["a=1/day fallback b", "b=2/min"]}), "limits"),
         ("acquire", json!({"entity": "a", "also": [{"entity": "b"}, {}]}), "also[1].entity"),
         ("acquire", json!({"entity": "a", "also": [{"entity": "b", "lease_seconds": 5}]}), "also[0].lease_seconds"),
         ("acquire", json!({"entity": "a", "also": vec![json!({"entity": "b"}); 9]}), "also"),

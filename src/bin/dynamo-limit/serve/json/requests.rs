@@ -15,7 +15,7 @@ use tower_dynamo_limit::{Charge, LeaseToken, Limit};
 use crate::serve::problem::Problem;
 
 const MOST_BUCKETS_BESIDE: usize = 8;
-const MOST_ENTRIES: usize = 32;
+const MOST_UNITS: usize = 32;
 const LONGEST_UNIT: usize = 64;
 const LONGEST_WAIT_MS: u64 = 60_000;
 const LONGEST_LEASE_SECONDS: u64 = 7 * 86_400;
@@ -130,10 +130,7 @@ impl ChargeRequest {
             charge = charge.cost(unit, cost);
         }
         if let Some(limits) = self.limits {
-            require(limits.len() <= MOST_ENTRIES, "limits", "it takes at most 32")?;
-            let is_repeated =
-                |(index, limit): (usize, &Limit)| limits[..index].iter().any(|other| other.name() == limit.name());
-            require(!limits.iter().enumerate().any(is_repeated), "limits", "a name is used twice")?;
+            Limit::validate_all(&limits).map_err(|error| Problem::in_field("limits", error.to_string()))?;
             charge = charge.limits(limits);
         }
         Ok(self.tier.into_iter().fold(charge, Charge::tier))
@@ -174,7 +171,7 @@ fn life(seconds: u64) -> Result<Duration, Problem> {
 
 fn checked_costs(costs: Option<Costs>) -> Result<Costs, Problem> {
     let costs = costs.unwrap_or_default();
-    require(costs.len() <= MOST_ENTRIES, "costs", "it takes at most 32 units")?;
+    require(costs.len() <= MOST_UNITS, "costs", "it takes at most 32 units")?;
     require(costs.keys().all(|unit| (1..=LONGEST_UNIT).contains(&unit.len())), "costs", "a unit has 1 to 64 bytes")?;
     Ok(costs)
 }
