@@ -27,7 +27,7 @@ impl Charge {
             let bits = u32::from_be_bytes([0, bytes[0], bytes[1], bytes[2]]);
             digits.copy_from_slice(&[18, 12, 6, 0].map(|shift| ALPHABET[(bits >> shift) as usize % 64]));
         }
-        Self::new(String::from_utf8_lossy(&entity), resource)
+        Self::new(str::from_utf8(&entity).expect("Base64 is ASCII"), resource)
     }
 }
 

@@ -84,7 +84,9 @@ impl Lease {
 
     /// Where each enforced limit stood once this lease was taken.
     pub fn statuses(&self) -> Vec<LimitStatus> {
-        self.enforced().flat_map(BucketLease::statuses).collect()
+        let mut statuses = Vec::new();
+        self.enforced().for_each(|leased| statuses.extend(leased.statuses()));
+        statuses
     }
 
     /// Whether the node could not renew a permit of this lease, so that other nodes may give it to another request.

@@ -195,9 +195,12 @@ impl Charge {
         self.stated_cost(item, unit).unwrap_or(self.default_cost)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn stated_cost(&self, item: &Item, unit: &str) -> Option<u64> {
-        item.costs.get(unit).or_else(|| self.items.first()?.costs.get(unit))
+        match item.costs.get(unit) {
+            None if self.items.len() > 1 => self.items[0].costs.get(unit),
+            own => own,
+        }
     }
 }
 

@@ -16,7 +16,7 @@ impl UnitCosts {
         self.0.iter().map(|(unit, cost)| (unit.as_str(), *cost))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, unit: &str) -> Option<u64> {
         self.iter().find(|(name, _)| *name == unit).map(|(_, cost)| cost)
     }

@@ -1,16 +1,20 @@
 //! The door for forward auth: the library's own layer, in front of a service that only says yes.
 
-use std::sync::Arc;
+use std::convert::Infallible;
+use std::future::{Ready, ready};
+use std::task::{Context, Poll};
 
 use anyhow::Result;
 use axum::Router;
-use axum::routing::any;
+use axum::body::Body;
 use bytes::Bytes;
 use clap::Args;
 use http::request::Parts;
-use http::{HeaderName, Response, StatusCode};
+use http::{HeaderName, Request, Response, StatusCode};
 use tower_dynamo_limit::extract::{self, ClientIp, DEFAULT_RESOURCE, Proxies};
 use tower_dynamo_limit::{Charge, RateLimitLayer, RateLimiter, Rejection};
+use tower_layer::Layer;
+use tower_service::Service;
 
 pub(super) const PATHS: [&str; 2] = ["/v1/auth", "/v1/auth/nginx"];
 const TRUE_STATUS: HeaderName = HeaderName::from_static("x-refusal-status");
@@ -56,10 +60,27 @@ fn source(text: &str) -> Result<Source, String> {
 }
 
 pub(super) fn routes(limiter: RateLimiter, arguments: &Arguments) -> Result<Router> {
-    let extract: Arc<Extractor> = Arc::new(arguments.extractor()?);
-    let layer = RateLimitLayer::new(limiter, move |request| extract(request));
-    let [plain, for_nginx] = [layer.clone(), layer.on_reject(as_forbidden)].map(|layer| any(async || ()).layer(layer));
-    Ok(Router::new().route(PATHS[0], plain).route(PATHS[1], for_nginx))
+    let layer = RateLimitLayer::new(limiter, arguments.extractor()?);
+    let [plain, for_nginx] = [layer.clone(), layer.on_reject(as_forbidden)].map(|layer| layer.layer(Yes));
+    Ok(Router::new().route_service(PATHS[0], plain).route_service(PATHS[1], for_nginx))
+}
+
+/// An axum handler would do, at the price of a boxed future and a copy of the request's head.
+#[derive(Clone)]
+struct Yes;
+
+impl Service<Request<Body>> for Yes {
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = Ready<Result<Response<Body>, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, _: Request<Body>) -> Self::Future {
+        ready(Ok(Response::default()))
+    }
 }
 
 /// nginx's `auth_request` turns any refusal but 401 and 403 into a 500. Its config puts the true status back.

@@ -17,8 +17,8 @@ use crate::serve::problem::retry_after;
 pub(super) type Answer = Result<Vec<LimitStatus>, Rejection>;
 
 /// A refusal is certain, so it wins over a failure. To that Envoy applies its own failure mode.
-pub(super) fn reply(answers: &[Answer]) -> Result<RateLimitResponse, Status> {
-    let rejections = || answers.iter().filter_map(|answer| answer.as_ref().err());
+pub(super) fn reply<'a>(answers: impl Iterator<Item = &'a Answer> + Clone) -> Result<RateLimitResponse, Status> {
+    let rejections = || answers.clone().filter_map(|answer| answer.as_ref().err());
     let waits = rejections().filter(|rejection| is_refusal(rejection)).map(retry_after);
     // `None` is no end to the wait.
     let longest_wait = waits.max_by_key(|wait| wait.unwrap_or(u64::MAX));
@@ -31,7 +31,7 @@ pub(super) fn reply(answers: &[Answer]) -> Result<RateLimitResponse, Status> {
         |seconds: u64| HeaderValue { key: "retry-after".into(), value: seconds.to_string(), ..HeaderValue::default() };
     Ok(RateLimitResponse {
         overall_code: if longest_wait.is_some() { Code::OverLimit } else { Code::Ok }.into(),
-        statuses: answers.iter().map(descriptor_status).collect(),
+        statuses: answers.map(descriptor_status).collect(),
         response_headers_to_add: longest_wait.flatten().map(header).into_iter().collect(),
         ..RateLimitResponse::default()
     })

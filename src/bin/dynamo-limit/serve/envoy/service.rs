@@ -22,6 +22,9 @@ const MOST_DESCRIPTORS: usize = 32;
 /// Those that have a health. The first is the whole server.
 const SERVICES: [&str; 2] = ["", SERVICE_NAME];
 
+/// With the lease, if its hits are to be given back when any descriptor is refused. A lease is large, and this is moved often.
+type Outcome = (Answer, Option<Box<Lease>>);
+
 struct Door {
     limiter: RateLimiter,
     defaults: Vec<Limit>,
@@ -68,12 +71,13 @@ impl RateLimitService for Door {
         request: Request<RateLimitRequest>,
     ) -> Result<Response<RateLimitResponse>, Status> {
         let all_hits = self.read(request.get_ref()).map_err(Status::invalid_argument)?;
-        let (answers, leases): (Vec<_>, Vec<_>) =
-            join_all(all_hits.iter().map(|hits| self.decide(hits))).await.into_iter().unzip();
-        if answers.iter().any(Result::is_err) {
-            leases.into_iter().flatten().for_each(give_back);
+        let outcomes = join_all(all_hits.iter().map(|hits| self.decide(hits))).await;
+        let answers = outcomes.iter().map(|(answer, _)| answer);
+        let (reply, is_refused) = (reply(answers.clone()), answers.clone().any(Result::is_err));
+        if is_refused {
+            outcomes.into_iter().filter_map(|(_, lease)| lease).for_each(|lease| give_back(*lease));
         }
-        reply(&answers).map(Response::new)
+        reply.map(Response::new)
     }
 }
 
@@ -87,46 +91,38 @@ impl Door {
         } else if !(1..=MOST_DESCRIPTORS).contains(&descriptors.len()) {
             return Err("a request must have 1 to 32 descriptors".into());
         }
-        let read = |(index, descriptor)| {
-            Hits::read(descriptor, domain, *hits_addend, &self.defaults)
-                .map_err(|fault| format!("descriptors[{index}]: {fault}"))
-        };
-        descriptors.iter().enumerate().map(read).collect()
+        let mut all_hits = Vec::with_capacity(descriptors.len());
+        for (index, descriptor) in descriptors.iter().enumerate() {
+            let hits = Hits::read(descriptor, domain, *hits_addend, &self.defaults);
+            all_hits.push(hits.map_err(|fault| format!("descriptors[{index}]: {fault}"))?);
+        }
+        Ok(all_hits)
     }
 
-    /// Also gives the lease, if its hits are not to be charged when another descriptor is refused.
-    async fn decide(&self, hits: &Hits) -> (Answer, Option<Lease>) {
-        let (limiter, charge) = (self.limiter.clone(), hits.charge(hits.count));
+    async fn decide(&self, hits: &Hits) -> Outcome {
+        let charge = || hits.charge(hits.count);
         let carried_through = match hits.intent {
-            Intent::Refund => self.tasks.spawn(refund(limiter, charge).boxed()),
-            Intent::Report if self.has_reports => self.tasks.spawn(report(limiter, charge).boxed()),
-            Intent::Report | Intent::Request => {
-                return match self.request(hits, charge).await {
-                    Ok((statuses, lease)) => (Ok(statuses), Some(lease)),
-                    Err(rejection) => (Err(rejection), None),
-                };
-            }
+            Intent::Refund => self.tasks.spawn(refund(self.limiter.clone(), charge()).boxed()),
+            Intent::Report if self.has_reports => self.tasks.spawn(report(self.limiter.clone(), charge()).boxed()),
+            Intent::Report | Intent::Request => return self.request(hits).await,
         };
         (carried_through.await.unwrap_or_else(|_| Err(Rejection::unavailable("the server is stopping"))), None)
     }
 
-    async fn request(&self, hits: &Hits, charge: Charge) -> Result<(Vec<LimitStatus>, Lease), Rejection> {
-        let lease = self.limiter.acquire(charge).await?;
-        let statuses = lease.statuses();
+    async fn request(&self, hits: &Hits) -> Outcome {
+        let (statuses, lease) = match self.limiter.acquire(hits.charge(hits.count)).await {
+            Ok(lease) => (lease.statuses(), Box::new(lease)),
+            Err(rejection) => return (Err(rejection), None),
+        };
         // A cost of zero always passes a quota that has a fallback, so a check must ask whether the two have one more unit.
-        let unchecked = spent_with_fallback(&statuses).filter(|unit| hits.costs_nothing_in(unit));
-        if let Some(check) = unchecked
-            .fold(None, |check: Option<Charge>, unit| Some(check.unwrap_or_else(|| hits.charge(0)).cost(unit, 1)))
-        {
-            match Box::pin(self.limiter.acquire(check)).await {
-                Ok(check) => give_back(check),
-                Err(refusal) => {
-                    give_back(lease);
-                    return Err(refusal);
-                }
+        let unchecked: Vec<_> = spent_with_fallback(&statuses).filter(|unit| hits.costs_nothing_in(unit)).collect();
+        if !unchecked.is_empty() {
+            let check = unchecked.into_iter().fold(hits.charge(0), |check, unit| check.cost(unit, 1));
+            if let Err(refusal) = self.limiter.acquire(check).boxed().await.map(give_back) {
+                return (Err(refusal), Some(lease));
             }
         }
-        Ok((statuses, lease))
+        (Ok(statuses), Some(lease))
     }
 }
 

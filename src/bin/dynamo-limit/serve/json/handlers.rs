@@ -2,13 +2,13 @@
 
 use axum::Router;
 use axum::extract::State;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::post;
 use http::HeaderValue;
 use http::header::CONTENT_TYPE;
 use serde::Serialize;
 use serde_json::json;
-use tower_dynamo_limit::{LimitStatus, RateLimiter};
+use tower_dynamo_limit::{LimitStatus, Period, RateLimiter};
 
 use super::requests::{ChargeRequest, Json, RenewRequest, SettleRequest};
 use crate::serve::problem::Problem;
@@ -17,9 +17,41 @@ use crate::times::stamp;
 type Answer = Result<Response, Problem>;
 
 #[derive(Serialize)]
-struct Admission {
+struct Admission<'a> {
     token: Option<String>,
-    limits: Vec<LimitStatus>,
+    limits: Vec<Standing<'a>>,
+}
+
+/// The part of a [`LimitStatus`] that a caller needs for its own headers. Writing the whole would take longer than the decision.
+#[derive(Serialize)]
+struct Standing<'a> {
+    entity: &'a str,
+    resource: &'a str,
+    limit: NamedLimit<'a>,
+    remaining: u64,
+    full_in_seconds: f64,
+}
+
+#[derive(Serialize)]
+struct NamedLimit<'a> {
+    name: &'a str,
+    capacity: Option<u64>,
+}
+
+impl<'a> From<&'a LimitStatus> for Standing<'a> {
+    fn from(status: &'a LimitStatus) -> Self {
+        let limit = status.limit();
+        Self {
+            entity: status.entity(),
+            resource: status.resource(),
+            limit: NamedLimit {
+                name: limit.name(),
+                capacity: (limit.period() != Period::Balance).then(|| limit.capacity()),
+            },
+            remaining: status.remaining(),
+            full_in_seconds: status.full_in().as_secs_f64(),
+        }
+    }
 }
 
 pub(in crate::serve) fn routes(limiter: RateLimiter) -> Router {
@@ -34,13 +66,13 @@ pub(in crate::serve) fn routes(limiter: RateLimiter) -> Router {
 async fn acquire(State(limiter): State<RateLimiter>, Json(request): Json<ChargeRequest>) -> Answer {
     let (charge, life) = request.check()?;
     let lease = limiter.acquire(if life.is_some() { charge } else { charge.without_permits() }).await?;
-    let limits = lease.statuses();
+    let statuses = lease.statuses();
     let token = match life {
         // Boxed, since most requests need none and this future is large.
         Some(life) => Some(Box::pin(lease.into_token(life)).await?.to_string()),
         None => None,
     };
-    reply(&Admission { token, limits })
+    reply(&Admission { token, limits: statuses.iter().map(Standing::from).collect() })
 }
 
 async fn settle(State(limiter): State<RateLimiter>, Json(request): Json<SettleRequest>) -> Answer {
@@ -61,8 +93,10 @@ async fn status(State(limiter): State<RateLimiter>, Json(request): Json<ChargeRe
 }
 
 fn reply(body: &impl Serialize) -> Answer {
-    // Room for two limits, which is the usual answer.
-    let mut bytes = Vec::with_capacity(1024);
+    // Room for an admission under three limits.
+    let mut bytes = Vec::with_capacity(512);
     serde_json::to_writer(&mut bytes, body).expect("these shapes have only text for keys");
-    Ok(([(CONTENT_TYPE, const { HeaderValue::from_static("application/json") })], bytes).into_response())
+    let mut response = Response::new(bytes.into());
+    response.headers_mut().insert(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
+    Ok(response)
 }

@@ -1,12 +1,14 @@
 //! The bodies of requests, and what is wrong with one.
 
 use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::time::Duration;
 
 use axum::extract::{FromRequest, Request};
-use bytes::Bytes;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
+use http_body::Body;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tower_dynamo_limit::extract::DEFAULT_RESOURCE;
@@ -57,18 +59,19 @@ pub(super) struct RenewRequest {
 impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Json<T> {
     type Rejection = Problem;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
+    async fn from_request(mut request: Request, _: &S) -> Result<Self, Problem> {
         // A web page can post any other type to a loopback address with no preflight.
-        let kind = request.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()?.split(';').next());
-        if !kind.is_some_and(|kind| kind.trim().eq_ignore_ascii_case("application/json")) {
+        let kind =
+            request.headers().get(CONTENT_TYPE).and_then(|kind| kind.as_bytes().split(|byte| *byte == b';').next());
+        if !kind.is_some_and(|kind| kind.trim_ascii().eq_ignore_ascii_case(b"application/json")) {
             return Err(Problem::new(
                 StatusCode::UNSUPPORTED_MEDIA_TYPE,
                 "send the header content-type: application/json",
             ));
         }
-        let bytes = Bytes::from_request(request, state)
-            .await
-            .map_err(|error| Problem::new(error.status(), error.body_text()))?;
+        // It has been read whole and within its cap before it was routed, so it is one frame or none.
+        let frame = poll_fn(|cx| Pin::new(request.body_mut()).poll_frame(cx)).await;
+        let bytes = frame.and_then(|frame| frame.ok()?.into_data().ok()).unwrap_or_default();
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         // serde would take the items of an array for the fields, in order.
         if bytes.trim_ascii_start().starts_with(b"[") {
