@@ -167,18 +167,21 @@ impl ShardMap {
         account.room(self.level(shard.index, account.timeline()), now)
     }
 
-    /// The most that all shards together can have left.
+    /// What all shards together have left. It is an upper bound if it is [proven](Self::is_room_proven).
     pub(crate) fn total_room(&self, account: &Account, now: Nanos) -> Weight {
         self.layout.shards().map(|shard| shard.weight(self.room(shard, account, now))).sum()
     }
 
-    /// Whether all shards together are known to have less than `weight` left. A seed is no proof of that, since a refund
-    /// from an earlier epoch can take a shard below it.
-    pub(super) fn lacks(&self, account: &Account, weight: Weight, now: Nanos) -> bool {
+    /// Whether no shard's room is only its seed's, since a refund from an earlier epoch can take a shard below that.
+    pub(crate) fn is_room_proven(&self, account: &Account, now: Nanos) -> bool {
         let timeline = account.timeline();
         let seed_holds_back = self.layout.seeds.get(timeline) > Some(timeline.valid_from(now));
-        let is_proven = !seed_holds_back || self.sightings.iter().all(|seen| seen.round > 0);
-        is_proven && self.total_room(account, now) < weight
+        !seed_holds_back || self.sightings.iter().all(|seen| seen.round > 0)
+    }
+
+    /// Whether all shards together are known to have less than `weight` left.
+    pub(super) fn lacks(&self, account: &Account, weight: Weight, now: Nanos) -> bool {
+        self.is_room_proven(account, now) && self.total_room(account, now) < weight
     }
 
     /// How long until `shard` has room for `weight`, if it ever will.

@@ -93,9 +93,9 @@ impl Config {
         self.own.as_ref()?.entity.subscription.tier.as_ref()
     }
 
-    /// Whether a request has lately been held to a tier for which `is_meant` holds.
-    pub(crate) fn has_used_tier(&self, is_meant: impl Fn(&Arc<Tier>) -> bool) -> bool {
-        self.merged.iter().filter_map(|merged| merged.tier.as_ref()).any(is_meant)
+    /// The entity's tier, and those that requests have lately been held to.
+    pub(crate) fn tiers(&self) -> impl Iterator<Item = &Id> {
+        self.tier().into_iter().chain(self.merged.iter().filter_map(|merged| merged.tier.as_ref()?.name.as_ref()))
     }
 
     #[inline]

@@ -46,11 +46,6 @@ impl Refresh {
         (self.life, self.refresh_age) = (0, 0);
     }
 
-    /// Takes in a change to the tier, which the config only names.
-    pub(crate) fn handle_tier_change(&mut self) {
-        self.changes = self.changes.wrapping_add(1);
-    }
-
     pub(crate) fn changes(&self) -> u8 {
         self.changes
     }

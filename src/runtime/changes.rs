@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::MutexGuard;
 use tokio::time::{Instant, timeout_at};
@@ -47,10 +48,12 @@ impl Cache {
         }
     }
 
-    /// A number that differs once the node has heard of a change to any bucket of `charge`.
+    /// A number that differs once the node has heard of a change to any bucket of `charge`, or to any tier. A bucket forgets which
+    /// tiers it has used whenever its config is read again, so it cannot be relied on to count those.
     pub(super) fn changes_heard(&self, charge: &Charge) -> u32 {
         let buckets = charge.items().iter().flat_map(|item| self.cascade_of(&item.bucket));
-        buckets.filter_map(|id| self.slot(&id).ok()).map(|slot| u32::from(slot.lock().refresh.changes())).sum()
+        let of_buckets = buckets.filter_map(|id| self.slot(&id).ok()).map(|slot| slot.lock().refresh.changes().into());
+        of_buckets.fold(self.node.watcher.tier_changes.load(Relaxed), u32::wrapping_add)
     }
 
     /// Makes each bucket that `changes` bear on give up its purses, wake the charges that wait for room, and read
@@ -82,10 +85,9 @@ impl Cache {
     /// The buckets of a tier's entities keep their configs, which only name it.
     /// They go by its name, since a refresh may have replaced the copy that they last used.
     fn forget_tiers(&self, tiers: &[&Id], cx: &Context) {
-        let is_on_them =
-            |config: &Config| config.has_used_tier(|used| used.name.as_ref().is_some_and(|name| tiers.contains(&name)));
+        self.node.watcher.tier_changes.fetch_add(1, Relaxed);
+        let is_on_them = |config: &Config| config.tiers().any(|name| tiers.contains(&name));
         let on_them = self.pick(|slot| slot.lock().loaded.config().is_some_and(is_on_them));
-        on_them.iter().for_each(|slot| slot.lock().refresh.handle_tier_change());
         self.start_afresh_beside(&on_them, |slot| matches!(slot.id.kind, BucketKind::Usual | BucketKind::Pool), cx);
     }
 

@@ -1,7 +1,7 @@
 //! Reading the notes of operators' changes, for the requests that find them old.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicU32, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -23,6 +23,8 @@ pub(super) struct Watcher {
     copy: u8,
     /// When the notes were last asked for. Every request reads it.
     asked_at: AtomicI64,
+    /// How often the node has heard of a change to a tier that it holds.
+    pub(super) tier_changes: AtomicU32,
     watch: Mutex<Watch>,
     /// Held by the request that reads them, while others wait their turn.
     pub(super) turn: tokio::sync::Mutex<()>,
@@ -34,6 +36,7 @@ impl Watcher {
             is_cache_brief: nanos(host.settings.config_cache_time) <= tuning::NOTES_LIFE,
             copy: host.random() as u8 % NOTES_COPIES,
             asked_at: Nanos::MIN.into(),
+            tier_changes: AtomicU32::new(0),
             watch: Mutex::default(),
             turn: tokio::sync::Mutex::default(),
         }

@@ -83,6 +83,10 @@ pub(super) fn refuse(state: &mut State, ask: &Ask, needs: &[Need<'_>], place: Pl
         let room = held + if is_in_hand { in_table.max(Weight::ZERO) } else { in_table };
 
         let mut balance = need.rule.balance_for(need.cost, room, shift, now);
+        // A quota that is named makes its balance pay for the rest, so it must not be named on a guess.
+        if need.rule.limit.fallback_name().is_some() && !state.ledger.shards().is_room_proven(account, now) {
+            balance.wait_nanos = 0;
+        }
         let has_run_out = balance.is_violated() && can_fit;
         if has_run_out && shift > 0 && need.rule.is_rate() {
             wait_for_one_shard(&mut balance, state, need, short, now);

@@ -88,7 +88,7 @@ fn a_seed_reproduces_its_run() {
     });
 }
 
-/// Each of these once showed a fault.
+/// Each of these once showed a fault, with no budgets or permits in its scenario.
 #[test]
 fn seeds_that_have_failed() {
     let never_recovered_from_a_brief_outage = [34];
@@ -101,24 +101,8 @@ fn seeds_that_have_failed() {
     let refused_on_a_breaker_that_opened_long_ago = [6356, 9327];
     let blamed_a_quota_for_one_shards_lack = [6623];
     let missed_the_time_of_a_new_epoch = [7365];
-    let refused_for_its_own_refund_in_flight = [130, 790, 820, 3407];
-    let took_a_borrowed_unit_for_another = [958];
-    let waited_for_debts_that_came_later = [1968];
-    let gave_a_pool_a_local_share_for_each_calendar = [2369];
-    let missed_a_change_to_a_tier_that_was_being_refreshed = [5113];
-    let queued_for_permits_without_end = [6203];
-    let counted_the_tries_of_two_fallbacks_together = [7855];
-    let reported_a_threshold_of_a_session_that_had_not_started = [8758];
     let seeds = [
-        &missed_a_change_to_a_tier_that_was_being_refreshed[..],
-        &queued_for_permits_without_end,
-        &counted_the_tries_of_two_fallbacks_together,
-        &reported_a_threshold_of_a_session_that_had_not_started,
-        &refused_for_its_own_refund_in_flight,
-        &took_a_borrowed_unit_for_another,
-        &waited_for_debts_that_came_later,
-        &gave_a_pool_a_local_share_for_each_calendar,
-        &never_recovered_from_a_brief_outage,
+        &never_recovered_from_a_brief_outage[..],
         &starved_claims_behind_debts,
         &refunded_more_than_a_local_debit,
         &counted_a_parents_tokens_as_requests,
@@ -132,5 +116,38 @@ fn seeds_that_have_failed() {
     check_each(seeds.concat(), |seed| {
         let (scenario, _) = without_budgets(seed);
         judge(&scenario, &run(&scenario))
+    });
+}
+
+/// The same for whole scenarios, under good advice or bad.
+#[test]
+fn seeds_that_have_failed_with_budgets_or_permits() {
+    let refused_for_its_own_refund_in_flight = [130, 790, 820, 3407];
+    let took_a_borrowed_unit_for_another = [958];
+    let waited_for_debts_that_came_later = [1968];
+    let gave_a_pool_a_local_share_for_each_calendar = [2369];
+    let missed_a_change_to_a_tier_that_was_being_refreshed = [5113];
+    let queued_for_permits_without_end = [6203];
+    let counted_the_tries_of_two_fallbacks_together = [7855];
+    let reported_a_threshold_of_a_session_that_had_not_started = [8758];
+    let fell_back_for_what_a_shard_was_guessed_to_lack = [7524];
+    let took_a_penalty_for_an_empty_quota = [2779];
+    let seeds = [
+        &refused_for_its_own_refund_in_flight[..],
+        &took_a_borrowed_unit_for_another,
+        &waited_for_debts_that_came_later,
+        &gave_a_pool_a_local_share_for_each_calendar,
+        &missed_a_change_to_a_tier_that_was_being_refreshed,
+        &queued_for_permits_without_end,
+        &counted_the_tries_of_two_fallbacks_together,
+        &reported_a_threshold_of_a_session_that_had_not_started,
+        &fell_back_for_what_a_shard_was_guessed_to_lack,
+        &took_a_penalty_for_an_empty_quota,
+    ];
+    check_each(seeds.concat(), |seed| {
+        [false, true].into_iter().try_for_each(|is_ill_advised| {
+            let scenario = Scenario { is_ill_advised, ..scenario(seed) };
+            judge(&scenario, &run(&scenario))
+        })
     });
 }

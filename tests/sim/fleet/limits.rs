@@ -127,23 +127,20 @@ fn unexplained_refusals<'a>(
     let name = &model.scenario.tenants[*tenant].name;
     let rate_model =
         if let Kind::Rate(rate) = rule.kind { Some(RateModel::new(rate, account, *conditions)) } else { None };
-    let mut unexplained = Vec::new();
+    let (mut unexplained, mut explained) = (Vec::new(), Vec::new());
+    let penalties = &model.history.events.penalties;
     for (index, (record, _)) in sources.iter().enumerate() {
         let Answer::Limited { by, penalized, .. } = &record.answer else { continue };
         let is_named = |(refuser, limit): &(String, _)| {
             let plans = model.plans(record, *tenant).concat();
             refuser == name && plans.iter().any(|known| known.continues(rule) && known.limit() == *limit)
         };
-        if !by.iter().any(is_named) || record.is_posthumous || model.is_troubled(record, record.acquire) {
-            continue;
-        }
         // Only the refusal that starts a penalty needs the limit to be out of room.
-        let mut penalties = model.history.events.penalties.iter();
-        let has_started = |penalty| {
-            let is_earlier = |other: &Record| other.has_started(penalty) && other.acquire.ended < record.acquire.ended;
-            record.has_started(penalty) && !model.history.records.iter().any(is_earlier)
-        };
-        if penalized.iter().any(is_named) && !penalties.any(has_started) {
+        let met_a_penalty = penalized.iter().any(is_named) && !penalties.iter().any(|one| record.has_started(one));
+        if !by.iter().any(is_named) || met_a_penalty {
+            continue;
+        } else if record.is_posthumous || model.is_troubled(record, record.acquire) {
+            explained.push(record);
             continue;
         }
         let patience = (record.acquire.began + record.request.max_wait).saturating_sub(record.acquire.ended);
@@ -156,7 +153,14 @@ fn unexplained_refusals<'a>(
                 explain_quota_refusal(calendar.as_ref().expect("it is a quota"), account, *conditions, refusal, credit)
             }
         };
-        unexplained.extend(reason.err().map(|fault| (*record, fault)));
+        match reason {
+            Ok(()) => explained.push(record),
+            Err(fault) => unexplained.push((*record, fault)),
+        }
+    }
+    // A caller cannot see which of the requests that were under way started a penalty, so one of them is enough.
+    for penalty in penalties.iter().filter(|penalty| explained.iter().any(|record| record.has_started(penalty))) {
+        unexplained.retain(|(record, _)| !record.has_started(penalty));
     }
     unexplained
 }

@@ -230,9 +230,12 @@ pub(super) async fn audit(operator: &RateLimiter, clock: Clock, scenario: &Scena
     let room = |status: &LimitStatus| {
         let fallback = status.limit().fallback_name().and(scenario.tenant_named(status.entity()));
         // A request that falls back asks twice. It gives its first claim back, and the merge that it may bring about rounds each part.
-        let rounding = if asks_twice && status.shards() > 1 { status.shards().into() } else { 0 };
-        status.remaining().saturating_sub(rounding)
-            + fallback.map_or(0, |tenant| audits[tenant].balance().max(0) as u64)
+        let rounding =
+            |status: &LimitStatus| if asks_twice && status.shards() > 1 { status.shards().into() } else { 0 };
+        let credit = fallback.map_or(0, |tenant| {
+            (audits[tenant].balance().max(0) as u64).saturating_sub(audits[tenant].balances.iter().map(rounding).sum())
+        });
+        status.remaining().saturating_sub(rounding(status)) + credit
     };
     let least = |unit| statuses().filter(|status| status.limit().unit_name() == unit).map(room).min().unwrap_or(0);
     if statuses().all(|status| status.debt() == 0) {

@@ -113,3 +113,14 @@ async fn running_into_a_nodes_share_in_an_outage_starts_none() {
     sleep(secs(60)).await;
     assert_eq!(admitted(&node, tenant(), 10).await, 10);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_charge_that_can_wait_outlasts_the_penalty_of_a_quota_with_room() {
+    let shop = Shop::new(&["tokens=100/day penalty 2s"]).await;
+    let node = shop.node();
+    assert_eq!(admitted(&node, tenant().cost("tokens", 60), 2).await, 1);
+    let began = shop.now();
+    let waiters = [(); 3].map(|()| node.acquire(tenant().cost("tokens", 10).max_wait(secs(5))));
+    assert!(join_all(waiters).await.iter().all(Result::is_ok));
+    assert!((began + secs(1)..began + secs(3)).contains(&shop.now()));
+}
