@@ -99,7 +99,7 @@ impl Cache {
 
     /// The slots that are not idle.
     pub(crate) fn busy_slots(&self) -> Vec<Arc<Slot>> {
-        self.pick(|slot| !is_unheld(slot) || slot.lock().bucket.has_debt())
+        self.pick(|slot| !is_unheld(slot) || slot.lock().bucket.is_unsettled())
     }
 
     pub(super) fn pick(&self, wanted: impl Fn(&Arc<Slot>) -> bool) -> Vec<Arc<Slot>> {
@@ -122,7 +122,7 @@ impl Drop for Cache {
 }
 
 impl Stripe {
-    /// Forgets a slot that nobody holds, that owes nothing, and that is not counting an outage's share.
+    /// Forgets a slot that nobody holds, that has nothing to write, and that is not counting an outage's share.
     fn evict(&mut self) -> Option<()> {
         let (places, mut spared) = (self.slots.num_buckets(), 0);
         // The second turn finds those that the first one spared.
@@ -130,9 +130,8 @@ impl Stripe {
             self.hand = (self.hand + 1) % places;
             let Some(slot) = self.slots.get_bucket(self.hand).filter(|slot| is_unheld(slot)) else { continue };
             let mut state = slot.lock();
-            if state.bucket.has_debt() {
-                // A serverless node stops trying to write a debt at its deadline, and such debts must not fill the cache
-                // for good.
+            if state.bucket.is_unsettled() {
+                // A serverless node stops trying to write at its deadline, and what is left must not fill the cache for good.
                 wake(slot, state);
             } else if state.bucket.has_share_in_use(slot.node.host.now()) {
                 continue;

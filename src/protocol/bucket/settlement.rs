@@ -21,8 +21,10 @@ pub(super) struct Settlements {
     pub(super) has_debt_had_turn: bool,
     /// Whether a refund is on its way, which is then in neither the purse nor the last image.
     pub(super) is_crediting: bool,
-    /// How often payments have been started. Each round takes all that is owed, and starts only once the last has ended.
+    /// Counts the rounds of payments that began after a clean one. Each takes all that is owed, once the last has ended.
     pub(super) payment_rounds: u8,
+    /// Whether a write of the latest round has failed, so that its debt may be owed again.
+    pub(super) has_round_failed: bool,
 }
 
 impl Settlements {
@@ -91,7 +93,8 @@ impl Settlements {
         let is_time = (is_claim_wanted && is_large) || !not_due(state, cx).contains(&self.debt_due);
         if is_time && state.ledger.owes() && state.ledger.payments().is_empty() {
             start_payments(state, cx.now);
-            self.payment_rounds = self.payment_rounds.wrapping_add(1);
+            let was_clean = !std::mem::take(&mut self.has_round_failed);
+            self.payment_rounds = self.payment_rounds.wrapping_add(was_clean.into());
         }
         let mut claims = Vec::new();
         for number in 0..state.ledger.payments().len() {

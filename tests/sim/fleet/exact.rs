@@ -132,6 +132,7 @@ fn seeds_that_have_failed_with_budgets_or_permits() {
     let reported_a_threshold_of_a_session_that_had_not_started = [8758];
     let fell_back_for_what_a_shard_was_guessed_to_lack = [7524];
     let took_a_penalty_for_an_empty_quota = [2779];
+    let shut_down_with_a_refund_unwritten = [3509, 5137, 5794, 9686];
     let seeds = [
         &refused_for_its_own_refund_in_flight[..],
         &took_a_borrowed_unit_for_another,
@@ -143,6 +144,7 @@ fn seeds_that_have_failed_with_budgets_or_permits() {
         &reported_a_threshold_of_a_session_that_had_not_started,
         &fell_back_for_what_a_shard_was_guessed_to_lack,
         &took_a_penalty_for_an_empty_quota,
+        &shut_down_with_a_refund_unwritten,
     ];
     check_each(seeds.concat(), |seed| {
         [false, true].into_iter().try_for_each(|is_ill_advised| {

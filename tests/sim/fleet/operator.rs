@@ -244,16 +244,17 @@ pub(super) async fn audit(operator: &RateLimiter, clock: Clock, scenario: &Scena
         if statuses().any(|status| matches!(status.limit().period(), Period::Session(_))) {
             drop(operator.acquire(charge(0, 0, [0; 3])).await.unwrap());
         }
-        // A split between the two asks may cut a rate's refund short.
-        let is_split_rate = |after: &LimitStatus| {
-            let is_split = |before: &LimitStatus| {
-                (before.entity(), before.limit()) == (after.entity(), after.limit()) && before.shards() < after.shards()
+        // A reshard between the two asks may cut a rate's refund short.
+        let is_resharded_rate = |after: &LimitStatus| {
+            let is_resharded = |before: &LimitStatus| {
+                (before.entity(), before.limit()) == (after.entity(), after.limit())
+                    && before.shards() != after.shards()
             };
-            matches!(after.limit().period(), Period::Every(_)) && statuses().any(is_split)
+            matches!(after.limit().period(), Period::Every(_)) && statuses().any(is_resharded)
         };
         let refusal = operator.acquire(charge(0, 0, rest)).await.err();
         let is_allowed = refusal.as_ref().is_some_and(|refusal| {
-            asks_twice && refusal.kind() == RejectionKind::Limited && refusal.violated().all(is_split_rate)
+            asks_twice && refusal.kind() == RejectionKind::Limited && refusal.violated().all(is_resharded_rate)
         });
         audits[0].refusal = refusal.filter(|_| !is_allowed);
     }

@@ -21,6 +21,7 @@ impl<T> Bucket<T> {
     pub(crate) fn handle_claim(&mut self, claim: &Claim, written: Written, cx: &Context) {
         self.local_shares = None;
         if claim.purpose == Purpose::Debt {
+            self.settlements.has_round_failed |= !written.applied;
             self.state.ledger.handle_payment(claim.shard, &written);
         }
         claim.deposit(&mut self.state.ledger, &written, cx.now);
@@ -102,7 +103,7 @@ impl<T> Bucket<T> {
     pub(crate) fn handle_lost_claim(&mut self, claim: &Claim, may_be_applied: bool) {
         self.writer.handle_no_answer(claim.shard, may_be_applied);
         if claim.purpose == Purpose::Debt {
-            self.settlements.has_debt_had_turn = true;
+            (self.settlements.has_debt_had_turn, self.settlements.has_round_failed) = (true, true);
             self.state.ledger.handle_lost_payment(claim.shard, may_be_applied);
         }
     }

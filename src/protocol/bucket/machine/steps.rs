@@ -120,8 +120,9 @@ impl<T> Bucket<T> {
         self.settlements.next_due(&self.state)
     }
 
-    pub(crate) fn has_debt(&self) -> bool {
-        self.state.ledger.has_debt()
+    /// Whether the table has yet to hear of a debt or a refund.
+    pub(crate) fn is_unsettled(&self) -> bool {
+        self.state.ledger.has_debt() || self.state.ledger.first_slice_due().is_some()
     }
 
     /// Whether the next write would have to wait for a read of shard 0.
