@@ -11,11 +11,13 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tower_dynamo_limit::Charge;
 
 use crate::server::{MEASURED, ROUNDS, WARM_UP, runtime};
 use crate::{heading, median};
 
 const CONNECTIONS: usize = 16;
+const SERVICE: &str = "envoy.service.ratelimit.v3.RateLimitService";
 const SECRET: &str = "a-secret-for-the-benchmark";
 
 pub(crate) fn run() {
@@ -30,8 +32,10 @@ pub(crate) fn run() {
     let greeting = BufReader::new(server.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
     let address = greeting.split_whitespace().find_map(|word| word.strip_prefix("http://")).unwrap().parse().unwrap();
 
-    // All doors charge one bucket, so that its traffic is nearly steady.
-    let (entry, acquire) = ([field(1, b"api_key"), field(2, b"tenant")].concat(), r#"{"api_key":"tenant"}"#);
+    // All doors charge one bucket, so that its traffic is nearly steady. Forward auth gets there by hashing its key.
+    let entity = Charge::for_api_key("tenant", "default").entity().unwrap().to_owned();
+    let (entry, acquire) =
+        ([field(1, b"entity"), field(2, entity.as_bytes())].concat(), &format!(r#"{{"entity":"{entity}"}}"#));
     let should_limit = [field(1, b"default"), field(2, &field(1, &entry))].concat();
     // Each has the index of the constant that it is compared with.
     let doors = [
@@ -39,8 +43,12 @@ pub(crate) fn run() {
         ("forward auth", 0, Call::http("GET /v1/auth", "")),
         ("a constant, to the same POST", 2, Call::http("POST /healthz", acquire)),
         ("JSON", 2, Call::http("POST /v1/acquire", acquire)),
-        ("a constant, gRPC's health check", 4, Call::grpc("/grpc.health.v1.Health/Check", &[])),
-        ("Envoy", 4, Call::grpc("/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit", &should_limit)),
+        (
+            "a constant, gRPC's health check",
+            4,
+            Call::grpc("/grpc.health.v1.Health/Check", &field(1, SERVICE.as_bytes())),
+        ),
+        ("Envoy", 4, Call::grpc(&format!("/{SERVICE}/ShouldRateLimit"), &should_limit)),
     ];
     let runtime = runtime();
     // The embedded table is made after the port is opened.

@@ -71,12 +71,11 @@ impl RateLimitService for Door {
         request: Request<RateLimitRequest>,
     ) -> Result<Response<RateLimitResponse>, Status> {
         let all_hits = self.read(request.get_ref()).map_err(Status::invalid_argument)?;
-        let outcomes = join_all(all_hits.iter().map(|hits| self.decide(hits))).await;
-        let answers = outcomes.iter().map(|(answer, _)| answer);
-        let (reply, is_refused) = (reply(answers.clone()), answers.clone().any(Result::is_err));
-        if is_refused {
-            outcomes.into_iter().filter_map(|(_, lease)| lease).for_each(|lease| give_back(*lease));
-        }
+        let reply = match &all_hits[..] {
+            // The usual request, which needs no list.
+            [hits] => conclude(&mut [self.decide(hits).await]),
+            _ => conclude(&mut join_all(all_hits.iter().map(|hits| self.decide(hits))).await),
+        };
         reply.map(Response::new)
     }
 }
@@ -124,6 +123,14 @@ impl Door {
         }
         (Ok(statuses), Some(lease))
     }
+}
+
+/// Descriptors are charged all or nothing.
+fn conclude(outcomes: &mut [Outcome]) -> Result<RateLimitResponse, Status> {
+    if outcomes.iter().any(|(answer, _)| answer.is_err()) {
+        outcomes.iter_mut().filter_map(|(_, lease)| lease.take()).for_each(|lease| give_back(*lease));
+    }
+    reply(outcomes.iter().map(|(answer, _)| answer))
 }
 
 /// The units of the quotas that have nothing left, and whose fallbacks have nothing either.

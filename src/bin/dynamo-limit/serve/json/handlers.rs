@@ -1,14 +1,16 @@
 //! Acquire, settle, renew and status.
 
+use std::time::Duration;
+
 use axum::Router;
 use axum::extract::State;
 use axum::response::Response;
 use axum::routing::post;
 use http::HeaderValue;
 use http::header::CONTENT_TYPE;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use serde_json::json;
-use tower_dynamo_limit::{LimitStatus, Period, RateLimiter};
+use tower_dynamo_limit::{Charge, LimitStatus, Period, RateLimiter};
 
 use super::requests::{ChargeRequest, Json, RenewRequest, SettleRequest};
 use crate::serve::problem::Problem;
@@ -19,7 +21,12 @@ type Answer = Result<Response, Problem>;
 #[derive(Serialize)]
 struct Admission<'a> {
     token: Option<String>,
-    limits: Vec<Standing<'a>>,
+    #[serde(serialize_with = "as_standings")]
+    limits: &'a [LimitStatus],
+}
+
+fn as_standings<S: Serializer>(statuses: &[LimitStatus], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(statuses.iter().map(Standing::from))
 }
 
 /// The part of a [`LimitStatus`] that a caller needs for its own headers. Writing the whole would take longer than the decision.
@@ -65,14 +72,22 @@ pub(in crate::serve) fn routes(limiter: RateLimiter) -> Router {
 
 async fn acquire(State(limiter): State<RateLimiter>, Json(request): Json<ChargeRequest>) -> Answer {
     let (charge, life) = request.check()?;
-    let lease = limiter.acquire(if life.is_some() { charge } else { charge.without_permits() }).await?;
-    let statuses = lease.statuses();
-    let token = match life {
+    let (token, statuses) = match life {
         // Boxed, since most requests need none and this future is large.
-        Some(life) => Some(Box::pin(lease.into_token(life)).await?.to_string()),
-        None => None,
+        Some(life) => Box::pin(issue(&limiter, charge, life)).await?,
+        None => (None, limiter.acquire(charge.without_permits()).await?.statuses()),
     };
-    reply(&Admission { token, limits: statuses.iter().map(Standing::from).collect() })
+    reply(&Admission { token, limits: &statuses })
+}
+
+async fn issue(
+    limiter: &RateLimiter,
+    charge: Charge,
+    life: Duration,
+) -> Result<(Option<String>, Vec<LimitStatus>), Problem> {
+    let lease = limiter.acquire(charge).await?;
+    let statuses = lease.statuses();
+    Ok((Some(lease.into_token(life).await?.to_string()), statuses))
 }
 
 async fn settle(State(limiter): State<RateLimiter>, Json(request): Json<SettleRequest>) -> Answer {

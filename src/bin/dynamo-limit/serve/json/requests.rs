@@ -129,8 +129,8 @@ impl ChargeRequest {
             (None, Some(key)) => Charge::for_api_key(key, resource),
             _ => return Err(Problem::in_field("entity", "give either entity or api_key")),
         };
-        for (unit, cost) in checked_costs(self.costs)? {
-            charge = charge.cost(unit, cost);
+        if let Some(costs) = self.costs {
+            charge = checked(costs)?.into_iter().fold(charge, |charge, (unit, cost)| charge.cost(unit, cost));
         }
         if let Some(limits) = self.limits {
             Limit::validate_all(&limits).map_err(|error| Problem::in_field("limits", error.to_string()))?;
@@ -143,7 +143,7 @@ impl ChargeRequest {
 impl SettleRequest {
     /// The token, and the true costs unless it is to be compensated.
     pub(super) fn check(self) -> Result<(LeaseToken, Option<Costs>), Problem> {
-        let (costs, is_compensated) = (checked_costs(self.costs)?, self.compensate == Some(true));
+        let (costs, is_compensated) = (checked(self.costs.unwrap_or_default())?, self.compensate == Some(true));
         require(
             !is_compensated || costs.is_empty(),
             "costs",
@@ -172,8 +172,7 @@ fn life(seconds: u64) -> Result<Duration, Problem> {
     Ok(Duration::from_secs(seconds))
 }
 
-fn checked_costs(costs: Option<Costs>) -> Result<Costs, Problem> {
-    let costs = costs.unwrap_or_default();
+fn checked(costs: Costs) -> Result<Costs, Problem> {
     require(costs.len() <= MOST_UNITS, "costs", "it takes at most 32 units")?;
     require(costs.keys().all(|unit| (1..=LONGEST_UNIT).contains(&unit.len())), "costs", "a unit has 1 to 64 bytes")?;
     Ok(costs)
