@@ -1,8 +1,8 @@
 //! Tower middleware that rate-limits a whole fleet with token buckets in one DynamoDB table.
 //!
-//! A limit holds across every server and Lambda function that shares the table. A tenant with steady traffic is answered
-//! from memory, out of units that the node claimed ahead, so it neither runs up the bill nor throttles its neighbours. An
-//! occasional one, and any on Lambda, costs about one write a request.
+//! A limit holds across every server and Lambda function that shares the table. A tenant with steady traffic is
+//! answered from memory, out of units that the node claimed ahead, so it neither runs up the bill nor throttles its
+//! neighbours. An occasional one, and any on Lambda, costs about one write a request.
 //!
 //! ```no_run
 //! use axum::{Router, routing::get};
@@ -32,7 +32,8 @@
 //!    much. Each entity and resource has a *bucket*.
 //! 2. The [`RateLimiter`] takes the cost from every [`Limit`] of the bucket, or from none. It gives a [`Lease`] or a
 //!    [`Rejection`].
-//! 3. The [`RateLimitLayer`] answers a rejection itself, with 429 and `Retry-After` if a limit had no room. Otherwise it
+//! 3. The [`RateLimitLayer`] answers a rejection itself, with 429 and `Retry-After` if a limit had no room. Otherwise
+//! it
 //!    calls your service, which can report the true cost through a [`LeaseHandle`].
 //! 4. When the response has ended, the lease is committed, or given back if the server was at fault.
 //!
@@ -73,9 +74,9 @@
 //!
 //! # Stability
 //!
-//! Everything in this documentation keeps working in later releases. Items that are hidden from it serve the crate's own
-//! CLI and tests, and may change, as may the wording of errors and logs. The minimum Rust version is 1.94.1, and follows
-//! the AWS SDK's.
+//! Everything in this documentation keeps working in later releases. Items that are hidden from it serve the crate's
+//! own CLI and tests, and may change, as may the wording of errors and logs. The minimum Rust version is 1.94.1, and
+//! follows the AWS SDK's.
 
 pub mod admin;
 #[cfg(feature = "blocking")]

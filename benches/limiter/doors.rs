@@ -1,7 +1,7 @@
 //! Each door of `dynamo-limit serve`, beside the same process answering a constant to the same kind of request.
 //!
-//! The server has one thread, and the client another. The client writes prepared bytes and parses almost nothing, so that the
-//! server sets the pace.
+//! The server has one thread, and the client another. The client writes prepared bytes and parses almost nothing, so
+//! that the server sets the pace.
 
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;

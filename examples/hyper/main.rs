@@ -1,7 +1,7 @@
 //! Limits a plain hyper server to five requests a minute for each `x-api-key`.
 //!
-//! Run it with `cargo run --example hyper --features local`. It uses an embedded table, unless `RATE_LIMIT_TABLE` names a
-//! DynamoDB table to use.
+//! Run it with `cargo run --example hyper --features local`. It uses an embedded table, unless `RATE_LIMIT_TABLE` names
+//! a DynamoDB table to use.
 
 use std::convert::Infallible;
 use std::env;

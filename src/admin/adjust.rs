@@ -1,7 +1,7 @@
 //! Resets, top-ups and purchases.
 //!
-//! Each is a reshard whose seal carries an edit. The seal and the audit record are one transaction, and the record's key
-//! holds the operation id, so the edit is made once however often it is asked for. Any node can finish the reshard.
+//! Each is a reshard whose seal carries an edit. The seal and the audit record are one transaction, and the record's
+//! key holds the operation id, so the edit is made once however often it is asked for. Any node can finish the reshard.
 
 use std::collections::BTreeMap;
 
@@ -25,18 +25,18 @@ enum Request<'a> {
 }
 
 impl Admin {
-    /// Refills the limit called `limit` of one bucket, or all of its limits, forgives their debt and lifts their penalties.
-    /// That includes the entity's pooled limits, and never a balance. Ancestors keep what they were charged, and a quota keeps
-    /// top-ups that are unspent. Its own amount counts as spent before any top-up.
+    /// Refills the limit called `limit` of one bucket, or all of its limits, forgives their debt and lifts their
+    /// penalties. That includes the entity's pooled limits, and never a balance. Ancestors keep what they were charged,
+    /// and a quota keeps top-ups that are unspent. Its own amount counts as spent before any top-up.
     ///
-    /// It is done once for each `operation_id` on a bucket, or for a pooled `limit` on the entity, so it is safe to retry. The result is `false` if an earlier
-    /// call had done it. Other nodes see it within 2 s.
+    /// It is done once for each `operation_id` on a bucket, or for a pooled `limit` on the entity, so it is safe to
+    /// retry. The result is `false` if an earlier call had done it. Other nodes see it within 2 s.
     ///
     /// # Errors
     ///
     /// [`NotFound`](ErrorKind::NotFound) if the bucket has no such limit; [`Conflict`](ErrorKind::Conflict) if the
-    /// operation id was used for something else on this bucket; [`Invalid`](ErrorKind::Invalid) if it is empty, or `limit` is a
-    /// balance.
+    /// operation id was used for something else on this bucket; [`Invalid`](ErrorKind::Invalid) if it is empty, or
+    /// `limit` is a balance.
     pub async fn reset(
         &self,
         entity: impl AsRef<str>,
@@ -56,8 +56,8 @@ impl Admin {
     ///
     /// # Errors
     ///
-    /// As for [`reset`](Self::reset), and [`Invalid`](ErrorKind::Invalid) if `units` or the limit's amount is zero, or the limit is
-    /// a session that is not running.
+    /// As for [`reset`](Self::reset), and [`Invalid`](ErrorKind::Invalid) if `units` or the limit's amount is zero, or
+    /// the limit is a session that is not running.
     pub async fn top_up(
         &self,
         entity: impl AsRef<str>,
@@ -70,16 +70,16 @@ impl Admin {
         self.adjust(&entity, Some(resource), Request::TopUp(limit, units), operation_id).await
     }
 
-    /// Adds `units` to the balance of `entity` that is called `balance`. It needs no limit that uses the balance, so a payment can
-    /// always be booked.
+    /// Adds `units` to the balance of `entity` that is called `balance`. It needs no limit that uses the balance, so a
+    /// payment can always be booked.
     ///
-    /// It is done once for each `operation_id` of the entity, such as an order's, however often a webhook is delivered. The result is
-    /// `false` if an earlier call had done it. Other nodes see it within 2 s.
+    /// It is done once for each `operation_id` of the entity, such as an order's, however often a webhook is delivered.
+    /// The result is `false` if an earlier call had done it. Other nodes see it within 2 s.
     ///
     /// # Errors
     ///
-    /// [`Conflict`](ErrorKind::Conflict) if the operation id was used for something else; [`Invalid`](ErrorKind::Invalid) if it is
-    /// empty, `units` is zero, or no limit could have the name.
+    /// [`Conflict`](ErrorKind::Conflict) if the operation id was used for something else;
+    /// [`Invalid`](ErrorKind::Invalid) if it is empty, `units` is zero, or no limit could have the name.
     pub async fn add_to_balance(
         &self,
         entity: impl AsRef<str>,
@@ -91,8 +91,8 @@ impl Admin {
         self.adjust(&Id::listed(entity.as_ref()), None, Request::TopUp(balance, units), operation_id).await
     }
 
-    /// Takes `units` back, as for a refunded purchase. If they have been spent, the balance is in debt. It needs an operation id other
-    /// than the purchase's.
+    /// Takes `units` back, as for a refunded purchase. If they have been spent, the balance is in debt. It needs an
+    /// operation id other than the purchase's.
     ///
     /// # Errors
     ///

@@ -34,10 +34,10 @@ impl Admin {
     ///
     /// # Errors
     ///
-    /// [`Invalid`](ErrorKind::Invalid) if the name, a limit or a calendar is, an expiry is in the past, or a scope would
-    /// hold over 32 limits; [`NotFound`](ErrorKind::NotFound) if it puts an entity on a tier that would not exist;
-    /// [`Conflict`](ErrorKind::Conflict) if another manifest manages something that this one declares, or it drops a tier
-    /// that is in use.
+    /// [`Invalid`](ErrorKind::Invalid) if the name, a limit or a calendar is, an expiry is in the past, or a scope
+    /// would hold over 32 limits; [`NotFound`](ErrorKind::NotFound) if it puts an entity on a tier that would not
+    /// exist; [`Conflict`](ErrorKind::Conflict) if another manifest manages something that this one declares, or it
+    /// drops a tier that is in use.
     pub async fn plan(&self, manifest: &Manifest) -> Result<Vec<Difference>, Error> {
         manifest.validate()?;
         for (scope, expiries) in manifest.expiries() {
@@ -71,8 +71,8 @@ impl Admin {
     /// As for [`plan`](Self::plan), and [`Conflict`](ErrorKind::Conflict) if what it manages was changed meanwhile, as
     /// by another manifest of its name.
     pub async fn apply(&self, manifest: &Manifest) -> Result<Vec<Difference>, Error> {
-        // A tier is made before all that needs it, and deleted after. Dropped scopes follow the declared, so that a limit which
-        // moves out of one is never missing from both.
+        // A tier is made before all that needs it, and deleted after. Dropped scopes follow the declared, so that a
+        // limit which moves out of one is never missing from both.
         let mut stages: [Vec<Scope>; 4] = Default::default();
         for scope in self.plan(manifest).await?.into_iter().map(|difference| difference.after.scope) {
             let stage = match (manifest.declares(&scope), scope.is_whole_tier()) {

@@ -10,8 +10,8 @@ use crate::model::{AuditRecord, Error, Scope};
 impl Admin {
     /// The changes that were made in `times` at or within `scope`, oldest first.
     ///
-    /// [`Scope::system`] gives all of them. A scope with no entity or tier scans the table. A kind of change that only a later
-    /// release knows is [`Action::Other`](super::Action::Other), or is left out if its record cannot be read.
+    /// [`Scope::system`] gives all of them. A scope with no entity or tier scans the table. A kind of change that only
+    /// a later release knows is [`Action::Other`](super::Action::Other), or is left out if its record cannot be read.
     pub async fn audit(&self, scope: Scope, times: impl RangeBounds<SystemTime>) -> Result<Vec<AuditRecord>, Error> {
         let times = (times.start_bound().cloned(), times.end_bound().cloned());
         let is_wanted = |record: &AuditRecord| {

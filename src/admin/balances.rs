@@ -11,8 +11,8 @@ use crate::runtime::read_snapshot;
 impl Admin {
     /// Reads each balance that `entity` has ever had, by name. Units that nodes have claimed ahead count as spent.
     ///
-    /// It goes by the balances alone, so each status has a plain [`Limit::balance`]. [`status`](Self::status) has the limits
-    /// that are in force.
+    /// It goes by the balances alone, so each status has a plain [`Limit::balance`]. [`status`](Self::status) has the
+    /// limits that are in force.
     pub async fn balances(&self, entity: impl AsRef<str>) -> Result<Vec<LimitStatus>, Error> {
         let bucket = self.inspect_balances(&Id::listed(entity.as_ref()), None).await?;
         Ok(bucket.statuses(self.table.host.now()).collect())

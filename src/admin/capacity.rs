@@ -37,8 +37,8 @@ impl Capacity {
         self
     }
 
-    /// The totals for each limit's name. An entity is left out of one if it cascades to an ancestor that is in it, so no
-    /// unit is counted twice.
+    /// The totals for each limit's name. An entity is left out of one if it cascades to an ancestor that is in it, so
+    /// no unit is counted twice.
     pub fn totals(&self) -> Vec<CapacityTotal> {
         let is_listed = |entity: &Id, name: &str| {
             let from_its_first =

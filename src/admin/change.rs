@@ -37,7 +37,8 @@ impl Draft {
         draft
     }
 
-    /// Records a move of the entity's calendar at the Unix `second`, unless the entity is new and has no period to finish.
+    /// Records a move of the entity's calendar at the Unix `second`, unless the entity is new and has no period to
+    /// finish.
     fn note_move(&mut self, second: i64) -> Result<(), Error> {
         let (old, new) = (&self.before.stored.policy.subscription, &mut self.after.stored.policy.subscription);
         let was_unknown =

@@ -44,9 +44,9 @@ impl Admin {
     ///
     /// # Errors
     ///
-    /// [`NotFound`](ErrorKind::NotFound) if the entity or its new parent is not registered, or its new tier does not exist;
-    /// [`Cycle`](ErrorKind::Cycle) if it would be its own ancestor; [`Invalid`](ErrorKind::Invalid) if a field is too
-    /// long, its time zone or billing day does not exist, or the tree would be more than four deep.
+    /// [`NotFound`](ErrorKind::NotFound) if the entity or its new parent is not registered, or its new tier does not
+    /// exist; [`Cycle`](ErrorKind::Cycle) if it would be its own ancestor; [`Invalid`](ErrorKind::Invalid) if a field
+    /// is too long, its time zone or billing day does not exist, or the tree would be more than four deep.
     pub async fn update_entity(&self, id: impl AsRef<str>, fields: EntityFields) -> Result<Entity, Error> {
         let (id, fields) = (&Id::listed(id.as_ref()), &fields);
         let plan = |entry: Entry| async move {
@@ -66,8 +66,8 @@ impl Admin {
         self.update_entity(id, parent.into_iter().fold(EntityFields::new().no_parent(), EntityFields::parent)).await
     }
 
-    /// Deletes an entity, and the limits and access that are stored for it. Its buckets, balances, usage and audit records stay.
-    /// [`plan_removal`](Self::plan_removal) can take more.
+    /// Deletes an entity, and the limits and access that are stored for it. Its buckets, balances, usage and audit
+    /// records stay. [`plan_removal`](Self::plan_removal) can take more.
     ///
     /// Its id is then limited like any that is not registered. To shut it out, [disable](Self::set_access) it instead.
     ///

@@ -109,7 +109,8 @@ impl Refusals {
         &self.minutes
     }
 
-    /// The scope that stored the limit, or that was disabled. `None` for a limit in code, or if the records do not tell.
+    /// The scope that stored the limit, or that was disabled. `None` for a limit in code, or if the records do not
+    /// tell.
     pub fn set_at(&self) -> Option<&Scope> {
         self.set_at.as_ref()
     }

@@ -73,7 +73,8 @@ impl EntityFields {
 
     /// Sets the time zone of the entity's calendar quotas, such as `America/New_York`. The default is `UTC`.
     ///
-    /// A change to this, the billing day or the billing month gives no fresh quota: the running period ends when it would have.
+    /// A change to this, the billing day or the billing month gives no fresh quota: the running period ends when it
+    /// would have.
     pub fn time_zone(mut self, name: impl AsRef<str>) -> Self {
         self.time_zone = Some(Some(name.as_ref().into()));
         self
@@ -85,7 +86,8 @@ impl EntityFields {
         self
     }
 
-    /// Sets the day on which the entity's monthly and yearly quotas start, from 1 to 31. A day that a month lacks is its last.
+    /// Sets the day on which the entity's monthly and yearly quotas start, from 1 to 31. A day that a month lacks is
+    /// its last.
     pub fn billing_day(mut self, day: u32) -> Self {
         self.billing_day = Some(Some(day));
         self

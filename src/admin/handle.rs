@@ -19,9 +19,9 @@ use crate::strategy::tuning;
 
 /// Reads and changes what a limiter's table holds, in its namespace. Made by [`RateLimiter::admin`].
 ///
-/// Each change is written together with its [audit record](Self::audit). It applies to the limiter that made this handle
-/// at once, and to other nodes within 2 s. If they cannot be told, the error says that the change is stored. Make the same
-/// change again, or wait for their [`config_cache_time`](crate::RateLimiterBuilder::config_cache_time).
+/// Each change is written together with its [audit record](Self::audit). It applies to the limiter that made this
+/// handle at once, and to other nodes within 2 s. If they cannot be told, the error says that the change is stored.
+/// Make the same change again, or wait for their [`config_cache_time`](crate::RateLimiterBuilder::config_cache_time).
 ///
 /// An id over 128 bytes may also be given as listings show it: its start and a hash.
 ///

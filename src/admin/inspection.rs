@@ -126,7 +126,8 @@ impl Admin {
         Ok(described?.concat())
     }
 
-    /// What is in force for the bucket `id`, by what is stored and by what its items have `described` of the last charges.
+    /// What is in force for the bucket `id`, by what is stored and by what its items have `described` of the last
+    /// charges.
     pub(super) fn in_force<'a>(
         &self,
         id: &BucketId,

@@ -24,8 +24,8 @@ impl Admin {
     ///
     /// # Errors
     ///
-    /// [`Invalid`](ErrorKind::Invalid) if a limit is, a name is given twice, an expiry is in the past, or the scope would hold over 32;
-    /// [`NotFound`](ErrorKind::NotFound) for an override of a tier that does not exist.
+    /// [`Invalid`](ErrorKind::Invalid) if a limit is, a name is given twice, an expiry is in the past, or the scope
+    /// would hold over 32; [`NotFound`](ErrorKind::NotFound) for an override of a tier that does not exist.
     pub async fn set_limits(&self, scope: Scope, limits: impl IntoIterator<Item = Limit>) -> Result<(), Error> {
         let mut limits: Vec<_> = limits.into_iter().collect();
         Limit::validate_all(&limits)?;
@@ -39,7 +39,8 @@ impl Admin {
         self.edit_policy(Action::SetLimits, &scope, edit).await.map(drop)
     }
 
-    /// Deletes the limits called `names` from `scope`, with an expiry or not, so that those of less specific scopes apply again.
+    /// Deletes the limits called `names` from `scope`, with an expiry or not, so that those of less specific scopes
+    /// apply again.
     ///
     /// # Errors
     ///
@@ -60,7 +61,8 @@ impl Admin {
         self.edit_policy(Action::DeleteLimits, &scope, edit).await.map(drop)
     }
 
-    /// Disables `scope`, makes it exempt, or has its limits apply again. Its stored limits stay, and any temporary access ends.
+    /// Disables `scope`, makes it exempt, or has its limits apply again. Its stored limits stay, and any temporary
+    /// access ends.
     ///
     /// # Errors
     ///
@@ -102,8 +104,8 @@ impl Admin {
         Ok(self.entry(&scope).await?.stored)
     }
 
-    /// Everything that is stored, but for [tiers](Self::tiers): the system's first, then the resources', then the entities'. It scans
-    /// the table.
+    /// Everything that is stored, but for [tiers](Self::tiers): the system's first, then the resources', then the
+    /// entities'. It scans the table.
     pub async fn policies(&self) -> Result<Vec<StoredPolicy>, Error> {
         let policies = self.list_policies(self.table.store.keys.all_entries(), |scope| scope.tier.is_none()).await?;
         Ok(policies.into_values().collect())

@@ -84,7 +84,8 @@ impl Manifest {
         self.subscribe(entity.as_ref(), |own| own.calendar.month = Some(month))
     }
 
-    /// Checks the name, the limits and the calendars, as [`Admin::plan`](super::Admin::plan) does before it reads the table.
+    /// Checks the name, the limits and the calendars, as [`Admin::plan`](super::Admin::plan) does before it reads the
+    /// table.
     ///
     /// # Errors
     ///

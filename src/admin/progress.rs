@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 pub(super) type ProgressHook = Arc<dyn Fn(&Progress) + Send + Sync>;
 
-/// One page of a listing, or some steps of a long change, as given to [`Admin::on_progress`](super::Admin::on_progress).
+/// One page of a listing, or some steps of a long change, as given to
+/// [`Admin::on_progress`](super::Admin::on_progress).
 #[derive(Clone, Debug)]
 pub struct Progress {
     pub(super) items_read: u64,

@@ -39,8 +39,8 @@ impl Standing {
 
     subscription_getters!(subscription);
 
-    /// Each limit that a request is charged to: the entity's own, and then each ancestor's. A wait is for a cost of 1, and a
-    /// spent quota has none while its balance can pay.
+    /// Each limit that a request is charged to: the entity's own, and then each ancestor's. A wait is for a cost of 1,
+    /// and a spent quota has none while its balance can pay.
     pub fn statuses(&self) -> &[LimitStatus] {
         &self.statuses
     }

@@ -1,7 +1,8 @@
 //! Tiers, and keeping every entity's tier one that exists.
 //!
-//! A change that puts an entity on a tier, or gives it an override, also marks the tier's item. Deleting a tier requires the
-//! mark that it saw before it looked for members. So of two such changes at once, the second is planned again.
+//! A change that puts an entity on a tier, or gives it an override, also marks the tier's item. Deleting a tier
+//! requires the mark that it saw before it looked for members. So of two such changes at once, the second is planned
+//! again.
 
 use std::future::ready;
 
@@ -36,7 +37,8 @@ impl Admin {
     ///
     /// # Errors
     ///
-    /// [`NotFound`](ErrorKind::NotFound) if there is no such tier, and [`Conflict`](ErrorKind::Conflict) if an entity is on it.
+    /// [`NotFound`](ErrorKind::NotFound) if there is no such tier, and [`Conflict`](ErrorKind::Conflict) if an entity
+    /// is on it.
     pub async fn delete_tier(&self, tier: impl AsRef<str>) -> Result<(), Error> {
         let tier = &Id::listed(tier.as_ref());
         let delete = |entry| ready(Ok(Draft::deletion(Action::DeleteLimits, entry)));

@@ -93,8 +93,8 @@ impl Record {
         [CLAIMED_AT, COUNTED_SINCE, SINCE].into_iter().filter_map(|name| parse_number(self.0.get(name)?)).max()
     }
 
-    /// The item for shard 0 of a new epoch, which has no seal and no writes yet. It keeps the proofs of payment that the
-    /// `sealed` one has, and whatever a later release has put there.
+    /// The item for shard 0 of a new epoch, which has no seal and no writes yet. It keeps the proofs of payment that
+    /// the `sealed` one has, and whatever a later release has put there.
     pub(super) fn first_of_epoch(key: &Key, image: &Image, sealed: &Self) -> Self {
         let (mut record, layout) = (Self::new(key), &image.layout);
         let attributes = |(limit, _): (Limit, _)| [limit_attribute(limit.name()), terms_attribute(limit.name())];

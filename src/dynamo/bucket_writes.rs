@@ -89,7 +89,8 @@ impl Store {
         self.write_shard(&self.keys.shard(bucket, credit.shard), write).await
     }
 
-    /// Begins a reshard of `epoch`, unless one has begun or ended. Gives shard 0 as it then is, and whether it was applied.
+    /// Begins a reshard of `epoch`, unless one has begun or ended. Gives shard 0 as it then is, and whether it was
+    /// applied.
     pub(crate) async fn seal_first(
         &self,
         bucket: &BucketId,

@@ -1,8 +1,8 @@
 //! The node's wall clock, checked against the dates on the table's replies.
 //!
-//! One node an hour ahead would otherwise write levels that lock its tenants out for an hour. Dates are in whole seconds,
-//! and less skew than that still locks others out of a short window. So a node also keeps up with the times that other
-//! nodes have written on items.
+//! One node an hour ahead would otherwise write levels that lock its tenants out for an hour. Dates are in whole
+//! seconds, and less skew than that still locks others out of a short window. So a node also keeps up with the times
+//! that other nodes have written on items.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};

@@ -1,8 +1,8 @@
 //! A limit as an attribute: `l:<name>` holds `<amount> <period> <burst> <unit>`, then ` shadow` if it is one, then
 //! ` charge` if a bucket's limit came from a charge and not from the defaults.
 //!
-//! Version 0.1.0 takes any other word there for corruption. So a shard describes a limit that it cannot express as `x:<name>`,
-//! which holds `default`, `charge` or `tier`, and then the limit as it prints.
+//! Version 0.1.0 takes any other word there for corruption. So a shard describes a limit that it cannot express as
+//! `x:<name>`, which holds `default`, `charge` or `tier`, and then the limit as it prints.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -83,8 +83,8 @@ impl Record {
         limits.map(|(attribute, read)| read.map(|(limit, _)| limit).ok_or_else(|| self.corrupt(attribute))).collect()
     }
 
-    /// The limits on a shard's item, by name, and where in the app's code each was set. Nothing is enforced from here, so
-    /// one that a later release describes in new words is skipped.
+    /// The limits on a shard's item, by name, and where in the app's code each was set. Nothing is enforced from here,
+    /// so one that a later release describes in new words is skipped.
     pub(super) fn described(&self) -> Vec<(Limit, LimitSource)> {
         let plain = self.limit_attributes().into_values().flatten();
         let others =

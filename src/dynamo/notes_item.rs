@@ -9,7 +9,8 @@ use crate::ledger::time::Nanos;
 use crate::model::Failure;
 use crate::policy::{Changes, Line, Notes};
 
-/// Every change is noted on each, and a node reads one. A partition serves the reads of about 9,000 serverless instances.
+/// Every change is noted on each, and a node reads one. A partition serves the reads of about 9,000 serverless
+/// instances.
 pub(crate) const NOTES_COPIES: u8 = 4;
 
 impl Keys {
@@ -34,7 +35,8 @@ impl Store {
 }
 
 impl Record {
-    /// An unreadable attribute counts as zero. The others of its line still show a change, and other lines are unharmed.
+    /// An unreadable attribute counts as zero. The others of its line still show a change, and other lines are
+    /// unharmed.
     pub(crate) fn notes(&self) -> Result<Notes, Failure> {
         self.check_format()?;
         let line = |index| {

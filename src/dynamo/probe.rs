@@ -23,8 +23,8 @@ pub(crate) enum Probe {
 }
 
 impl Store {
-    /// A write is permitted if it gets as far as failing its condition. A random `place` spreads a fleet's probes over the
-    /// table's partitions.
+    /// A write is permitted if it gets as far as failing its condition. A random `place` spreads a fleet's probes over
+    /// the table's partitions.
     pub(crate) async fn probe(&self, probe: Probe, place: u64) -> Result<(), Failure> {
         let key = Key { pk: self.keys.partition(&["probe", &place.to_string()]), sk: "probe".into() };
         let mut never = Expression::existing();

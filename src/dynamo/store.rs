@@ -53,8 +53,8 @@ impl Store {
         }
     }
 
-    /// Runs one of this store's calls until `until`. Gives its result unless it was sent and is still unanswered, and how
-    /// long ago it was sent. Time spent waiting for credentials says nothing about the table.
+    /// Runs one of this store's calls until `until`. Gives its result unless it was sent and is still unanswered, and
+    /// how long ago it was sent. Time spent waiting for credentials says nothing about the table.
     pub(crate) async fn send<T>(
         &self,
         until: Instant,

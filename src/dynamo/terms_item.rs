@@ -1,5 +1,5 @@
-//! A scope's *terms*: all that is stored for it and that version 0.1.0 cannot express. They have an item of their own, which
-//! that version never reads or changes. A tier has only this item.
+//! A scope's *terms*: all that is stored for it and that version 0.1.0 cannot express. They have an item of their own,
+//! which that version never reads or changes. A tier has only this item.
 
 use aws_sdk_dynamodb::types::AttributeValue;
 

@@ -17,8 +17,8 @@ impl Keys {
 }
 
 impl Store {
-    /// Has the timer run until `end`, unless it has run or been stopped after `since`. Gives the end that it then has, and whether
-    /// this write set it. Nothing moves a running timer, so the write may be sent again.
+    /// Has the timer run until `end`, unless it has run or been stopped after `since`. Gives the end that it then has,
+    /// and whether this write set it. Nothing moves a running timer, so the write may be sent again.
     pub(crate) async fn start_timer(
         &self,
         timer: &BucketId,

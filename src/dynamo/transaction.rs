@@ -22,7 +22,8 @@ pub(crate) const MOST_PARTS: usize = 100;
 /// One part of a change.
 #[derive(Debug)]
 pub(crate) enum Write {
-    /// Stores the policy of `after`, or deletes the item if that is empty, if the item is still at the revision of `before`.
+    /// Stores the policy of `after`, or deletes the item if that is empty, if the item is still at the revision of
+    /// `before`.
     Policy {
         before: Box<Entry>,
         after: Box<Entry>,

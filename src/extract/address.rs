@@ -15,8 +15,8 @@ impl Charge {
     /// Charges the client at an address.
     ///
     /// An IPv4 address is the same entity when it is mapped into IPv6. An IPv6 address shares its entity with its /64,
-    /// since one client has all of that to choose from. [`ClientIp::ipv6_prefix`](crate::extract::ClientIp::ipv6_prefix)
-    /// sets another length.
+    /// since one client has all of that to choose from.
+    /// [`ClientIp::ipv6_prefix`](crate::extract::ClientIp::ipv6_prefix) sets another length.
     ///
     /// ```
     /// use tower_dynamo_limit::Charge;

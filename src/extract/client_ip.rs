@@ -68,8 +68,8 @@ impl ClientIp {
         Self::new(Source::XForwardedFor(proxies))
     }
 
-    /// The `Forwarded` header of RFC 7239, as far as `proxies` wrote it. A client given as `unknown` or as a hidden name
-    /// has no identity.
+    /// The `Forwarded` header of RFC 7239, as far as `proxies` wrote it. A client given as `unknown` or as a hidden
+    /// name has no identity.
     pub fn forwarded(proxies: Proxies) -> Self {
         Self::new(Source::Forwarded(proxies))
     }

@@ -12,8 +12,8 @@ use crate::Charge;
 impl Charge {
     /// Charges the holder of an API key or a token, without keeping the secret.
     ///
-    /// The entity is `key:` and the first 20 characters of the key's SHA-256 in URL-safe Base64. The hash is not salted,
-    /// so it hides only a key that cannot be guessed.
+    /// The entity is `key:` and the first 20 characters of the key's SHA-256 in URL-safe Base64. The hash is not
+    /// salted, so it hides only a key that cannot be guessed.
     ///
     /// ```
     /// let charge = tower_dynamo_limit::Charge::for_api_key("abc", "api");

@@ -6,8 +6,8 @@
 //! | [`ip`] | `ip:` and the address, or its IPv6 prefix |
 //! | [`header`], [`extension`] | the text as it is |
 //!
-//! Each charges the resource [`DEFAULT_RESOURCE`], unless it is wrapped in [`resource`], `per_route` (feature `axum`) or
-//! [`per_grpc_method`], and [`per_method`] splits any of those by HTTP method.
+//! Each charges the resource [`DEFAULT_RESOURCE`], unless it is wrapped in [`resource`], `per_route` (feature `axum`)
+//! or [`per_grpc_method`], and [`per_method`] splits any of those by HTTP method.
 //!
 //! A header that is missing, empty, repeated or malformed gives `None`, which the layer answers with
 //! 401 and [`or`] passes to a second extractor.

@@ -154,7 +154,8 @@ impl Account {
             && (rule.is_rate() || rule.has_timeline(&self.timeline, now))
     }
 
-    /// The piece of the purse's first slice that pays for `weight`, unless a debt or an overdrawn quota stands against it.
+    /// The piece of the purse's first slice that pays for `weight`, unless a debt or an overdrawn quota stands against
+    /// it.
     #[inline(always)]
     pub(super) fn plain_piece(&self, weight: Weight, now: Nanos) -> Option<Slice> {
         let is_clear = !self.has_debt() && (self.timeline.is_rate() || self.estimated_room(now) >= Weight::ZERO);

@@ -56,8 +56,8 @@ impl Carried {
 
     /// Whether what smaller bursts have claimed may be counted in the units of a larger one.
     ///
-    /// After a raise, old leases and nodes that have not heard go on claiming under the old burst for a while. But a smaller
-    /// burst may also share the bucket for good, and must not be relieved again and again.
+    /// After a raise, old leases and nodes that have not heard go on claiming under the old burst for a while. But a
+    /// smaller burst may also share the bucket for good, and must not be relieved again and again.
     pub(crate) fn allows(&self, raise: &Raise, now: Nanos) -> bool {
         match raise.source {
             _ if !raise.is_in_use => true,

@@ -35,7 +35,8 @@ pub(crate) struct Claim {
     /// The names of the limits whose descriptions are to be removed. Those are the item's copies of limits that are set
     /// in code, for operators to read.
     pub(crate) undescribed: Vec<String>,
-    /// Whether the item may have descriptions of the kind that version 0.1.0 cannot read. Only then does the write name them.
+    /// Whether the item may have descriptions of the kind that version 0.1.0 cannot read. Only then does the write name
+    /// them.
     pub(crate) has_terms_described: bool,
     /// Only for a debt.
     pub(crate) proof: Option<(Proof, Precondition)>,

@@ -1,7 +1,7 @@
 //! The write that gives unspent slices back to the table.
 //!
-//! Invariant: a slice leaves its purse before the credit is sent, and returns only if the credit surely was not applied.
-//! What has refilled by then is left out.
+//! Invariant: a slice leaves its purse before the credit is sent, and returns only if the credit surely was not
+//! applied. What has refilled by then is left out.
 
 use std::ops::Range;
 

@@ -1,8 +1,8 @@
 //! The conditional write that gives one node a stretch of one timeline.
 //!
-//! Invariant: whatever the level is when the write arrives, it either fails, or takes a stretch of at least `length` that
-//! ends at the new level. That stretch starts at or above the old level, and ends at or below the ceiling. So nothing
-//! that a node believes or guesses about the item has to be true.
+//! Invariant: whatever the level is when the write arrives, it either fails, or takes a stretch of at least `length`
+//! that ends at the new level. That stretch starts at or above the old level, and ends at or below the ceiling. So
+//! nothing that a node believes or guesses about the item has to be true.
 
 use super::time::Nanos;
 use super::timeline::Timeline;

@@ -15,7 +15,8 @@ pub(crate) struct Image {
     pub(crate) layout: Layout,
     pub(crate) levels: Levels,
     pub(crate) marks: Marks,
-    /// The levels that the sweeps of a claim found, in the order of its parts. They tell only in the reply to that claim.
+    /// The levels that the sweeps of a claim found, in the order of its parts. They tell only in the reply to that
+    /// claim.
     pub(crate) swept_from: Vec<Level>,
     pub(crate) seal: Option<Seal>,
     pub(crate) heat: Heat,

@@ -1,11 +1,11 @@
 //! Under which bursts a rate's timeline was claimed, so that a raise can keep the units that were used.
 //!
-//! A unit takes `window / burst` of the timeline, so a level alone says only what *share* of a bucket is used. Each claim
-//! therefore also notes where its slice ends, under the name of its burst. Whatever lies beyond the marks of all larger
-//! bursts was claimed under this burst or a smaller one.
+//! A unit takes `window / burst` of the timeline, so a level alone says only what *share* of a bucket is used. Each
+//! claim therefore also notes where its slice ends, under the name of its burst. Whatever lies beyond the marks of all
+//! larger bursts was claimed under this burst or a smaller one.
 //!
-//! Invariant: a stretch is shortened only from the largest burst that can have claimed it, to a larger one. So every unit
-//! keeps at least the length that the largest burst in use gives it, and nodes that disagree cannot make units.
+//! Invariant: a stretch is shortened only from the largest burst that can have claimed it, to a larger one. So every
+//! unit keeps at least the length that the largest burst in use gives it, and nodes that disagree cannot make units.
 
 use std::cmp::Reverse;
 
@@ -111,8 +111,8 @@ impl Marks {
         }
     }
 
-    /// Whether a claim with `marking` on the same timeline may remove `mark`: it is long past, or the new mark covers it.
-    /// One smaller burst stays, so that later claims know to watch it.
+    /// Whether a claim with `marking` on the same timeline may remove `mark`: it is long past, or the new mark covers
+    /// it. One smaller burst stays, so that later claims know to watch it.
     pub(super) fn is_stale(&self, mark: &Mark, marking: Option<&Marking>, now: Nanos) -> bool {
         let is_past = !mark.is_recent(now) && mark.timeline.is_stale(mark.end, now);
         let Some(Marking { burst, overhanging, .. }) = marking else { return is_past };

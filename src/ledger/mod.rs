@@ -3,21 +3,24 @@
 //!
 //! # Why two nodes cannot spend one unit
 //!
-//! Each limit of a bucket is a [`Timeline`], on which a unit has a fixed length. The bucket's item in the table stores one
-//! number for it, the *level*: everything below the level has been claimed.
+//! Each limit of a bucket is a [`Timeline`], on which a unit has a fixed length. The bucket's item in the table stores
+//! one number for it, the *level*: everything below the level has been claimed.
 //!
 //! 1. **Claims never overlap.** A [`Debit`](debit::Debit) is a conditional write that moves the level up. The table
 //!    applies the writes to an item one at a time, so the stretch that one covers, its [`Slice`](purse::Slice), is no
 //!    other's. A *sweep* also gets the stretch that it skips, which the reply shows that nobody had claimed.
-//! 2. **A claim that brings a slice stays under a ceiling.** For a quota that is its amount, and for a balance zero. For a rate it is one *window*
+//! 2. **A claim that brings a slice stays under a ceiling.** For a quota that is its amount, and for a balance zero.
+//! For a rate it is one *window*
 //!    ahead of now, which is the time that the rate's burst takes to refill.
-//! 3. **Only a reply fills a purse.** [`Claim::deposit`] puts the slice in the node's [`Purse`](purse::Purse). A claim with
+//! 3. **Only a reply fills a purse.** [`Claim::deposit`] puts the slice in the node's [`Purse`](purse::Purse). A claim
+//! with
 //!    no reply adds nothing, so doubt loses units and never makes them.
-//! 4. **A request is admitted only with slices.** [`Receipt::draw`] and its short cut [`Receipt::draw_plainly`] move them
+//! 4. **A request is admitted only with slices.** [`Receipt::draw`] and its short cut [`Receipt::draw_plainly`] move
+//! them
 //!    out of the purse, and use no part of a rate's slice that lies before the request began.
 //!
-//! So the requests that begin and end in a span `T` hold separate slices between its start and one window after its end,
-//! which is room for `burst + rate × T` units.
+//! So the requests that begin and end in a span `T` hold separate slices between its start and one window after its
+//! end, which is room for `burst + rate × T` units.
 //!
 //! # What else moves a level
 //!
@@ -31,21 +34,22 @@
 //! | A refund with no lease | It does make units: those that the app says were taken, up to what the table shows as used. |
 //! | A reset, a top-up or a purchase | It does make units: those that the operator asked for, in one reshard. A node that sees a reset drops its older slices of that quota. |
 //!
-//! A credit or a reshard can leave the level below a slice that some node still holds, and that part of the timeline can
-//! then be claimed again. The units add up, but may be spent closer together. `protocol` bounds that: it keeps prefetches
-//! within [`Account::most_in_hand`], and soon sends back a refund that exceeds it.
+//! A credit or a reshard can leave the level below a slice that some node still holds, and that part of the timeline
+//! can then be claimed again. The units add up, but may be spent closer together. `protocol` bounds that: it keeps
+//! prefetches within [`Account::most_in_hand`], and soon sends back a refund that exceeds it.
 //!
 //! In an outage, [`LocalShares`] admits with no table, and stays apart from all of the above.
 //!
 //! # What it takes on trust
 //!
 //! - The times that it is given. Clocks that differ add `rate ×` their difference.
-//! - `dynamo/bucket_writes.rs` sends each [`Form`] as it is described here. The SDK's retries are off, so none is sent twice.
-//! - `protocol` deposits each reply once, caps each prefetch, never sends a credit again after an unclear result, and seals
-//!   every shard before it asks for their successor.
+//! - `dynamo/bucket_writes.rs` sends each [`Form`] as it is described here. The SDK's retries are off, so none is sent
+//!   twice.
+//! - `protocol` deposits each reply once, caps each prefetch, never sends a credit again after an unclear result, and
+//!   seals every shard before it asks for their successor.
 //!
-//! It trusts nothing that `strategy` chooses, which is the shard, how much to claim ahead, where the slice should start,
-//! how much to sweep up before that, and the [`Guess`] of a form.
+//! It trusts nothing that `strategy` chooses, which is the shard, how much to claim ahead, where the slice should
+//! start, how much to sweep up before that, and the [`Guess`] of a form.
 //!
 //! # Reading order
 //!

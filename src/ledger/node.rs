@@ -81,7 +81,8 @@ impl Ledger {
         self.accounts.len() - 1
     }
 
-    /// Closes one account that is settled, if it was last used `life` before another or its period is over. Gives its index.
+    /// Closes one account that is settled, if it was last used `life` before another or its period is over. Gives its
+    /// index.
     ///
     /// A clock that may have jumped must not end a period, nor leave a use so late that all others look old.
     pub(crate) fn close_one(&mut self, life: Nanos, is_clock_checked: bool, now: Nanos) -> Option<usize> {
@@ -126,8 +127,8 @@ impl Ledger {
         let short = wanted - account.held(began);
         let is_free = need.cost == 0;
 
-        // A debt holds back even a request that costs nothing. A quota can also be overdrawn by a cut, and what is in the
-        // purse must then go to fill the hole.
+        // A debt holds back even a request that costs nothing. A quota can also be overdrawn by a cut, and what is in
+        // the purse must then go to fill the hole.
         let minds_overdraft =
             if is_free { short >= Weight::ZERO } else { !short.is_positive() && !need.rule.is_rate() };
         if minds_overdraft && account.estimated_room(now) < short {
@@ -165,7 +166,8 @@ impl Ledger {
         self.shards.handle_image(shard, image, now);
         for account in &mut self.accounts {
             account.set_estimate(self.shards.estimate(account.timeline(), own(account.timeline())));
-            // A quota that has been reset gives its whole amount again, so what was claimed before must not be spent too.
+            // A quota that has been reset gives its whole amount again, so what was claimed before must not be spent
+            // too.
             let origin = self.shards.layout().carried(account.timeline()).lineage.origin;
             if !account.timeline().is_rate() {
                 account.purse().remove(|slice| slice.lineage.origin != origin);

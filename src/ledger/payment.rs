@@ -1,10 +1,10 @@
 //! Debts on their way to the table.
 //!
-//! Invariant: a debt is owed by an account or is in one payment, until a reply shows it paid. A payment whose write got no
-//! clear answer keeps its shard and its [`Proof`] until that shard has told, so it is applied once.
+//! Invariant: a debt is owed by an account or is in one payment, until a reply shows it paid. A payment whose write got
+//! no clear answer keeps its shard and its [`Proof`] until that shard has told, so it is applied once.
 //!
-//! There are two exceptions. Debt beyond [`Length::DEEPEST_DEBT`] is dropped. And if more nodes pay one shard than it has
-//! slots, a proof can be overwritten before its payer has seen it, and that debt is charged again.
+//! There are two exceptions. Debt beyond [`Length::DEEPEST_DEBT`] is dropped. And if more nodes pay one shard than it
+//! has slots, a proof can be overwritten before its payer has seen it, and that debt is charged again.
 
 use fastrand::Rng;
 
@@ -37,8 +37,8 @@ pub(crate) struct Payment {
     proof: Proof,
     /// What its slot was last seen to hold.
     replaces: Option<u64>,
-    /// Whether its first write takes the slot whatever that holds, to save a failed condition. Later writes never do, or
-    /// two payers could erase each other's proofs without end.
+    /// Whether its first write takes the slot whatever that holds, to save a failed condition. Later writes never do,
+    /// or two payers could erase each other's proofs without end.
     is_forced: bool,
     is_in_doubt: bool,
 }

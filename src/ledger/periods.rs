@@ -1,7 +1,7 @@
 //! When a quota's periods end, in a time zone and from a chosen start.
 //!
-//! Invariant: the end depends only on the time and on what is stored. A period's timeline is named after its end, so all
-//! nodes then count one period together, and a zone's odd days give neither two periods nor none.
+//! Invariant: the end depends only on the time and on what is stored. A period's timeline is named after its end, so
+//! all nodes then count one period together, and a zone's odd days give neither two periods nor none.
 
 use jiff::civil::{Date, Time};
 use jiff::tz::TimeZone;
@@ -20,7 +20,8 @@ pub(super) struct Periods {
     moves: Vec<Move>,
 }
 
-/// The period that was running at a move ends at `from`, as it would have. The next one bridges to `to`, and then `starts` holds.
+/// The period that was running at a move ends at `from`, as it would have. The next one bridges to `to`, and then
+/// `starts` holds.
 #[derive(Debug, PartialEq)]
 struct Move {
     from: i64,
@@ -89,7 +90,8 @@ impl Starts {
         }
     }
 
-    /// The first start that is later than `time`. Only a time thousands of years away has none, and gets the next second.
+    /// The first start that is later than `time`. Only a time thousands of years away has none, and gets the next
+    /// second.
     fn next_after(&self, time: i64) -> i64 {
         let next = || {
             let now = Timestamp::from_second(time).ok()?;

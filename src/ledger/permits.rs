@@ -1,19 +1,22 @@
 //! Why a limit on concurrency is never passed.
 //!
-//! Its permits are divided among a few items, the *parts*. Each has a total, and a *holding* for each node that has any.
+//! Its permits are divided among a few items, the *parts*. Each has a total, and a *holding* for each node that has
+//! any.
 //!
-//! 1. **The total is the sum of the holdings.** A write changes both at once, and only if each holding that it touches is as
+//! 1. **The total is the sum of the holdings.** A write changes both at once, and only if each holding that it touches
+//! is as
 //!    the writer saw it. So a write that is sent twice, or arrives late, is applied at most once.
-//! 2. **A write that takes permits keeps the total within the part's capacity.** The capacities add up to the limit.
-//! 3. **A node admits only within what it is [sure](Stake::spare) of**: the least that its holding can be, whichever of its
+//! 2. **A write that takes permits keeps the total within the part's capacity.** The capacities add up to the limit. 3.
+//! **A node admits only within what it is [sure](Stake::spare) of**: the least that its holding can be, whichever of
+//! its
 //!    unanswered writes arrive, and only until shortly before that expires.
 //! 4. **Others remove a holding only once it has expired.**
 //!
-//! A lease that becomes a token gets a holding of its own, whatever the total, while its node still has its permit. The node then
-//! admits nothing more on that part until it has seen the new total.
+//! A lease that becomes a token gets a holding of its own, whatever the total, while its node still has its permit. The
+//! node then admits nothing more on that part until it has seen the new total.
 //!
-//! A lease that runs on after its node has stopped being sure is the one allowance. The node writes such leases back as soon as
-//! it can, whatever the total, so they hold back new ones again.
+//! A lease that runs on after its node has stopped being sure is the one allowance. The node writes such leases back as
+//! soon as it can, whatever the total, so they hold back new ones again.
 
 use compact_str::CompactString;
 
@@ -189,8 +192,8 @@ impl Stake {
         self.in_use -= 1;
     }
 
-    /// Fills in `write`, to make the holding cover the open leases and `extra` more for a new term. From now on the node is sure
-    /// of no more than that.
+    /// Fills in `write`, to make the holding cover the open leases and `extra` more for a new term. From now on the
+    /// node is sure of no more than that.
     pub(crate) fn start_write(&mut self, write: &mut PermitWrite, extra: u32, node: &str) {
         let (count, now) = (self.in_use.saturating_add(extra), write.now);
         let expiry = ((now + TERM) / SECOND).try_into().unwrap_or(u32::MAX);

@@ -1,7 +1,7 @@
 //! What makes the write of a debt safe to send twice.
 //!
-//! A payment leaves a number of its own, its *proof*, in one of a shard's slots. A number never comes back to a slot that
-//! it has left, so a write that requires the slot to hold what the payer saw there is applied at most once.
+//! A payment leaves a number of its own, its *proof*, in one of a shard's slots. A number never comes back to a slot
+//! that it has left, so a write that requires the slot to hold what the payer saw there is applied at most once.
 
 use super::time::{Nanos, SECOND};
 

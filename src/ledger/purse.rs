@@ -74,8 +74,8 @@ impl Purse {
         weight
     }
 
-    /// Takes up to `wanted` from the front, hands each piece to `taken`, and returns what is still wanted. What it passes
-    /// below `from` is thrown away.
+    /// Takes up to `wanted` from the front, hands each piece to `taken`, and returns what is still wanted. What it
+    /// passes below `from` is thrown away.
     pub(super) fn take(&mut self, mut wanted: Weight, from: Level, mut taken: impl FnMut(Slice)) -> Weight {
         while wanted.is_positive()
             && let Some(slice) = self.0.first_mut()

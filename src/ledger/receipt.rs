@@ -55,8 +55,8 @@ impl Receipt {
         Some(receipt)
     }
 
-    /// Fills an empty receipt if there is nothing to judge: each rule is the one that its account last saw, and each cost
-    /// is above zero and in one slice. Otherwise it takes nothing. `drawn` is told what each account has given.
+    /// Fills an empty receipt if there is nothing to judge: each rule is the one that its account last saw, and each
+    /// cost is above zero and in one slice. Otherwise it takes nothing. `drawn` is told what each account has given.
     #[inline(always)]
     pub(crate) fn draw_plainly(
         &mut self,

@@ -1,7 +1,7 @@
 //! What a node has seen of a bucket's shards.
 //!
-//! Levels only rise, but for refunds, raises, resets and top-ups. So an image gives an upper bound on the room: a node may refuse on it
-//! for a moment, and never gets a unit from it.
+//! Levels only rise, but for refunds, raises, resets and top-ups. So an image gives an upper bound on the room: a node
+//! may refuse on it for a moment, and never gets a unit from it.
 
 use super::account::Account;
 use super::image::{Heat, Image};
@@ -191,8 +191,8 @@ impl ShardMap {
         if will_refill || !short.is_positive() { short.time() } else { Nanos::MAX }
     }
 
-    /// The likely level of the whole bucket. Claims are spread evenly, so a shard that has not been seen lately is taken
-    /// to be like the latest one was, before this node added `own` to it.
+    /// The likely level of the whole bucket. Claims are spread evenly, so a shard that has not been seen lately is
+    /// taken to be like the latest one was, before this node added `own` to it.
     pub(super) fn estimate(&self, timeline: &Timeline, own: Length) -> Option<Level> {
         let latest = self.level(self.latest, timeline);
         if self.layout.shift == 0 {

@@ -64,8 +64,8 @@ impl Snapshot {
         rule.balance_for(cost, room.whole() + held, self.layout.shift, now)
     }
 
-    /// The [`Seal::amounts`] of an operator's `edit` under `plan`. A rate that is topped up is raised first, so that the
-    /// top-up's length is in the same units as its level.
+    /// The [`Seal::amounts`] of an operator's `edit` under `plan`. A rate that is topped up is raised first, so that
+    /// the top-up's length is in the same units as its level.
     pub(crate) fn amounts(&self, edit: &Edit, plan: &Plan, now: Nanos) -> ByTimeline<u64> {
         let is_needed = |rule: &&Rule| match edit {
             Edit::Reset(_) => !rule.is_rate(),

@@ -1,7 +1,7 @@
 //! A lease as plain data, from which any node can settle it.
 //!
-//! Invariant: the node that stores a lease gives up its receipts, and only the one node that marks it as settled takes them on.
-//! So its slices still enter a purse at most once.
+//! Invariant: the node that stores a lease gives up its receipts, and only the one node that marks it as settled takes
+//! them on. So its slices still enter a purse at most once.
 
 use super::carried::Lineage;
 use super::purse::Slice;

@@ -7,7 +7,8 @@
 //! | It refills | as time passes the level, with no write | never: each period has a timeline of its own |
 //! | A slice is good | until time has passed it | for the whole period |
 //!
-//! A session is a quota too. So is a balance, of zero units and with one endless period: purchases take its level below zero.
+//! A session is a quota too. So is a balance, of zero units and with one endless period: purchases take its level below
+//! zero.
 
 use std::fmt;
 use std::time::Duration;
@@ -19,10 +20,11 @@ use super::time::{DAY, HOUR, Nanos, SECOND, duration, nanos};
 use super::units::{Length, Level};
 use crate::model::{Balance, Limit, Period};
 
-/// One limit's timeline. It displays as the attribute that holds its level: `r:<name>:<window in nanoseconds>`, or `d:`,
-/// `m:` or `b:<name>:<end of the period in seconds>`.
+/// One limit's timeline. It displays as the attribute that holds its level: `r:<name>:<window in nanoseconds>`, or
+/// `d:`, `m:` or `b:<name>:<end of the period in seconds>`.
 ///
-/// The amount is no part of it, so a new amount carries on from the same level, and a new window or period starts afresh.
+/// The amount is no part of it, so a new amount carries on from the same level, and a new window or period starts
+/// afresh.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Timeline {
     /// Such as `r:rpm`.
@@ -33,8 +35,8 @@ pub(crate) struct Timeline {
 impl Timeline {
     /// A timeline of `limit` that has no span yet, or `None` if it is unlimited.
     ///
-    /// Version 0.1.0 carries only `r`, `d` and `m` through a reshard, whatever their ends. So every quota takes one of those,
-    /// and shares its write with the bucket's rates.
+    /// Version 0.1.0 carries only `r`, `d` and `m` through a reshard, whatever their ends. So every quota takes one of
+    /// those, and shares its write with the bucket's rates.
     pub(super) fn of(limit: &Limit) -> Option<Self> {
         let kind = match limit.period() {
             Period::Every(_) => 'r',

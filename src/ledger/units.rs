@@ -1,7 +1,7 @@
 //! Points and distances on a timeline: attoseconds for a rate, and units for a quota.
 //!
-//! In attoseconds, rounding a unit up costs 3 GB a second only a few bytes of it. No sum overflows, since a cost is capped at
-//! [`Length::LONGEST_COST`], a debt at [`Length::DEEPEST_DEBT`] and what is read from an item at [`LARGEST`].
+//! In attoseconds, rounding a unit up costs 3 GB a second only a few bytes of it. No sum overflows, since a cost is
+//! capped at [`Length::LONGEST_COST`], a debt at [`Length::DEEPEST_DEBT`] and what is read from an item at [`LARGEST`].
 
 use std::fmt;
 use std::iter::Sum;

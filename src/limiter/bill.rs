@@ -1,6 +1,7 @@
 //! The part of a lease that a shutdown must be able to settle while the lease is still open.
 //!
-//! Most leases never need to be listed: with no true cost and no usage to count, their estimates are in the table already.
+//! Most leases never need to be listed: with no true cost and no usage to count, their estimates are in the table
+//! already.
 
 use std::sync::Arc;
 
@@ -20,8 +21,8 @@ pub(super) struct Bill {
 }
 
 impl Bill {
-    /// Charges what has changed since it last did. `is_refunded` is asked about each unit, and told whether its true cost
-    /// was set.
+    /// Charges what has changed since it last did. `is_refunded` is asked about each unit, and told whether its true
+    /// cost was set.
     pub(super) fn settle(&mut self, mut is_refunded: impl FnMut(&str, bool) -> bool) -> Settlement {
         let mut last = |unit: &str, estimate| {
             let true_cost = self.true_costs.get(unit);

@@ -90,8 +90,9 @@ impl RateLimiterBuilder {
         self
     }
 
-    /// Sets the name that [`status`](crate::LimitStatus::holders) gives for this node's permits, such as its host's, of 1 to 64 bytes.
-    /// The default is four random hex digits. It is stored with each holding, so a long one can make writes cost more.
+    /// Sets the name that [`status`](crate::LimitStatus::holders) gives for this node's permits, such as its host's, of
+    /// 1 to 64 bytes. The default is four random hex digits. It is stored with each holding, so a long one can make
+    /// writes cost more.
     pub fn node_name(mut self, name: impl Into<String>) -> Self {
         self.settings.node_name = Some(name.into());
         self
@@ -100,9 +101,9 @@ impl RateLimiterBuilder {
     /// Sets how much of a busy tenant's burst the fleet may claim ahead of its requests, from 0 to 0.5. The default is
     /// 0.2.
     ///
-    /// That share is spent from memory, and is out of the reach of a sudden burst on one node. So more saves writes, and
-    /// less keeps `remaining` nearer the truth. With zero every request waits for a write, and every true cost is written
-    /// at once.
+    /// That share is spent from memory, and is out of the reach of a sudden burst on one node. So more saves writes,
+    /// and less keeps `remaining` nearer the truth. With zero every request waits for a write, and every true cost is
+    /// written at once.
     pub fn claim_ahead(mut self, share: f64) -> Self {
         self.settings.claim_ahead = Some(share);
         self
@@ -146,8 +147,8 @@ impl RateLimiterBuilder {
 
     /// Sets how long stored limits and entities are cached. The default is a minute, and the most is a day.
     ///
-    /// A change through [`Admin`](crate::admin::Admin) or the CLI reaches the node within 2 s whatever this is. It bounds
-    /// those that nodes are not told of, such as an edit of the item itself.
+    /// A change through [`Admin`](crate::admin::Admin) or the CLI reaches the node within 2 s whatever this is. It
+    /// bounds those that nodes are not told of, such as an edit of the item itself.
     pub fn config_cache_time(mut self, time: Duration) -> Self {
         self.settings.config_cache_time = time;
         self

@@ -3,8 +3,8 @@
 use crate::model::{Rejection, RejectionKind};
 use crate::runtime::LogPace;
 
-/// A lookup that is down fails every request, so its lines are paced. Each kind has its own pace, so that a flood of one
-/// does not hide the other.
+/// A lookup that is down fails every request, so its lines are paced. Each kind has its own pace, so that a flood of
+/// one does not hide the other.
 #[derive(Debug, Default)]
 pub(super) struct ExtractorLog {
     unavailable: LogPace,

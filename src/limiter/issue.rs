@@ -38,18 +38,20 @@ pub(super) fn check_life(life: Duration) -> Result<Nanos, Error> {
 }
 
 impl Lease {
-    /// Leaves the lease to whoever gets the token, who has `life` in which to [commit](crate::RateLimiter::commit_token),
-    /// [compensate](crate::RateLimiter::compensate_token) or [renew](crate::RateLimiter::renew_token) it. After that it stays
-    /// charged at its estimate, and its permits expire.
+    /// Leaves the lease to whoever gets the token, who has `life` in which to
+    /// [commit](crate::RateLimiter::commit_token), [compensate](crate::RateLimiter::compensate_token) or
+    /// [renew](crate::RateLimiter::renew_token) it. After that it stays charged at its estimate, and its permits
+    /// expire.
     ///
-    /// It takes one write, and one more for each permit. A lease with nothing to settle takes none. Neither does one that meets
-    /// an outage in which the [`FailureMode`](crate::FailureMode) admits: it is committed, and its token settles nothing.
+    /// It takes one write, and one more for each permit. A lease with nothing to settle takes none. Neither does one
+    /// that meets an outage in which the [`FailureMode`](crate::FailureMode) admits: it is committed, and its token
+    /// settles nothing.
     ///
     /// # Errors
     ///
-    /// [`Invalid`](crate::ErrorKind::Invalid) if `life` is not from a second to 7 days, or stacked layers share the lease's
-    /// limits. Otherwise as for any write. After an error, or if the future is dropped before the token is stored, the lease is
-    /// [compensated](Self::compensate).
+    /// [`Invalid`](crate::ErrorKind::Invalid) if `life` is not from a second to 7 days, or stacked layers share the
+    /// lease's limits. Otherwise as for any write. After an error, or if the future is dropped before the token is
+    /// stored, the lease is [compensated](Self::compensate).
     pub async fn into_token(mut self, life: Duration) -> Result<LeaseToken, Error> {
         let Some(node) = self.node().cloned() else { return check_life(life).map(|_| LeaseToken::BLANK) };
         let bill = self.take_bill();

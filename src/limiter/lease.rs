@@ -8,7 +8,8 @@ use super::tally::Tally;
 use crate::model::{BucketKind, Error, LimitStatus, Reading, Readings};
 use crate::runtime::{BucketLease, BucketLeases, Node, PermitWatch, Settlement, any_lost};
 
-/// The units and permits that an admitted [`Charge`](crate::Charge) took. Dropping it commits the units, and frees the permits.
+/// The units and permits that an admitted [`Charge`](crate::Charge) took. Dropping it commits the units, and frees the
+/// permits.
 ///
 /// ```
 /// # #[cfg(feature = "local")]
@@ -96,8 +97,8 @@ impl Lease {
         self.permits().any(PermitWatch::is_lost)
     }
 
-    /// Waits until that is so, which is about 5 s before another node can have the permit. Stop the work then, or the limit may be
-    /// passed. The future does not borrow the lease.
+    /// Waits until that is so, which is about 5 s before another node can have the permit. Stop the work then, or the
+    /// limit may be passed. The future does not borrow the lease.
     pub fn permit_lost(&self) -> impl Future<Output = ()> + Send + use<> {
         any_lost(self.permits().cloned().collect())
     }
@@ -119,8 +120,8 @@ impl Lease {
         writes
     }
 
-    /// Charges the true costs, and the estimate for any unit that has none. Near a limit on concurrency it waits until other nodes
-    /// can have its permit.
+    /// Charges the true costs, and the estimate for any unit that has none. Near a limit on concurrency it waits until
+    /// other nodes can have its permit.
     ///
     /// Otherwise it makes no call unless a cost changed, and a busy bucket's changes go with its next write.
     ///

@@ -13,15 +13,15 @@ use crate::strategy::tuning;
 impl RateLimiter {
     /// Fetches credentials, opens a connection, and checks that the table is there and takes the app's calls.
     ///
-    /// Call it at start-up. Otherwise the first request pays for those out of its deadline, and a wrong table name or IAM
-    /// policy shows only then. It needs only the app's own IAM actions, changes nothing, and costs one read and two
+    /// Call it at start-up. Otherwise the first request pays for those out of its deadline, and a wrong table name or
+    /// IAM policy shows only then. It needs only the app's own IAM actions, changes nothing, and costs one read and two
     /// writes.
     ///
     /// # Errors
     ///
-    /// [`Misconfigured`](crate::ErrorKind::Misconfigured) if there are no credentials, access is denied, or the table is
-    /// missing or has other keys. [`Unavailable`](crate::ErrorKind::Unavailable) if it keeps failing, or has not answered
-    /// in 30 s. The limiter can be used all the same.
+    /// [`Misconfigured`](crate::ErrorKind::Misconfigured) if there are no credentials, access is denied, or the table
+    /// is missing or has other keys. [`Unavailable`](crate::ErrorKind::Unavailable) if it keeps failing, or has not
+    /// answered in 30 s. The limiter can be used all the same.
     pub async fn warm_up(&self) -> Result<(), Error> {
         let (table, until) = (self.table().for_operator(), Instant::now() + tuning::OPERATOR_PATIENCE);
         let system = [table.store.keys.policy(&Scope::system())];
@@ -37,14 +37,14 @@ impl RateLimiter {
 
     /// Writes the debts, refunds and usage that are pending, and gives back what was claimed ahead.
     ///
-    /// Call it when the server has stopped, before the process exits. A lease that is still open, such as a WebSocket's,
-    /// is settled at the true costs that it has so far. The limiter still works afterwards, and claims nothing ahead. If
-    /// such a lease goes on to cost more, that is charged too.
+    /// Call it when the server has stopped, before the process exits. A lease that is still open, such as a
+    /// WebSocket's, is settled at the true costs that it has so far. The limiter still works afterwards, and claims
+    /// nothing ahead. If such a lease goes on to cost more, that is charged too.
     ///
     /// # Errors
     ///
-    /// If the table did not confirm it all within the deadline. It keeps trying for that long, except that a refund or a
-    /// count of usage whose write got no clear answer is never sent again.
+    /// If the table did not confirm it all within the deadline. It keeps trying for that long, except that a refund or
+    /// a count of usage whose write got no clear answer is never sent again.
     pub async fn shutdown(&self) -> Result<(), Error> {
         let (node, table) = (&self.cache().node, self.table());
         let (until, lost_writes) = (node.host.deadline(), node.lost_writes());

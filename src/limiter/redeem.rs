@@ -20,16 +20,17 @@ use crate::runtime::{Table, adopt, move_holdings};
 use crate::strategy::tuning;
 
 impl RateLimiter {
-    /// Settles the lease of `token` as [`Lease::commit`](crate::Lease::commit) would, at these true costs by unit, and frees its
-    /// permits. The result is `false` if an earlier call had settled it, and then no cost changes.
+    /// Settles the lease of `token` as [`Lease::commit`](crate::Lease::commit) would, at these true costs by unit, and
+    /// frees its permits. The result is `false` if an earlier call had settled it, and then no cost changes.
     ///
-    /// It takes a read and a write, besides the writes of the costs and the permits. A process that dies or loses the table between
-    /// those leaves the lease settled at its estimate. If the future is dropped, the call either does nothing or is carried through.
+    /// It takes a read and a write, besides the writes of the costs and the permits. A process that dies or loses the
+    /// table between those leaves the lease settled at its estimate. If the future is dropped, the call either does
+    /// nothing or is carried through.
     ///
     /// # Errors
     ///
-    /// [`NotFound`](ErrorKind::NotFound) if the token has expired or was not issued in this namespace. After any other error it is
-    /// safe to call again.
+    /// [`NotFound`](ErrorKind::NotFound) if the token has expired or was not issued in this namespace. After any other
+    /// error it is safe to call again.
     pub async fn commit_token(
         &self,
         token: &LeaseToken,
@@ -39,7 +40,8 @@ impl RateLimiter {
         self.settle_token(token, true_costs, false).await
     }
 
-    /// The same for work that was not done: it gives back the estimates, as [`Lease::compensate`](crate::Lease::compensate) would.
+    /// The same for work that was not done: it gives back the estimates, as
+    /// [`Lease::compensate`](crate::Lease::compensate) would.
     ///
     /// # Errors
     ///
@@ -52,9 +54,9 @@ impl RateLimiter {
     ///
     /// # Errors
     ///
-    /// [`NotFound`](ErrorKind::NotFound) as for [`commit_token`](Self::commit_token), and [`Conflict`](ErrorKind::Conflict) if it has
-    /// been settled. Either way it has no permits, so stop the work. [`Invalid`](ErrorKind::Invalid) if `life` is not from a second
-    /// to 7 days.
+    /// [`NotFound`](ErrorKind::NotFound) as for [`commit_token`](Self::commit_token), and
+    /// [`Conflict`](ErrorKind::Conflict) if it has been settled. Either way it has no permits, so stop the work.
+    /// [`Invalid`](ErrorKind::Invalid) if `life` is not from a second to 7 days.
     pub async fn renew_token(&self, token: &LeaseToken, life: Duration) -> Result<SystemTime, Error> {
         let (life, table, until) = (check_life(life)?, self.table(), self.table().host.deadline());
         if *token == LeaseToken::BLANK {

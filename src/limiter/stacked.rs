@@ -24,7 +24,8 @@ impl RateLimiter {
         charge.items().iter().flat_map(|item| self.cache().cascade_of(&item.bucket)).chain(pools).collect()
     }
 
-    /// Takes what `charge` costs beyond what outer layers have `paid`. It is one acquire, with one deadline and one event.
+    /// Takes what `charge` costs beyond what outer layers have `paid`. It is one acquire, with one deadline and one
+    /// event.
     ///
     /// Requests that each hold a part of their cost can leave no room for the rest of any. So one that is refused the
     /// rest has `release` give its parts back, and asks once more for the whole cost.
@@ -81,8 +82,8 @@ impl RateLimiter {
         targets.enforced.iter().any(|target| target.outlook(&cx) == Outlook::Refused)
     }
 
-    /// What outer layers hold of the limits to which `charge` adds, and the charge as if they held none of it. `None` if
-    /// anything else is behind `refusal`, since asking again would not help.
+    /// What outer layers hold of the limits to which `charge` adds, and the charge as if they held none of it. `None`
+    /// if anything else is behind `refusal`, since asking again would not help.
     fn parts_and_whole(&self, charge: &Charge, refusal: &Rejection) -> Option<(Vec<Paid>, Charge)> {
         if refusal.kind() != RejectionKind::Limited {
             return None;

@@ -13,7 +13,8 @@ impl RateLimiter {
     ///
     /// # Errors
     ///
-    /// If the charge's limits cannot be read, and then nothing is charged. Otherwise as for [`Lease::commit`](crate::Lease::commit).
+    /// If the charge's limits cannot be read, and then nothing is charged. Otherwise as for
+    /// [`Lease::commit`](crate::Lease::commit).
     pub async fn record(&self, charge: Charge) -> Result<(), Error> {
         let mut writes = Settlement::default();
         let statuses = owe(self.cache(), &charge, &mut writes).await?;
@@ -25,8 +26,8 @@ impl RateLimiter {
     /// Gives back the costs of `charge`, with no lease to show that they were taken. Use a lease or a
     /// [token](crate::LeaseToken) where you can: this is not safe to repeat, and leaves usage as it is.
     ///
-    /// It reads the buckets, and gives back no more than they have used. Refunds on several nodes at once may each count on the
-    /// same used units. A balance gets nothing.
+    /// It reads the buckets, and gives back no more than they have used. Refunds on several nodes at once may each
+    /// count on the same used units. A balance gets nothing.
     ///
     /// # Errors
     ///

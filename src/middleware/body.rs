@@ -18,8 +18,8 @@ type Polled<E> = Option<Result<Frame<Bytes>, E>>;
 pin_project! {
     /// The body of a response from a [`RateLimit`](crate::RateLimit): the inner service's, or a refusal's.
     ///
-    /// Nothing is buffered, and the size hint is kept. In serverless mode the last frame waits for the lease to settle, and near a limit on
-    /// concurrency for its permit to be freed.
+    /// Nothing is buffered, and the size hint is kept. In serverless mode the last frame waits for the lease to settle,
+    /// and near a limit on concurrency for its permit to be freed.
     pub struct ResponseBody<B>
     where
         B: Body,

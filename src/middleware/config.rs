@@ -99,7 +99,8 @@ impl Config {
     }
 }
 
-/// A balance has no window for the headers to give. And a spent quota must not tell a client to stop while its balance pays.
+/// A balance has no window for the headers to give. And a spent quota must not tell a client to stop while its balance
+/// pays.
 fn is_told(Reading { limit, balance }: &Reading<'_>) -> bool {
     let has_fallen_back = limit.fallback_name().is_some() && balance.units <= 0 && !balance.is_violated();
     !limit.is_balance() && !has_fallen_back

@@ -25,8 +25,8 @@ use crate::runtime::{PermitWatch, Settlement, any_lost};
 /// The lease settles once, when the response body has ended and the last handle is gone, so a stream or a spawned task
 /// can keep a clone and report last. In serverless mode it settles when the body ends, and a later report is ignored.
 ///
-/// The permits of limits on [concurrency](crate::Limit::concurrent) are freed when the body ends, or when the app drops an upgraded
-/// connection such as a WebSocket. No handle keeps them for longer.
+/// The permits of limits on [concurrency](crate::Limit::concurrent) are freed when the body ends, or when the app drops
+/// an upgraded connection such as a WebSocket. No handle keeps them for longer.
 ///
 /// ```
 /// use axum::Extension;
@@ -39,7 +39,8 @@ use crate::runtime::{PermitWatch, Settlement, any_lost};
 /// ```
 #[derive(Clone)]
 pub struct LeaseHandle(
-    /// `None` only while it is dropped. This `Arc` has no weak count, so it can tell that it is alone with no atomic write.
+    /// `None` only while it is dropped. This `Arc` has no weak count, so it can tell that it is alone with no atomic
+    /// write.
     Option<triomphe::Arc<Shared>>,
 );
 
@@ -103,8 +104,9 @@ impl LeaseHandle {
         self.shared().held.lock().true_costs.get(unit)
     }
 
-    /// Takes this layer's lease over, to settle it by hand or to make a [token](Lease::into_token) of it. The layer then neither
-    /// settles it nor frees its permits. `None` if it has been taken or settled, or the handle is [detached](Self::detached).
+    /// Takes this layer's lease over, to settle it by hand or to make a [token](Lease::into_token) of it. The layer
+    /// then neither settles it nor frees its permits. `None` if it has been taken or settled, or the handle is
+    /// [detached](Self::detached).
     pub fn take_lease(&self) -> Option<Lease> {
         self.shared().held.lock().lease.take()
     }
@@ -171,7 +173,8 @@ impl Drop for LeaseHandle {
     }
 }
 
-/// A handle that has no clone yet, and so needs no lock. A lease is large, so it is filled in the place where it will stay.
+/// A handle that has no clone yet, and so needs no lock. A lease is large, so it is filled in the place where it will
+/// stay.
 pub(super) struct FreshHandle(UniqueArc<Shared>);
 
 thread_local! {

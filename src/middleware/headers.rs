@@ -22,15 +22,16 @@ const MANY_HEADERS: usize = 1_000;
 /// The headers that describe a client's limits, on admitted and refused requests alike.
 ///
 /// They give what remained when the request was charged, as the node estimates it for the whole bucket, however many
-/// shards that has. Shadow limits and balances are left out. Where several buckets or stacked layers have a limit of the same name,
-/// the tightest is given.
+/// shards that has. Shadow limits and balances are left out. Where several buckets or stacked layers have a limit of
+/// the same name, the tightest is given.
 ///
 /// In the drafts' styles the time is the seconds until the limit has more to give: a rate's next unit, a quota's next
 /// period, or room for the request that it refused. It is never later than the response's `Retry-After`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum HeaderStyle {
-    /// Draft 11 of the IETF's RateLimit header fields. A monthly or yearly quota has no `w`, since their lengths differ.
+    /// Draft 11 of the IETF's RateLimit header fields. A monthly or yearly quota has no `w`, since their lengths
+    /// differ.
     ///
     /// ```text
     /// RateLimit-Policy: "rpm";q=100;w=60

@@ -1,4 +1,5 @@
-//! The texts of the drafts' two fields, `RateLimit` and `RateLimit-Policy`, which are lists with a member for each limit.
+//! The texts of the drafts' two fields, `RateLimit` and `RateLimit-Policy`, which are lists with a member for each
+//! limit.
 
 use std::cell::Cell;
 
@@ -36,7 +37,8 @@ pub(super) struct Lists {
 }
 
 impl Lists {
-    /// `readings` has each name once, and with none there are no lists. No window is given as longer than `retry_after`, in seconds.
+    /// `readings` has each name once, and with none there are no lists. No window is given as longer than
+    /// `retry_after`, in seconds.
     #[inline(always)]
     pub(super) fn new(readings: &[Reading<'_>], keys: Keys, retry_after: Option<u64>) -> Option<Self> {
         if readings.is_empty() {

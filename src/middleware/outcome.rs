@@ -36,8 +36,8 @@ impl<'a> Outcome<'a> {
     /// Whether the inner service returned an error, a 5xx, or the gRPC status `UNKNOWN`, `INTERNAL`, `UNAVAILABLE` or
     /// `DATA_LOSS`.
     ///
-    /// A hang-up, a panic, a body that breaks off and a missed gRPC deadline do not count, since a client can cause them
-    /// after the work is done.
+    /// A hang-up, a panic, a body that breaks off and a missed gRPC deadline do not count, since a client can cause
+    /// them after the work is done.
     pub fn is_server_fault(&self) -> bool {
         self.ending.is_server_fault()
     }

@@ -1,8 +1,9 @@
 //! Holds a lease's permits for as long as its upgraded connection, such as a WebSocket, is open.
 //!
-//! hyper gives an upgraded connection to the app through an [`OnUpgrade`] in the request, out of any layer's sight, and only a hyper
-//! connection can make one of those. So the app gets the `OnUpgrade` of a *stand-in*: a connection that reads one made-up request,
-//! and answers it once the real upgrade has happened. From then on its transport is the real connection, with the lease beside it.
+//! hyper gives an upgraded connection to the app through an [`OnUpgrade`] in the request, out of any layer's sight, and
+//! only a hyper connection can make one of those. So the app gets the `OnUpgrade` of a *stand-in*: a connection that
+//! reads one made-up request, and answers it once the real upgrade has happened. From then on its transport is the real
+//! connection, with the lease beside it.
 
 use std::io;
 use std::pin::Pin;

@@ -89,8 +89,8 @@ impl Charge {
         self
     }
 
-    /// Leaves out every limit on concurrency, for a caller that will not hear when the work ends. A permit that it took and freed
-    /// at once would cost writes, and refuse only the requests that happen to ask in the same instant.
+    /// Leaves out every limit on concurrency, for a caller that will not hear when the work ends. A permit that it took
+    /// and freed at once would cost writes, and refuse only the requests that happen to ask in the same instant.
     pub fn without_permits(mut self) -> Self {
         self.takes_permits = false;
         self
@@ -108,7 +108,8 @@ impl Charge {
         self
     }
 
-    /// Holds this charge's own bucket to the limits of a [tier](crate::admin::Scope::tier), unless its entity is on one.
+    /// Holds this charge's own bucket to the limits of a [tier](crate::admin::Scope::tier), unless its entity is on
+    /// one.
     ///
     /// A tier that does not exist refuses the request as [`Misconfigured`](crate::RejectionKind::Misconfigured).
     pub fn tier(mut self, tier: impl AsRef<str>) -> Self {

@@ -98,23 +98,24 @@ impl Limit {
         Self::over(name.as_ref(), amount, Period::CalendarYear)
     }
 
-    /// A quota of `amount` units for a session of `length`, from a second to a year. One starts with the first request that
-    /// is admitted after the last one ended.
+    /// A quota of `amount` units for a session of `length`, from a second to a year. One starts with the first request
+    /// that is admitted after the last one ended.
     pub fn session(name: impl AsRef<str>, amount: u64, length: Duration) -> Self {
         Self::over(name.as_ref(), amount, Period::Session(length))
     }
 
     /// Has every request paid from the entity's balance of this name, which spans its resources and holds only what
-    /// [`Admin::add_to_balance`](crate::admin::Admin::add_to_balance) has put there. See also [`fallback`](Self::fallback).
+    /// [`Admin::add_to_balance`](crate::admin::Admin::add_to_balance) has put there. See also
+    /// [`fallback`](Self::fallback).
     pub fn balance(name: impl AsRef<str>) -> Self {
         Self::over(name.as_ref(), 0, Period::Balance)
     }
 
-    /// At most `amount` leases open at once, on all nodes together, up to a billion. Each holds one *permit* until it ends, unless
-    /// its charge gives the limit's unit a cost of zero.
+    /// At most `amount` leases open at once, on all nodes together, up to a billion. Each holds one *permit* until it
+    /// ends, unless its charge gives the limit's unit a cost of zero.
     ///
-    /// A node that dies, or cannot reach the table, loses its permits within 40 s. [`Lease::permit_lost`](crate::Lease::permit_lost)
-    /// tells of that.
+    /// A node that dies, or cannot reach the table, loses its permits within 40 s.
+    /// [`Lease::permit_lost`](crate::Lease::permit_lost) tells of that.
     pub fn concurrent(name: impl AsRef<str>, amount: u64) -> Self {
         Self::over(name.as_ref(), amount, Period::Concurrent)
     }
@@ -159,8 +160,8 @@ impl Limit {
     }
 
     /// Sets what the limit counts, which is what [`Charge::cost`](crate::Charge::cost) names. The default is the
-    /// limit's name. A stored limit's is the unit of the less specific one of that name, or else of one on another bucket
-    /// of the same charge.
+    /// limit's name. A stored limit's is the unit of the less specific one of that name, or else of one on another
+    /// bucket of the same charge.
     #[must_use]
     pub fn unit(mut self, unit: impl AsRef<str>) -> Self {
         Arc::make_mut(&mut self.0).unit = unit.as_ref().into();
@@ -239,7 +240,8 @@ impl Limit {
     ///
     /// # Errors
     ///
-    /// As for [`validate`](Self::validate), and also for over 32 limits, a name that is used twice, or a fallback that does not fit.
+    /// As for [`validate`](Self::validate), and also for over 32 limits, a name that is used twice, or a fallback that
+    /// does not fit.
     pub fn validate_all(limits: &[Self]) -> Result<(), Error> {
         for (index, limit) in limits.iter().enumerate() {
             limit.validate()?;

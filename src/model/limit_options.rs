@@ -25,8 +25,8 @@ impl Limit {
         self.with_options(|options| options.calendar.time = Some((hour, minute)))
     }
 
-    /// Sets the day of the month on which a monthly or yearly quota starts, in place of the entity's billing day. A day that
-    /// a month lacks is its last. For a weekly quota it is the day of the week, and Monday is 1.
+    /// Sets the day of the month on which a monthly or yearly quota starts, in place of the entity's billing day. A day
+    /// that a month lacks is its last. For a weekly quota it is the day of the week, and Monday is 1.
     #[must_use]
     pub fn starts_on(self, day: u32) -> Self {
         self.with_options(|options| options.calendar.day = Some(day))
@@ -38,8 +38,8 @@ impl Limit {
         self.with_options(|options| options.calendar.month = Some(month))
     }
 
-    /// Has the entity's balance of this name pay for what a quota or a session has no room for. The balance needs no limit of
-    /// its own. [`Admin::add_to_balance`](crate::admin::Admin::add_to_balance) fills it.
+    /// Has the entity's balance of this name pay for what a quota or a session has no room for. The balance needs no
+    /// limit of its own. [`Admin::add_to_balance`](crate::admin::Admin::add_to_balance) fills it.
     #[must_use]
     pub fn fallback(self, balance: impl AsRef<str>) -> Self {
         self.with_options(|options| options.fallback = Some(balance.as_ref().into()))

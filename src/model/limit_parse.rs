@@ -34,13 +34,13 @@ const VALUED_OPTIONS: [&str; 10] = ["burst", "unit", "zone", "at", "on", "in", "
 ///   may follow: `100 requests per minute`, `10k tokens/min`, or in short `60rpm`.
 /// - `per`, `a` or `every` may stand for `/`. A period is a unit from `ns` to `week`, in any letter case, with or
 ///   without a number.
-/// - **`day`, `month` and `year` are quotas**, which come back whole. So are `calendar hour`, `calendar week` and such as
-///   `5h session`. For a rate that refills all day long, write `24h`.
+/// - **`day`, `month` and `year` are quotas**, which come back whole. So are `calendar hour`, `calendar week` and such
+///   as `5h session`. For a rate that refills all day long, write `24h`.
 /// - The options are `burst AMOUNT`, `unit UNIT`, `shadow`, `pooled`, `free`, `fallback BALANCE`, `alert 80% 100%`,
 ///   `penalty 15m` and `until 2030-01-31T18:00:00Z`. A quota also takes `zone Europe/Paris`, `at 02:30`, and `on 15`,
 ///   `on monday`, `on 03-15` or `in 3`.
-/// - With no name, a limit is called after its period: `rps`, `rpm`, `rph`, `daily`, `monthly`, or such as `per-5s`. One
-///   that counts tokens is then such as `tpm` or `tokens-monthly`.
+/// - With no name, a limit is called after its period: `rps`, `rpm`, `rph`, `daily`, `monthly`, or such as `per-5s`.
+///   One that counts tokens is then such as `tpm` or `tokens-monthly`.
 ///
 /// ```
 /// use std::time::Duration;

@@ -1,4 +1,5 @@
-//! Everyday wordings of a rate, such as `10k tokens a minute` or `60rpm`, and the wordings that can be read in two ways.
+//! Everyday wordings of a rate, such as `10k tokens a minute` or `60rpm`, and the wordings that can be read in two
+//! ways.
 
 use super::Limit;
 

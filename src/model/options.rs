@@ -23,7 +23,8 @@ pub(super) struct Options {
 }
 
 impl Options {
-    /// Takes from the options of a replaced limit what it does not state itself, as far as its own `period` can have them.
+    /// Takes from the options of a replaced limit what it does not state itself, as far as its own `period` can have
+    /// them.
     pub(super) fn inherit(&mut self, period: Period, replaced: &Self, replaced_period: Period) {
         if period == replaced_period {
             self.calendar = self.calendar.or(&replaced.calendar);

@@ -73,7 +73,8 @@ impl Policy {
         self.temporary_access.sort_by_key(|(_, expiry)| Reverse(*expiry));
     }
 
-    /// Adds what the scope's terms hold. A limit is in both only if version 0.1.0 has stored it since, so that one stays.
+    /// Adds what the scope's terms hold. A limit is in both only if version 0.1.0 has stored it since, so that one
+    /// stays.
     pub(crate) fn add_terms(&mut self, terms: Self) {
         for limit in terms.limits {
             if let Err(index) = self.position(&limit) {

@@ -29,8 +29,8 @@ struct Fields {
 pub enum RejectionKind {
     /// A limit has no room now (429, with `Retry-After`).
     Limited,
-    /// The cost is more than a limit holds when full, and no top-up covers it, or is more than a balance has (429, with no
-    /// `Retry-After`).
+    /// The cost is more than a limit holds when full, and no top-up covers it, or is more than a balance has (429, with
+    /// no `Retry-After`).
     NeverFits,
     /// An operator has disabled the entity or the resource (403).
     Disabled,
@@ -86,7 +86,8 @@ impl Rejection {
         }
     }
 
-    /// Replaces the figures of the limits that had room with those of a lease. The violated ones stand, with their wait.
+    /// Replaces the figures of the limits that had room with those of a lease. The violated ones stand, with their
+    /// wait.
     pub(crate) fn revise(&mut self, fresh: impl IntoIterator<Item = LimitStatus>) {
         for fresh in fresh {
             let is_same = |own: &&mut LimitStatus| own.bucket == fresh.bucket && own.limit == fresh.limit;

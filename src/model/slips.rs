@@ -34,7 +34,8 @@ pub(crate) fn means_requests(name: &str) -> bool {
 }
 
 impl Limit {
-    /// Whether the limit counts something else, though its unit or its name suggests `unit`, as `tpm` suggests `tokens`.
+    /// Whether the limit counts something else, though its unit or its name suggests `unit`, as `tpm` suggests
+    /// `tokens`.
     pub(crate) fn seems_meant_for(&self, unit: &str) -> bool {
         let initials = unit.split(['_', '-']).filter_map(|word| word.bytes().next());
         let is_abbreviation = initials_before_period(self.name())

@@ -9,8 +9,8 @@ use super::{BucketId, Limit, PermitHolder};
 
 /// Where a limit came from.
 ///
-/// When several set the same name, the first of these wins: the entity and resource, the entity, the tier and resource, the
-/// tier, the charge, the resource, the system, the defaults.
+/// When several set the same name, the first of these wins: the entity and resource, the entity, the tier and resource,
+/// the tier, the charge, the resource, the system, the defaults.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum LimitSource {
@@ -152,8 +152,8 @@ impl LimitStatus {
         self.bucket.shown_resource()
     }
 
-    /// The nodes that have the permits of a limit on concurrency, by name. Only a status that was read from the table has them, and
-    /// not one on a lease or a rejection.
+    /// The nodes that have the permits of a limit on concurrency, by name. Only a status that was read from the table
+    /// has them, and not one on a lease or a rejection.
     pub fn holders(&self) -> &[PermitHolder] {
         self.holders.as_deref().map_or(&[], Vec::as_slice)
     }
@@ -188,7 +188,8 @@ impl LimitStatus {
         self.balance.wait()
     }
 
-    /// How long until a rate has refilled its burst, or a quota's period ends. It is zero for a balance and for a limit on concurrency.
+    /// How long until a rate has refilled its burst, or a quota's period ends. It is zero for a balance and for a limit
+    /// on concurrency.
     pub fn full_in(&self) -> Duration {
         self.balance.full_in()
     }

@@ -34,7 +34,8 @@ impl StoredPolicy {
         &self.scope
     }
 
-    /// The limits, by name. Of several with one name, which have different [expiries](Limit::until), the last is in force.
+    /// The limits, by name. Of several with one name, which have different [expiries](Limit::until), the last is in
+    /// force.
     pub fn limits(&self) -> &[Limit] {
         &self.policy.limits
     }

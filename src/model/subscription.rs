@@ -11,8 +11,8 @@ const MOVE_LIFE: i64 = 3 * 366 * 86_400;
 pub(crate) struct Subscription {
     pub(crate) tier: Option<Id>,
     pub(crate) calendar: Calendar,
-    /// The calendars that it had before, oldest first, each with the Unix second at which it was left. A period that was
-    /// running then ends as it would have, so that a move gives no fresh quota.
+    /// The calendars that it had before, oldest first, each with the Unix second at which it was left. A period that
+    /// was running then ends as it would have, so that a move gives no fresh quota.
     pub(crate) moves: Vec<(Calendar, i64)>,
 }
 

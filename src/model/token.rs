@@ -10,8 +10,8 @@ const PREFIX: &str = "dl1_";
 /// Lets any process on the same table and namespace settle a [`Lease`](crate::Lease), once.
 /// [`Lease::into_token`](crate::Lease::into_token) makes one.
 ///
-/// It prints and parses as 36 characters of ASCII. Whoever has it can settle the lease, so treat it as a secret. It is a random
-/// number, of which the table has only a hash, and `Debug` does not show it.
+/// It prints and parses as 36 characters of ASCII. Whoever has it can settle the lease, so treat it as a secret. It is
+/// a random number, of which the table has only a hash, and `Debug` does not show it.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct LeaseToken(pub(crate) u128);
 

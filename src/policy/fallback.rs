@@ -1,7 +1,7 @@
 //! Quotas that fall back on a balance: which balances those are, and how a cost is divided.
 //!
-//! Invariant: the balance pays one part of a request's cost, and each of its quotas counts the rest. So no unit is paid for
-//! twice, and none goes unpaid.
+//! Invariant: the balance pays one part of a request's cost, and each of its quotas counts the rest. So no unit is paid
+//! for twice, and none goes unpaid.
 
 use super::units::lacks_unit;
 use crate::ledger::Rule;
@@ -9,8 +9,8 @@ use crate::model::{Error, Limit, LimitStatus};
 
 /// The rules of the balances that `rules` fall back on.
 ///
-/// It takes out of `rules` each balance that one of the `stated` limits falls back on, even if that limit has been lifted or
-/// replaced. Such a balance only lends its thresholds, and must not start to pay for every request.
+/// It takes out of `rules` each balance that one of the `stated` limits falls back on, even if that limit has been
+/// lifted or replaced. Such a balance only lends its thresholds, and must not start to pay for every request.
 pub(super) fn fallback_rules<'a>(
     rules: &mut Vec<Rule>,
     stated: impl Iterator<Item = &'a Limit> + Clone,
@@ -51,8 +51,8 @@ pub(crate) struct Division {
 }
 
 impl Division {
-    /// The same at the true `cost`. The balance was the last to pay, so it is the first to be refunded. A rise goes to the
-    /// quotas as far as the tightest has `room`.
+    /// The same at the true `cost`. The balance was the last to pay, so it is the first to be refunded. A rise goes to
+    /// the quotas as far as the tightest has `room`.
     pub(crate) fn at(self, cost: u64, room: impl FnOnce() -> u64) -> Self {
         let from_balance = match cost.checked_sub(self.cost) {
             Some(0) => self.from_balance,

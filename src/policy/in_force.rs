@@ -64,8 +64,8 @@ impl InForce {
     }
 }
 
-/// Merges the limits in code with those that are stored. Requests and an operator's status both go by this, so they cannot
-/// disagree.
+/// Merges the limits in code with those that are stored. Requests and an operator's status both go by this, so they
+/// cannot disagree.
 pub(crate) fn in_force(sources: Sources<'_>, role: Role<'_>, now: Nanos) -> Result<InForce, Error> {
     let (Sources { defaults, stored, tier }, no_tier) = (sources, Tier::default());
     let ([system, resource, entity, entity_resource], tier) = (stored, tier.unwrap_or(&no_tier));

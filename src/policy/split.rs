@@ -2,8 +2,8 @@
 
 /// One layer's part of each limit's final cost. By default that is all of it.
 ///
-/// Each layer pays for the stretch of the cost that it took, and the innermost also for all above that. So the parts add
-/// up to the final cost, and no layer refunds what another then has to charge.
+/// Each layer pays for the stretch of the cost that it took, and the innermost also for all above that. So the parts
+/// add up to the final cost, and no layer refunds what another then has to charge.
 #[derive(Debug)]
 pub(crate) struct CostSplit<T> {
     /// By the index of the rule.

@@ -41,8 +41,8 @@ fn remainder<'a>(
         return Some((rule.with_limit(limit, rule.source)?, cost));
     };
 
-    // The outer layer's version stands, since it may be a plan that replaces the default which this layer sees. But only
-    // this layer may know what a stored limit counts, and then it must be there to settle the true cost.
+    // The outer layer's version stands, since it may be a plan that replaces the default which this layer sees. But
+    // only this layer may know what a stored limit counts, and then it must be there to settle the true cost.
     let adds_unit = lacks_unit(&outer.limit, outer.source) && names_unit(&limit);
     let (limit, source) = if adds_unit { (limit, rule.source) } else { (outer.limit.clone(), outer.source) };
     let rule = rule.with_limit(limit, source)?;

@@ -1,8 +1,8 @@
 //! Whether the table is down.
 //!
-//! Failed calls only raise the suspicion, since they may all be for one tenant's item. The breaker opens when a *probe*,
-//! a call on an item that belongs to nobody, fails too. While it is open only probes are sent, and a call that waits for
-//! one has no part in it, so that nothing which happens to a request can keep the breaker from closing.
+//! Failed calls only raise the suspicion, since they may all be for one tenant's item. The breaker opens when a
+//! *probe*, a call on an item that belongs to nobody, fails too. While it is open only probes are sent, and a call that
+//! waits for one has no part in it, so that nothing which happens to a request can keep the breaker from closing.
 
 use crate::ledger::time::{Nanos, within};
 use crate::strategy::tuning;

@@ -25,8 +25,8 @@ pub(crate) enum Turn {
     First,
     #[default]
     Together,
-    /// It must not count a request that another bucket then refuses, even for a moment. Others would take those units for spent, and
-    /// start a penalty, report a threshold or pay from a balance.
+    /// It must not count a request that another bucket then refuses, even for a moment. Others would take those units
+    /// for spent, and start a penalty, report a threshold or pay from a balance.
     Last,
 }
 

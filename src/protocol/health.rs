@@ -93,8 +93,8 @@ impl Health {
         self.round_trip
     }
 
-    /// Turns a request away if the node or the table is overloaded. The buckets that the node knows come before new ones,
-    /// whose keys may be invented.
+    /// Turns a request away if the node or the table is overloaded. The buckets that the node knows come before new
+    /// ones, whose keys may be invented.
     pub(crate) fn handle_request(&mut self, rank: &mut Rank, backlog: Backlog, now: Nanos) -> Result<(), Rejection> {
         let most_calls = (backlog.max_calls / tuning::ENTITY_CALLS_DIVISOR).max(tuning::FEWEST_ENTITY_CALLS);
         let hogs_calls = backlog.entity_calls >= Some(most_calls) && self.has_stray_timeouts(now);
@@ -179,8 +179,8 @@ impl Health {
         !self.breaker.is_open() && self.stray_timeout_at.is_some_and(|at| within(at, tuning::LONGEST_PATIENCE, now))
     }
 
-    /// Whether a request would miss its deadline if each of its calls queued for `turns` round trips. Taking it on would
-    /// only make all late. In an outage it is taken on, so that the failure mode decides.
+    /// Whether a request would miss its deadline if each of its calls queued for `turns` round trips. Taking it on
+    /// would only make all late. In an outage it is taken on, so that the failure mode decides.
     fn is_swamped(&self, turns: u32, is_known: bool, now: Nanos) -> bool {
         let calls = if is_known { tuning::KNOWN_BUCKET_CALLS } else { tuning::NEW_BUCKET_CALLS };
         self.round_trip.saturating_mul(calls * Nanos::from(turns)) > self.deadline && !self.is_failing(now)

@@ -22,8 +22,8 @@ pub(crate) struct Line<T> {
 
 impl<T> Line<T> {
     pub(crate) fn handle_status(&mut self, status: &LimitStatus, now: Nanos) {
-        // A quota that falls back on a balance cannot tell alone whether a charge must wait. A penalty shows nothing left,
-        // whatever there will be when it ends.
+        // A quota that falls back on a balance cannot tell alone whether a charge must wait. A penalty shows nothing
+        // left, whatever there will be when it ends.
         if status.limit.fallback_name().is_none() && !status.is_penalized {
             self.news.insert(status.limit.clone(), (status.clone(), now));
         }

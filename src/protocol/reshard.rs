@@ -50,8 +50,8 @@ impl Reshard {
         (Self { seal, layout: Layout::default(), is_rescue: false }, Step::SealFirst(epoch))
     }
 
-    /// Takes over the reshard that left `seal` on `layout`. It reads before it writes, since several nodes may take over
-    /// at once.
+    /// Takes over the reshard that left `seal` on `layout`. It reads before it writes, since several nodes may take
+    /// over at once.
     pub(crate) fn rescue(layout: Layout, seal: Seal) -> (Self, Step) {
         let read = Step::Read(layout.shards().collect());
         (Self { seal, layout, is_rescue: true }, read)

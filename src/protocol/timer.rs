@@ -1,7 +1,7 @@
 //! What a node knows of the end of a session or a penalty.
 //!
-//! The table's copy decides. It is set only if it has not run, or been stopped, since the request that wants it. So all who race
-//! to start it get one end, and a write that was held up cannot undo a reset.
+//! The table's copy decides. It is set only if it has not run, or been stopped, since the request that wants it. So all
+//! who race to start it get one end, and a write that was held up cannot undo a reset.
 
 use std::time::Duration;
 
@@ -57,8 +57,8 @@ impl Timer {
         is_first
     }
 
-    /// Takes in the table's `end`, which may be the answer to the start that was `asked` for. Gives how long after `since` that can
-    /// be relied on. Another node may start a timer at any moment, and only an operator stops one.
+    /// Takes in the table's `end`, which may be the answer to the start that was `asked` for. Gives how long after
+    /// `since` that can be relied on. Another node may start a timer at any moment, and only an operator stops one.
     pub(crate) fn handle_end(&mut self, end: Nanos, asked: Option<Start>, since: Nanos) -> Nanos {
         self.end = end;
         self.wanted.take_if(|wanted| end > since || asked.is_some_and(|asked| asked.at == wanted.at));

@@ -1,7 +1,7 @@
 //! When a node reads the notes of operators' changes, and what it makes of them.
 //!
-//! Only requests start a read, so an idle node makes no call. A read that fails counts like any other: the cache time is
-//! then what bounds a config's age, and no request is refused for it.
+//! Only requests start a read, so an idle node makes no call. A read that fails counts like any other: the cache time
+//! is then what bounds a config's age, and no request is refused for it.
 
 use super::refresh::Freshness;
 use crate::ledger::time::{Nanos, within};
@@ -18,8 +18,8 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
-    /// What a request makes of notes that were asked for at `asked_at`. A node that is not lasting may be frozen before a
-    /// reply, and so never reads beside its requests.
+    /// What a request makes of notes that were asked for at `asked_at`. A node that is not lasting may be frozen before
+    /// a reply, and so never reads beside its requests.
     #[inline]
     pub(crate) fn freshness(asked_at: Nanos, is_lasting: bool, now: Nanos) -> Freshness {
         if !within(asked_at, tuning::NOTES_LIFE, now) {
@@ -36,7 +36,8 @@ impl Watch {
         let (first_asked_at, notes) = (*self.first_asked_at.get_or_insert(asked_at), notes?);
         let changes = match &self.known {
             Some(known) => Changes::between(known, &notes),
-            // There is nothing to compare with, and the configs that were read meanwhile may have missed the last change.
+            // There is nothing to compare with, and the configs that were read meanwhile may have missed the last
+            // change.
             None => Changes::since(first_asked_at - tuning::RECENT_CHANGE, &notes),
         };
         self.known = Some(Box::new(notes));

@@ -17,7 +17,8 @@ use crate::ledger::{Receipt, Snapshot, StoredBucket, StoredRule};
 use crate::model::{Charge, Failure, LimitStatus};
 use crate::protocol::bucket::Ask;
 
-/// The bucket leases of `stored`, on a node that knows enough to settle them. They keep their estimates if they are dropped.
+/// The bucket leases of `stored`, on a node that knows enough to settle them. They keep their estimates if they are
+/// dropped.
 pub(crate) async fn adopt(cache: &Cache, stored: &[StoredBucket], until: Instant) -> Result<BucketLeases, Failure> {
     let adoptions = stored.iter().map(async |bucket| {
         let (slot, plan) = (cache.slot(&bucket.id)?, Arc::new(bucket.plan()));

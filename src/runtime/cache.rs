@@ -131,7 +131,8 @@ impl Stripe {
             let Some(slot) = self.slots.get_bucket(self.hand).filter(|slot| is_unheld(slot)) else { continue };
             let mut state = slot.lock();
             if state.bucket.is_unsettled() {
-                // A serverless node stops trying to write at its deadline, and what is left must not fill the cache for good.
+                // A serverless node stops trying to write at its deadline, and what is left must not fill the cache for
+                // good.
                 wake(slot, state);
             } else if state.bucket.has_share_in_use(slot.node.host.now()) {
                 continue;

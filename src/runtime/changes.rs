@@ -48,8 +48,8 @@ impl Cache {
         }
     }
 
-    /// A number that differs once the node has heard of a change to any bucket of `charge`, or to any tier. A bucket forgets which
-    /// tiers it has used whenever its config is read again, so it cannot be relied on to count those.
+    /// A number that differs once the node has heard of a change to any bucket of `charge`, or to any tier. A bucket
+    /// forgets which tiers it has used whenever its config is read again, so it cannot be relied on to count those.
     pub(super) fn changes_heard(&self, charge: &Charge) -> u32 {
         let buckets = charge.items().iter().flat_map(|item| self.cascade_of(&item.bucket));
         let of_buckets = buckets.filter_map(|id| self.slot(&id).ok()).map(|slot| slot.lock().refresh.changes().into());

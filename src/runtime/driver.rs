@@ -24,7 +24,8 @@ pub(super) fn wake(slot: &Arc<Slot>, state: MutexGuard<'_, State>) {
     assign(slot, state, slot.node.host.deadline(), None);
 }
 
-/// Has the driver keep at it `until` then, and starts one if none is running. `flush` is told when what is due has been settled.
+/// Has the driver keep at it `until` then, and starts one if none is running. `flush` is told when what is due has been
+/// settled.
 pub(super) fn assign(
     slot: &Arc<Slot>,
     mut state: MutexGuard<'_, State>,

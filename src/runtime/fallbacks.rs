@@ -1,7 +1,7 @@
 //! Having a balance pay for what its quotas have no room for.
 //!
-//! A charge first asks the quotas for all and the balance for nothing. A refusal says what a quota has left, so the charge then
-//! asks again with the rest moved to the balance. Each try is all or nothing, like any other.
+//! A charge first asks the quotas for all and the balance for nothing. A refusal says what a quota has left, so the
+//! charge then asks again with the rest moved to the balance. Each try is all or nothing, like any other.
 
 use super::bucket_lease::{BucketLease, BucketLeases};
 use super::target::Target;
@@ -51,8 +51,8 @@ impl Fallbacks {
         Self { all }
     }
 
-    /// Moves what the quotas of `refusal` lack to their balances, so that the charge can ask again. If there is nothing to move,
-    /// it fails with the refusal as the caller should see it.
+    /// Moves what the quotas of `refusal` lack to their balances, so that the charge can ask again. If there is nothing
+    /// to move, it fails with the refusal as the caller should see it.
     pub(super) fn handle_refusal(&mut self, targets: &mut [Target], refusal: Rejection) -> Result<(), Rejection> {
         let mut has_moved = false;
         for fallback in &mut self.all {
@@ -106,7 +106,8 @@ impl Fallback {
         from_balance > before
     }
 
-    /// A balance never refills, but the request needs less of it once its quotas have. So a balance that is short has their wait.
+    /// A balance never refills, but the request needs less of it once its quotas have. So a balance that is short has
+    /// their wait.
     fn explain(&self, targets: &[Target], refusal: Rejection) -> Rejection {
         let is_balance = |status: &LimitStatus| is_of(status, &targets[self.balance], 0);
         let Some(credit) = refusal.violated().find(|status| is_balance(status)).map(LimitStatus::remaining) else {

@@ -1,4 +1,5 @@
-//! Reading what a slot caches, such as a bucket's config: before a request when there is none to use, and otherwise ahead of need.
+//! Reading what a slot caches, such as a bucket's config: before a request when there is none to use, and otherwise
+//! ahead of need.
 
 use std::pin::pin;
 use std::sync::Arc;

@@ -1,4 +1,5 @@
-//! The usual charge: one bucket, with no ancestor, tier, pool, timer, shadow or outer layer, no wait, and no config to read.
+//! The usual charge: one bucket, with no ancestor, tier, pool, timer, shadow or outer layer, no wait, and no config to
+//! read.
 //!
 //! It gets what `resolve` and `take_from_memory` would give it, under one lock.
 

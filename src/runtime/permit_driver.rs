@@ -1,4 +1,5 @@
-//! Takes the steps of one limit on concurrency, for as long as the node holds any of its permits or a request waits for one.
+//! Takes the steps of one limit on concurrency, for as long as the node holds any of its permits or a request waits for
+//! one.
 
 use std::sync::Arc;
 

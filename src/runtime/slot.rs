@@ -39,7 +39,8 @@ pub(super) struct State {
     pub(super) line: Weak<SharedLine>,
 }
 
-/// What the slot has besides its bucket, which is mostly what a load has read. Its [kind](crate::model::BucketKind) decides which.
+/// What the slot has besides its bucket, which is mostly what a load has read. Its [kind](crate::model::BucketKind)
+/// decides which.
 #[derive(Debug)]
 pub(super) enum Loaded {
     Nothing,
@@ -131,7 +132,8 @@ impl Slot {
         self.state.lock()
     }
 
-    /// `cx` as this slot's machine must see it. A node whose clock is set back must not take its permits to last longer.
+    /// `cx` as this slot's machine must see it. A node whose clock is set back must not take its permits to last
+    /// longer.
     #[inline]
     pub(super) fn view(&self, cx: &Context) -> Context {
         match self.id.kind {

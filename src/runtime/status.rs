@@ -38,8 +38,8 @@ pub(crate) async fn read_statuses(cache: &Cache, charge: &Charge) -> Result<Vec<
     Ok(statuses)
 }
 
-/// Reads where a limit on concurrency stands, for a node that has `spare` permits of it. An operator, who has `None`, also gets the
-/// leases that are still open on the parts that a cut has dropped.
+/// Reads where a limit on concurrency stands, for a node that has `spare` permits of it. An operator, who has `None`,
+/// also gets the leases that are still open on the parts that a cut has dropped.
 pub(crate) async fn read_permits(
     table: &Arc<Table>,
     id: &BucketId,

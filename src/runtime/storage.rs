@@ -16,7 +16,8 @@ impl BucketLease {
         leased
     }
 
-    /// What `leases` have taken from the table, without their permits. Each balance that is a fallback is a bucket of its own.
+    /// What `leases` have taken from the table, without their permits. Each balance that is a fallback is a bucket of
+    /// its own.
     pub(crate) fn store_all(leases: &[Self]) -> Result<Vec<StoredBucket>, Error> {
         if leases.iter().any(|leased| leased.split.is_some()) {
             return Err(Error::invalid("a lease whose limits other layers have charged too cannot become a token"));

@@ -164,7 +164,8 @@ impl Table {
         }
     }
 
-    /// For work such as a shutdown, which unlike a request has nothing to gain from giving up while the breaker is open.
+    /// For work such as a shutdown, which unlike a request has nothing to gain from giving up while the breaker is
+    /// open.
     pub(crate) async fn insist<T, F>(&self, until: Instant, attempt: impl Fn() -> F) -> Result<T, Failure>
     where
         F: Future<Output = Result<T, Failure>>,
@@ -238,7 +239,8 @@ impl Table {
             if missing.is_empty() {
                 return Ok(records);
             }
-            // Keys are left unprocessed when their partition is throttled, so asking again at once would only add to that.
+            // Keys are left unprocessed when their partition is throttled, so asking again at once would only add to
+            // that.
             let throttled = Failure::new(Class::Throttled(Throttle::Partition), "the table left a read unprocessed");
             sleep(self.plan_retry(&mut retry, throttled, until)?.0).await;
         }

@@ -1,4 +1,5 @@
-//! Taking a charge from all of its buckets, or from none: from memory if that can answer, and otherwise by a [`Cascade`].
+//! Taking a charge from all of its buckets, or from none: from memory if that can answer, and otherwise by a
+//! [`Cascade`].
 
 use futures_util::future::{join, join_all};
 use tokio::time::{Instant, sleep};
@@ -25,8 +26,8 @@ pub(crate) struct Taken {
     pub(crate) is_degraded: bool,
 }
 
-/// Answers if that needs no call. It adds to `buckets`, since those are large and each return would copy them. Unless it
-/// admits the charge, the caller must drop them, which gives them back.
+/// Answers if that needs no call. It adds to `buckets`, since those are large and each return would copy them. Unless
+/// it admits the charge, the caller must drop them, which gives them back.
 pub(crate) fn take_from_memory(
     mut targets: Targets,
     charge: &Charge,

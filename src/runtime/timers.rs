@@ -29,8 +29,8 @@ pub(super) struct Timers {
 impl Timers {
     /// Looks at the timers of `target`, and puts each of its sessions on the timeline of the one that is running.
     ///
-    /// A session that is not running is asked for nothing, unless even a full one would refuse. So only a request that all
-    /// else has admitted starts one.
+    /// A session that is not running is asked for nothing, unless even a full one would refuse. So only a request that
+    /// all else has admitted starts one.
     pub(super) fn consult(&mut self, target: &mut Target, consultation: &mut Consultation<'_>) -> Result<(), Failure> {
         let (Target { slot, ask }, cache, now) = (target, consultation.cache, consultation.cx.now);
         let mut rules = None;
@@ -60,7 +60,8 @@ impl Timers {
         Ok(())
     }
 
-    /// Asks nothing of the new sessions whose costs fit, now that fallbacks have taken a part. Their ends are only guesses.
+    /// Asks nothing of the new sessions whose costs fit, now that fallbacks have taken a part. Their ends are only
+    /// guesses.
     pub(super) fn waive_new_sessions(&self, targets: &mut [Target]) {
         for Target { slot, ask } in targets.iter_mut().filter(|_| self.has_new_sessions()) {
             for (rule, cost) in ask.plan.rules.iter().zip(&mut ask.costs) {
@@ -109,8 +110,8 @@ impl Timers {
     }
 }
 
-/// Starts the penalties that `refusal` has earned, and gives it with their waits. It stands also if they cannot be written,
-/// and then they hold on this node until they can.
+/// Starts the penalties that `refusal` has earned, and gives it with their waits. It stands also if they cannot be
+/// written, and then they hold on this node until they can.
 pub(crate) async fn penalize(cache: &Cache, refusal: Rejection, until: Instant) -> Rejection {
     let host = &cache.node.host;
     let statuses = refusal.statuses().iter().map(async |status| {
@@ -151,7 +152,8 @@ async fn confirm(slot: &Arc<Slot>, until: Instant) -> Result<(), Failure> {
     // Not by the time now, at which a start that has lapsed would seem to be answered.
     let asked_at = slot.node.host.now();
     let is_answered = || slot.lock().loaded.timer().wanted(asked_at).is_none();
-    // The first load may be a read that had just ended. If a second gives no answer, an old reading has stood in for it.
+    // The first load may be a read that had just ended. If a second gives no answer, an old reading has stood in for
+    // it.
     for _ in 0..2 {
         if !is_answered() {
             load(slot, until).await?;

@@ -11,8 +11,8 @@ use crate::ledger::{Holding, PermitWrite, StoredBucket};
 use crate::model::Failure;
 use crate::protocol::CallKind;
 
-/// Moves the holdings of `buckets` from one expiry of their token to another, where `None` is no holding. None is made to expire
-/// sooner. Says whether all are now as asked, which one that others have removed is not.
+/// Moves the holdings of `buckets` from one expiry of their token to another, where `None` is no holding. None is made
+/// to expire sooner. Says whether all are now as asked, which one that others have removed is not.
 pub(crate) async fn move_holdings(
     table: &Arc<Table>,
     buckets: &[StoredBucket],

@@ -6,8 +6,8 @@
 //! | any other rate | a *portion* of the size of the demand | less, the less room there is |
 //! | a quota | a few times the demand, up to a thousandth of what remains | until the node falls idle |
 //!
-//! Sweeps all end at the horizon, so together they hold back no more of the burst than one does, however many nodes there
-//! are. What they leave unspent has refilled, and needs no write.
+//! Sweeps all end at the horizon, so together they hold back no more of the burst than one does, however many nodes
+//! there are. What they leave unspent has refilled, and needs no write.
 
 use super::advice::{Ahead, Prefetch, View};
 use super::demand::{Demand, Occasion, Sample, approximately};
@@ -107,8 +107,8 @@ impl<'a> Planner<'a> {
         (approximately(target) >= self.steady.one_request()).then_some(Ahead { extra, start, gap: Weight::ZERO })
     }
 
-    /// How long a portion should last, on a shard with `room` left. While the tenant is inside its rate, all nodes' portions
-    /// for that time are together at most its refill.
+    /// How long a portion should last, on a shard with `room` left. While the tenant is inside its rate, all nodes'
+    /// portions for that time are together at most its refill.
     fn portion_time(&self, room: Length) -> Nanos {
         let room = if self.is_over_limit || !self.account.timeline().is_rate() { Nanos::MAX } else { room.time() };
         let allowed = self.view.cx.claim_ahead.of(room.min(self.account.timeline().window()));

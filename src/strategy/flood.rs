@@ -125,12 +125,13 @@ impl Flood {
         }
     }
 
-    /// Takes a shard that had little as a sample of all. What the node last saw of the others is too hopeful, and chasing
-    /// it would cost a write for each request that is admitted.
+    /// Takes a shard that had little as a sample of all. What the node last saw of the others is too hopeful, and
+    /// chasing it would cost a write for each request that is admitted.
     fn sample_shard(&mut self, shard: Shard, mut scarce: Vec<Found>, view: &mut View<'_>) {
         let (worth_a_write, now) = (worth_a_write(view), view.cx.now);
         scarce.retain(|found| found.is_rate && found.room < Length::of_time(worth_a_write));
-        // Some shard has always refilled a unit, so a tenant over its limit may never meet a refusal that starts a flood.
+        // Some shard has always refilled a unit, so a tenant over its limit may never meet a refusal that starts a
+        // flood.
         let is_near_empty = scarce.iter().any(|found| found.room < Length::of_time(worth_a_write / 2));
         self.near_empty = if is_near_empty { self.near_empty.saturating_add(1) } else { 0 };
         let has_just_refused = within(self.refused_at, tuning::FLOOD_GAP, now);

@@ -1,7 +1,7 @@
 //! Advice: how much to claim ahead, on which shard, in which form, and when to stop asking.
 //!
-//! Any of it may be wrong. A [`Strategy`] can read the ledger and never change it, so bad advice costs writes or refuses
-//! too much, and cannot admit too much. The simulator holds it to that by running fleets on `hostile` advice.
+//! Any of it may be wrong. A [`Strategy`] can read the ledger and never change it, so bad advice costs writes or
+//! refuses too much, and cannot admit too much. The simulator holds it to that by running fleets on `hostile` advice.
 
 mod advice;
 mod advisor;

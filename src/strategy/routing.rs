@@ -66,8 +66,9 @@ fn try_unseen(mut fitting: Vec<u16>, in_doubt: bool) -> Route {
     }
 }
 
-/// The lowest shard goes alone, so that of two nodes that gather at once one loses there. It stands back and looks again,
-/// and does not take half of the rest. The winner takes the rest from the roomiest, which makes the fewest writes.
+/// The lowest shard goes alone, so that of two nodes that gather at once one loses there. It stands back and looks
+/// again, and does not take half of the rest. The winner takes the rest from the roomiest, which makes the fewest
+/// writes.
 fn gather(search: &Search, wants: &[Weight], view: &mut View<'_>) -> Route {
     let has_first_part = search.claimed > search.joined;
     if search.gathers == 1 && !has_first_part {

@@ -1,7 +1,7 @@
 //! How many freed permits a node keeps for its next requests, and how it treats a tenant that has none left.
 //!
-//! A spare permit saves two writes, and is out of the other nodes' reach. So the fleet keeps a share of the limit while there is
-//! much room, and none near the limit.
+//! A spare permit saves two writes, and is out of the other nodes' reach. So the fleet keeps a share of the limit while
+//! there is much room, and none near the limit.
 
 use super::context::Context;
 use super::tuning;
@@ -90,12 +90,14 @@ impl Spares {
         within(self.refused_at, tuning::CONTENDED_FOR, now)
     }
 
-    /// Whether the tenant is over its limit, and this node's next request comes sooner than another node could take a permit.
+    /// Whether the tenant is over its limit, and this node's next request comes sooner than another node could take a
+    /// permit.
     fn is_flooded(&self, cx: &Context) -> bool {
         self.has_refused(cx.now) && self.gap <= tuning::FLOOD_GAP_ROUND_TRIPS * cx.round_trip
     }
 
-    /// For how long after it has seen the limit full the node refuses with no call. Only a flood is worth the idle permits.
+    /// For how long after it has seen the limit full the node refuses with no call. Only a flood is worth the idle
+    /// permits.
     pub(crate) fn pause(&self, cx: &Context) -> Nanos {
         let pause = (self.lease_time / tuning::PAUSES_IN_A_LEASE).max(tuning::SHORTEST_FULL_PAUSE);
         if self.is_flooded(cx) { pause.min(tuning::LONGEST_FULL_PAUSE) } else { 0 }

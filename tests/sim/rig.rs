@@ -117,7 +117,8 @@ pub(crate) async fn timed<T>(work: impl Future<Output = T>) -> (T, Duration) {
     (work.await, began.elapsed())
 }
 
-/// Sends what `charge` makes of each number, `per_second` of them a second whatever the answers, and gives the refusals.
+/// Sends what `charge` makes of each number, `per_second` of them a second whatever the answers, and gives the
+/// refusals.
 pub(crate) async fn stream(
     node: &RateLimiter,
     per_second: u32,

@@ -8,7 +8,8 @@ use tower_dynamo_limit::{Charge, Error, Limit};
 /// The balance that holds the tokens a customer has bought.
 pub(super) const CREDITS: &str = "credits";
 
-/// Each tier's name, its requests a minute for each model, and for all models together its requests at once and its tokens a month.
+/// Each tier's name, its requests a minute for each model, and for all models together its requests at once and its
+/// tokens a month.
 const TIERS: [(&str, u64, u64, u64); 2] = [("free", 5, 1, 1_000), ("pro", 60, 8, 1_000_000)];
 /// Each customer's id, tier and billing day.
 const CUSTOMERS: [(&str, &str, u32); 2] = [("acme", "pro", 15), ("globex", "free", 3)];

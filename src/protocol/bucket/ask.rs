@@ -25,8 +25,8 @@ impl Ask {
         self.plan.rules.first().filter(|rule| rule.is_fallback).map(|rule| rule.limit.name())
     }
 
-    /// Adds the rules of `other`, for a request that reaches one pool through several resources. It pays each limit once, and is held to
-    /// the smaller of two that share a name.
+    /// Adds the rules of `other`, for a request that reaches one pool through several resources. It pays each limit
+    /// once, and is held to the smaller of two that share a name.
     pub(crate) fn absorb(&mut self, other: &Self) {
         let mut rules = self.plan.rules.clone();
         for (rule, cost) in other.rules() {

@@ -1,7 +1,7 @@
 //! Taking a charge's limit off the item once charges no longer carry it.
 //!
-//! Operators see the limits that are set in code only through the descriptions that claims leave. A claim corrects them,
-//! but a drained bucket makes none, and that is just when an operator looks at it.
+//! Operators see the limits that are set in code only through the descriptions that claims leave. A claim corrects
+//! them, but a drained bucket makes none, and that is just when an operator looks at it.
 
 use super::ask::Ask;
 use crate::ledger::Image;

@@ -1,7 +1,7 @@
 //! One node's side of one bucket: requests and replies go in, and answers and steps come out.
 //!
-//! [`Bucket`] asks its strategy what to do, and its ledger to do it. It adds the order of things: requests are served first
-//! come first, one step is under way at a time, and debts take turns with claims.
+//! [`Bucket`] asks its strategy what to do, and its ledger to do it. It adds the order of things: requests are served
+//! first come first, one step is under way at a time, and debts take turns with claims.
 
 mod admission;
 mod ask;

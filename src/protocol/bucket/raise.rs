@@ -1,7 +1,7 @@
 //! When to have the table count what is used under a larger burst.
 //!
-//! Under a larger burst a unit is shorter. A node shortens what it holds itself when it first meets the larger burst, and
-//! has the table's levels shortened by a reshard. [`Marks`](crate::ledger::Marks) has the arithmetic.
+//! Under a larger burst a unit is shorter. A node shortens what it holds itself when it first meets the larger burst,
+//! and has the table's levels shortened by a reshard. [`Marks`](crate::ledger::Marks) has the arithmetic.
 
 use super::describe::Descriptions;
 use crate::ledger::time::{Nanos, within};

@@ -21,7 +21,8 @@ pub(super) struct Settlements {
     pub(super) has_debt_had_turn: bool,
     /// Whether a refund is on its way, which is then in neither the purse nor the last image.
     pub(super) is_crediting: bool,
-    /// Counts the rounds of payments that began after a clean one. Each takes all that is owed, once the last has ended.
+    /// Counts the rounds of payments that began after a clean one. Each takes all that is owed, once the last has
+    /// ended.
     pub(super) payment_rounds: u8,
     /// Whether a write of the latest round has failed, so that its debt may be owed again.
     pub(super) has_round_failed: bool,

@@ -105,7 +105,8 @@ impl State {
         }
     }
 
-    /// Takes in an image of a shard of the current epoch. `reply` is the claim that it answers, and whether that applied.
+    /// Takes in an image of a shard of the current epoch. `reply` is the claim that it answers, and whether that
+    /// applied.
     pub(super) fn handle_image(&mut self, shard: Shard, image: &Image, reply: Option<(&Claim, bool)>, cx: &Context) {
         let (claim, applied) = reply.map_or((None, false), |(claim, applied)| (Some(claim), applied));
         self.tell(Event::Replied { shard, image, claim, applied }, cx);

@@ -81,7 +81,8 @@ impl Throttling {
         self.stay_away(backoff, attempt, state, cx.now);
         (self.throttles, self.failures) = (self.throttles.saturating_add(1), 0);
         if is_heavy {
-            // A heavy bucket may split during the pause. A write to the old layout would fail, and be billed all the same.
+            // A heavy bucket may split during the pause. A write to the old layout would fail, and be billed all the
+            // same.
             state.ledger.doubt_layout();
             (self.strikes, self.struck_until) = ((strikes + 1).min(grace + tuning::MOST_STRIKES), cx.now + self.length);
         }

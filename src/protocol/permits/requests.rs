@@ -54,7 +54,8 @@ impl<T> Permits<T> {
         self.watch_spares(cx);
     }
 
-    /// Takes in that a token has a holding in place of this permit, which must not be reused when it is [freed](Self::free).
+    /// Takes in that a token has a holding in place of this permit, which must not be reused when it is
+    /// [freed](Self::free).
     pub(crate) fn cede(&mut self, grant: Grant) {
         self.parts.entry(grant.part).or_default().ceded_in = self.round;
     }

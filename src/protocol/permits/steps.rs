@@ -41,7 +41,8 @@ impl<T> Permits<T> {
                 answers.push((first.token, self.refuse(&first.ask, cx)));
             } else {
                 self.queue.push_front(first);
-                // All take their second look together. In turn, each could get a freed permit in time, and the queue would only grow.
+                // All take their second look together. In turn, each could get a freed permit in time, and the queue
+                // would only grow.
                 let at = cx.now + tuning::SECOND_LOOK_ROUND_TRIPS * cx.round_trip;
                 for waiter in self.queue.iter_mut().filter(|waiter| is_full && waiter.second_look.is_none()) {
                     (waiter.since, waiter.second_look) = (self.round, Some(at));
@@ -114,8 +115,8 @@ impl<T> Permits<T> {
         (0..part_count(amount)).all(|part| self.parts.get(&part).is_some_and(|part| part.seen_in > round))
     }
 
-    /// The writes that take permits for the waiters, where there seem to be some. `None` if there seem to be none, and then it is
-    /// best to read, since a failed write is billed too.
+    /// The writes that take permits for the waiters, where there seem to be some. `None` if there seem to be none, and
+    /// then it is best to read, since a failed write is billed too.
     fn takes(&self, seed: u64, cx: &Context) -> Option<Extras> {
         let Some(first) = self.queue.front().filter(|first| first.second_look.is_none_or(|at| at <= cx.now)) else {
             return Some(Extras::new());
@@ -152,8 +153,8 @@ impl<T> Permits<T> {
         Some(extras)
     }
 
-    /// The writes that renew holdings, that bring a part back in line after a failure, and that give back spare permits, from the
-    /// highest part down.
+    /// The writes that renew holdings, that bring a part back in line after a failure, and that give back spare
+    /// permits, from the highest part down.
     fn upkeep(&self, cx: &Context) -> Extras {
         let mut extras = Extras::new();
         let kept = self.spares.allowance(self.crowd(cx.now), cx) / 2;
@@ -171,7 +172,8 @@ impl<T> Permits<T> {
         extras
     }
 
-    /// Takes in how each write of a step went: the part as it then was and whether the write was applied, or else the failure.
+    /// Takes in how each write of a step went: the part as it then was and whether the write was applied, or else the
+    /// failure.
     pub(crate) fn handle_written<'a>(
         &mut self,
         results: impl IntoIterator<Item = (&'a PermitWrite, &'a Result<(PartImage, bool), Failure>)>,

@@ -59,8 +59,8 @@ pub(crate) const QUOTA_SPARE_REQUESTS: f32 = 4.0;
 /// A rate's old slices last into a late prefetch, and a quota's would run out before it. So a near prefetch of a quota
 /// takes this many more holds of demand.
 pub(crate) const QUOTA_SPARE_HOLDS: f32 = 1.0;
-/// A refund of over half a request comes of a poor estimate. Kept on every node, such refunds would hold back far more of
-/// the burst than the tenant uses.
+/// A refund of over half a request comes of a poor estimate. Kept on every node, such refunds would hold back far more
+/// of the burst than the tenant uses.
 pub(crate) const MOST_KEPT_REFUND: f32 = 0.5;
 /// Only a request starts a prefetch, so a purse is renewed when about this many more will come before it expires,
 pub(crate) const FAR_LEAD_REQUESTS: f32 = 2.0;
@@ -90,7 +90,8 @@ pub(crate) const FLOOD_NEAR_EMPTY_SHARDS_AFTER_REFUSAL: u8 = 2;
 pub(crate) const LONGEST_FLOOD_PAUSE: Nanos = SECOND;
 /// What builds up on the shards during a pause is kept from the tenant, so it stays a small part of the window.
 pub(crate) const SHARDED_PAUSES_IN_A_WINDOW: i64 = 5;
-/// How long after a refusal a node reads before it writes, since a failed write is billed, and takes what room it finds.
+/// How long after a refusal a node reads before it writes, since a failed write is billed, and takes what room it
+/// finds.
 pub(crate) const OVER_LIMIT_FOR: Nanos = 60 * SECOND;
 
 // Finding room among shards.

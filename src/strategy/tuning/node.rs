@@ -45,7 +45,8 @@ pub(crate) const PROBE_INTERVAL: Nanos = 500 * MILLI;
 pub(crate) const PROBE_COMPANY: Nanos = 15 * MILLI;
 /// After this long with no probe, the outage may be long over. Every call then waits for the next one.
 pub(crate) const STALE_PROBE: Nanos = 2 * SECOND;
-/// A request to a new bucket is taken on if this many turns in the queue fit its deadline: a read, a claim, and a spare.
+/// A request to a new bucket is taken on if this many turns in the queue fit its deadline: a read, a claim, and a
+/// spare.
 pub(crate) const NEW_BUCKET_CALLS: i64 = 3;
 /// A known bucket is allowed a longer queue, so that new ones are turned away first.
 pub(crate) const KNOWN_BUCKET_CALLS: i64 = 2;
@@ -87,7 +88,8 @@ pub(crate) const STEP_TIME: Fraction = Fraction(1, 2);
 pub(crate) const CASCADE_PAUSE_ROUND_TRIPS: i64 = 3;
 /// A cascade asks again only with this many such pauses left, so that a refusal does not become a timeout.
 pub(crate) const CASCADE_PAUSES_LEFT: i64 = 3;
-/// A charge that has been refused a quota's last units this often leaves them to the others, and has its balance pay it all.
+/// A charge that has been refused a quota's last units this often leaves them to the others, and has its balance pay it
+/// all.
 pub(crate) const MOST_FALLBACK_TRIES: u32 = 4;
 /// A refund or a raised limit can end a wait for room early, so a long one is slept in this many parts,
 pub(crate) const WAIT_PARTS: u32 = 8;
@@ -189,7 +191,8 @@ pub(crate) const LARGEST_IMPORT_WAVE: usize = 192;
 pub(crate) const IMPORT_BACKOFF: Backoff = Backoff { first: 250 * MILLI, longest: 4 * SECOND };
 /// Entities that an operator reads at once. Each has two items, so this is eight calls.
 pub(crate) const ENTITIES_AT_ONCE: usize = 400;
-/// A look for misspelt names comes before a change that may be urgent, so it reads no more pages of a megabyte than this.
+/// A look for misspelt names comes before a change that may be urgent, so it reads no more pages of a megabyte than
+/// this.
 pub(crate) const SAMPLE_PAGES: usize = 4;
 /// An entity's usage takes 32 queries. For more entities than this, one scan is likely to be quicker.
 pub(crate) const MOST_ENTITIES_QUERIED: usize = 100;

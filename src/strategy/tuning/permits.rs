@@ -22,8 +22,8 @@ pub(crate) const FLOOD_GAP_ROUND_TRIPS: Nanos = 3;
 pub(crate) const LINGER_GAPS: Nanos = 4;
 /// and at most this long.
 pub(crate) const LONGEST_LINGER: Nanos = 200 * MILLI;
-/// Before a first refusal it looks again after this many round trips. The client may have just read the end of a response from
-/// another node, whose release is on its way.
+/// Before a first refusal it looks again after this many round trips. The client may have just read the end of a
+/// response from another node, whose release is on its way.
 pub(crate) const SECOND_LOOK_ROUND_TRIPS: Nanos = 2;
 /// A request that has lost this many races for a permit is refused.
 pub(crate) const MOST_PERMIT_RACES: u8 = 8;

@@ -142,7 +142,8 @@ pub(super) struct Log(Arc<Mutex<Vec<u8>>>);
 
 impl Log {
     pub(super) fn capture() -> (Self, DefaultGuard) {
-        // While there is only one dispatcher, `tracing` lets a thread that has none turn a callsite off for all threads.
+        // While there is only one dispatcher, `tracing` lets a thread that has none turn a callsite off for all
+        // threads.
         static SECOND: LazyLock<Dispatch> = LazyLock::new(|| Dispatch::new(NoSubscriber::new()));
         LazyLock::force(&SECOND);
         let log = Self::default();

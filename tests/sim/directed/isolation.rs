@@ -69,7 +69,8 @@ async fn invented_keys_on_a_full_table_get_no_customer_refused() {
     for (per_second, seed) in [(250, 1), (250, 2), (250, 3), (120, 4), (1_000, 5)] {
         let rig = small_table(seed).await;
         let node = rig.builder().partition_wcu(100).build().unwrap();
-        // The busy customer's requests come unevenly, so that it claims for most of them, and writes a third of the table.
+        // The busy customer's requests come unevenly, so that it claims for most of them, and writes a third of the
+        // table.
         let customers = async |seconds: u32| {
             let mut rng = fastrand::Rng::with_seed(seed);
             let busy = join_all((0..40 * seconds).map(|_| ms(rng.u64(..1_000 * u64::from(seconds)))).map(async |at| {

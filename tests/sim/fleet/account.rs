@@ -64,7 +64,8 @@ impl<'a> Case<'a> {
             if (grant.tenant, grant.limit) != (self.tenant, self.rule.name) || !self.bucket.serves(grant.resource) {
                 continue;
             }
-            // With two plans about, the gift goes to the limit of the one that the operator's node takes to be in force.
+            // With two plans about, the gift goes to the limit of the one that the operator's node takes to be in
+            // force.
             let plans = &model.scenario.tenants[self.tenant].plans;
             let is_in_all = plans.iter().all(|plan| plan.iter().any(|rule| rule.continues(&self.rule)));
             let gift = gift(&self.account, self.conditions, asked, grant.units);

@@ -100,7 +100,8 @@ fn whole(seed: u64) -> Result<(), String> {
     if admitted == due { Ok(()) } else { Err(format!("{admitted} were admitted of {due} due")) }
 }
 
-/// Two tenants with three limits each, and requests that vary in cost, name one tenant or both, and misjudge their cost.
+/// Two tenants with three limits each, and requests that vary in cost, name one tenant or both, and misjudge their
+/// cost.
 fn mixed(seed: u64) -> Result<(), String> {
     let Trial { mut rng, mut scenario, rate, cost } = Trial::new(seed, fast_window(seed), true);
     let (size, typical) = (rate.burst / cost, [cost, 50, 1_000]);

@@ -229,7 +229,8 @@ pub(super) async fn audit(operator: &RateLimiter, clock: Clock, scenario: &Scena
     let asks_twice = statuses().any(|status| status.limit().fallback_name().is_some());
     let room = |status: &LimitStatus| {
         let fallback = status.limit().fallback_name().and(scenario.tenant_named(status.entity()));
-        // A request that falls back asks twice. It gives its first claim back, and the merge that it may bring about rounds each part.
+        // A request that falls back asks twice. It gives its first claim back, and the merge that it may bring about
+        // rounds each part.
         let rounding =
             |status: &LimitStatus| if asks_twice && status.shards() > 1 { status.shards().into() } else { 0 };
         let credit = fallback.map_or(0, |tenant| {

@@ -71,7 +71,8 @@ fn is_troubled(Model { history, .. }: &Model<'_>) -> bool {
         || history.records.iter().any(|record| !record.has_survived)
 }
 
-/// When the record had a permit. The allowance is a degraded admission, and work that goes on once it has been told of a loss.
+/// When the record had a permit. The allowance is a degraded admission, and work that goes on once it has been told of
+/// a loss.
 ///
 /// The leases of a dead node count too, since to the others it is a node that is cut off.
 fn held(record: &Record) -> Option<Span> {

@@ -20,7 +20,8 @@ const AFTERLIFE: Duration = secs(12);
 /// How long a node goes on with a settlement whose mark is in doubt.
 const DOUBT_TIME: Duration = secs(33);
 
-/// Has some requests of some scenarios use tokens. It has a generator of its own, so a seed's scenario otherwise stays as it is.
+/// Has some requests of some scenarios use tokens. It has a generator of its own, so a seed's scenario otherwise stays
+/// as it is.
 pub(super) fn add(scenario: &mut Scenario) {
     let (rng, nodes) = (&mut Rng::with_seed(scenario.seed.rotate_left(48) ^ 0x70ce), scenario.nodes.len());
     if !one_in(rng, 3) {

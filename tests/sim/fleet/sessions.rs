@@ -18,7 +18,8 @@ pub(super) fn check(model: &Model<'_>, case: &Case<'_>) -> Result<(), String> {
     }
     for &end in &calendar.ends {
         let starters = uses.iter().zip(&case.sources).filter(|(used, _)| could_start(used.acquire, end));
-        // A request asks again once it has started a session. By then another may have taken its room, or a block have been heard of.
+        // A request asks again once it has started a session. By then another may have taken its room, or a block have
+        // been heard of.
         let is_overtaken = |record: &Record| {
             let is_rival = |other: &Record| !std::ptr::eq(other, record) && other.acquire.overlaps(record.acquire);
             let has_asked_table = record.acquire.began < record.acquire.ended;

@@ -28,7 +28,8 @@ pub(super) fn check(model: &Model<'_>, record: &Record) -> Result<(), String> {
     }
 }
 
-/// Whether a node that was to settle the record's token died or met trouble. The oracle then allows what it does for a death.
+/// Whether a node that was to settle the record's token died or met trouble. The oracle then allows what it does for a
+/// death.
 pub(super) fn is_disturbed(record: &Record, links: &[Link], spells: &Spells) -> bool {
     let ever_after = Span { ended: std::time::Duration::MAX, ..record.acquire };
     let is_troubled = |link: &usize| {

@@ -1,7 +1,7 @@
 //! The promise of a balance: what was bought and not taken back has been spent, is left, or was lost to a fault.
 //!
-//! A caller does not see how a cost was split between a quota and its fallback, so the two are judged together. A balance
-//! that stands alone is the fallback of a quota of nothing.
+//! A caller does not see how a cost was split between a quota and its fallback, so the two are judged together. A
+//! balance that stands alone is the fallback of a quota of nothing.
 
 use std::time::Duration;
 

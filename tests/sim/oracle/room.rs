@@ -56,7 +56,8 @@ impl<'a> RateModel<'a> {
         let queued: f64 = queued.map(|used| self.weigh(used.units, used.amount)).sum();
         let used = self.most_used((refusal.heard - skew).as_secs_f64(), refused.acquire.ended.as_secs_f64());
 
-        // A claim may be padded by a hold, and purses or other shards may keep the last quarter of a burst out of reach.
+        // A claim may be padded by a hold, and purses or other shards may keep the last quarter of a burst out of
+        // reach.
         let share = if purses > 0 || account.shards > 1 { (1.25 * claim_ahead).max(0.25) } else { 0.0 };
         let out_of_reach = hold.as_secs_f64() + window * share;
         // A sharded bucket may quote the wait for one shard, and a flooded one its pause.

@@ -9,7 +9,8 @@ use tower_dynamo_limit::extract::DEFAULT_RESOURCE;
 use super::manifest::everything;
 use crate::exit::Exit;
 
-/// Those that the entity uses. One with only pooled limits and balances has no bucket, so it gets those that reach them.
+/// Those that the entity uses. One with only pooled limits and balances has no bucket, so it gets those that reach
+/// them.
 async fn all(entity: &str, admin: &Admin) -> Result<Vec<String>> {
     or_pools(admin.resources(entity).await?, entity, admin).await
 }

@@ -21,7 +21,8 @@ impl Keys {
 
     /// Why the row would store a key as another field, if it would.
     pub(super) fn stray(&self, header: &Header, record: &StringRecord) -> Option<String> {
-        // In `Acme, Inc,sk-1` the key has moved a column on. A file with a space after each separator has one before it too.
+        // In `Acme, Inc,sk-1` the key has moved a column on. A file with a space after each separator has one before it
+        // too.
         let is_spaced = |cell: &str| cell.starts_with(' ');
         let has_split_text = record.iter().take(self.place + 1).skip(1).any(is_spaced);
         if has_split_text && record.get(self.place + 1).is_some_and(|next| !next.is_empty() && !is_spaced(next)) {

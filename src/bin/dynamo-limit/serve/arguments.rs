@@ -19,13 +19,15 @@ pub(crate) struct Arguments {
     /// Use a table in memory, to try the server out
     #[arg(long, env = "RATE_LIMIT_LOCAL", value_parser = BoolishValueParser::new())]
     pub(super) local: bool,
-    /// A limit for every bucket, unless the table has one of its name, such as rpm=100/min. Repeat it, or put `;` between several
+    /// A limit for every bucket, unless the table has one of its name, such as rpm=100/min. Repeat it, or put `;`
+    /// between several
     #[arg(long = "limit", env = "RATE_LIMIT_LIMITS", value_name = "LIMIT", value_delimiter = ';')]
     pub(super) limits: Vec<Limit>,
     /// A file with the secret that callers must send in x-rate-limit-secret [default: the variable RATE_LIMIT_SECRET]
     #[arg(long, env = "RATE_LIMIT_SECRET_FILE", value_name = "FILE")]
     pub(super) secret_file: Option<PathBuf>,
-    /// Listen beyond loopback with no secret, so that whoever can reach the port can spend and refund any customer's limits
+    /// Listen beyond loopback with no secret, so that whoever can reach the port can spend and refund any customer's
+    /// limits
     #[arg(long, env = "RATE_LIMIT_NO_SECRET", value_parser = BoolishValueParser::new())]
     pub(super) no_secret: bool,
     /// What to do while the table is down: closed, open, or local:NODES for a share of each limit

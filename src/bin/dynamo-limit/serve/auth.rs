@@ -25,8 +25,8 @@ type Extractor = Box<dyn Fn(&Parts) -> Option<Charge> + Send + Sync>;
 #[group(id = "auth")]
 #[command(next_help_heading = "Forward auth")]
 pub(super) struct Arguments {
-    /// Who pays: api-key (x-api-key, hashed), api-key:HEADER, bearer (hashed), header:HEADER (as it is) or ip. Of several, the first
-    /// that a request has
+    /// Who pays: api-key (x-api-key, hashed), api-key:HEADER, bearer (hashed), header:HEADER (as it is) or ip. Of
+    /// several, the first that a request has
     #[arg(long, env = "RATE_LIMIT_AUTH_ENTITY", default_value = "api-key", value_name = "SOURCE", value_delimiter = ',', value_parser = source)]
     auth_entity: Vec<Source>,
     /// For ip: how many proxies add to X-Forwarded-For, or their ranges, such as 10.0.0.0/8,127.0.0.1
@@ -35,7 +35,8 @@ pub(super) struct Arguments {
     /// The resource to charge
     #[arg(long, env = "RATE_LIMIT_AUTH_RESOURCE", default_value = DEFAULT_RESOURCE, value_name = "NAME")]
     auth_resource: String,
-    /// A header that names the resource instead. The proxy must set it on every request, or a client can choose a fresh bucket
+    /// A header that names the resource instead. The proxy must set it on every request, or a client can choose a fresh
+    /// bucket
     #[arg(long, env = "RATE_LIMIT_AUTH_RESOURCE_HEADER", value_name = "HEADER")]
     auth_resource_header: Option<HeaderName>,
 }

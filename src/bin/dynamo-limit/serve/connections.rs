@@ -109,7 +109,8 @@ impl Connections {
         };
         let mut stream = TimeoutStream::new(stream);
         stream.set_write_timeout(Some(self.patience));
-        // An idle HTTP/2 client answers pings. hyper reads an HTTP/1.1 connection also while its request waits for room.
+        // An idle HTTP/2 client answers pings. hyper reads an HTTP/1.1 connection also while its request waits for
+        // room.
         stream.set_read_timeout(is_http2.then_some(2 * self.patience));
         let (stream, peer) = (TokioIo::new(Box::pin(stream)), Peer { routes: self.routes.clone(), address });
         Ok(if is_http2 { self.serve_http2(stream, peer).await } else { self.serve_http1(stream, peer).await }?)

@@ -65,7 +65,8 @@ pub(crate) async fn run(arguments: Arguments, options: &Options, console: &Conso
 
 /// Ends only on a fault that waiting will not cure.
 ///
-/// Once ready the server stays so. An outage hits all servers alike, and to take them all out would defeat the failure mode.
+/// Once ready the server stays so. An outage hits all servers alike, and to take them all out would defeat the failure
+/// mode.
 async fn become_ready(limiter: &RateLimiter, readiness: &watch::Sender<bool>) -> tower_dynamo_limit::Error {
     while let Err(error) = limiter.warm_up().await {
         if error.kind() != ErrorKind::Unavailable {

@@ -1,7 +1,7 @@
 //! `serve`: the limiter behind a port, for other languages and for proxies. `docs/server.md` is its manual.
 //!
-//! A request passes `connections`, which holds the caps on clients, and then `routes`, which checks the secret and reads the body.
-//! Behind those are the three doors: `json`, `auth` and `envoy`.
+//! A request passes `connections`, which holds the caps on clients, and then `routes`, which checks the secret and
+//! reads the body. Behind those are the three doors: `json`, `auth` and `envoy`.
 
 mod arguments;
 mod auth;

@@ -65,8 +65,9 @@ impl<T> Bucket<T> {
         if !needs.iter().all(|need| need.rule.may_fit(need.cost)) {
             return Verdict::NoRoom;
         }
-        // Levels that are about to be changed are no ground to refuse. A node that refused on them would never finish the
-        // reshard of an operator who died, and a request that asks twice would be refused for the units of its own first try.
+        // Levels that are about to be changed are no ground to refuse. A node that refused on them would never finish
+        // the reshard of an operator who died, and a request that asks twice would be refused for the units of its own
+        // first try.
         let is_changing = self.state.is_raise_due() || self.seal_wait.changes_levels() || self.settlements.is_crediting;
         let is_fresh = self.state.ledger.shards().is_fresh(now) && !is_changing;
         match admission::judge(&self.state, needs, Place::Arriving, now, is_fresh, now) {
@@ -126,7 +127,8 @@ impl<T> Bucket<T> {
         self.state.ledger.balance(&need, cx.now).remaining()
     }
 
-    /// The thresholds that have been reached since it was last asked, if need be by the request that it has just `refused`.
+    /// The thresholds that have been reached since it was last asked, if need be by the request that it has just
+    /// `refused`.
     pub(crate) fn take_crossings(&mut self, refused: Option<&Ask>, now: Nanos) -> Vec<Crossing> {
         let (ledger, mut crossings) = (&self.state.ledger, Vec::new());
         for (index, account) in ledger.accounts().iter().enumerate() {
@@ -169,7 +171,8 @@ impl<T> Bucket<T> {
         past_outages: u32,
         cx: &Context,
     ) -> Option<Answer> {
-        // In any mode, a cost above a limit's amount is refused, unless top-ups were last known to cover it. A balance has no amount.
+        // In any mode, a cost above a limit's amount is refused, unless top-ups were last known to cover it. A balance
+        // has no amount.
         let (needs, ledger) = (self.state.needs(ask, cx), &self.state.ledger);
         let balances: Balances = needs.iter().map(|need| ledger.balance(need, cx.now)).collect();
         let never_fits =

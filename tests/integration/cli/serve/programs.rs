@@ -1,4 +1,5 @@
-//! Real proxies with the manual's configs, grpcurl, and the examples in other languages. A test whose program is missing is skipped.
+//! Real proxies with the manual's configs, grpcurl, and the examples in other languages. A test whose program is
+//! missing is skipped.
 
 use std::io::Write;
 use std::process::Stdio;
@@ -29,7 +30,8 @@ fn program(name: &str, shell: &Shell) -> Option<Command> {
     Some(command)
 }
 
-/// Runs a proxy on the manual's config in `language`. `launch` gets that with this test's addresses, and the address to listen on.
+/// Runs a proxy on the manual's config in `language`. `launch` gets that with this test's addresses, and the address to
+/// listen on.
 async fn check_proxy(name: &str, language: &str, launch: impl FnOnce(&Shell, &mut Command, String, &str)) {
     let shell = Shell::new().await;
     let Some(mut command) = program(name, &shell) else { return };

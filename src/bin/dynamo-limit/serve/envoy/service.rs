@@ -22,7 +22,8 @@ const MOST_DESCRIPTORS: usize = 32;
 /// Those that have a health. The first is the whole server.
 const SERVICES: [&str; 2] = ["", SERVICE_NAME];
 
-/// With the lease, if its hits are to be given back when any descriptor is refused. A lease is large, and this is moved often.
+/// With the lease, if its hits are to be given back when any descriptor is refused. A lease is large, and this is moved
+/// often.
 type Outcome = (Answer, Option<Box<Lease>>);
 
 struct Door {
@@ -113,7 +114,8 @@ impl Door {
             Ok(lease) => (lease.statuses(), Box::new(lease)),
             Err(rejection) => return (Err(rejection), None),
         };
-        // A cost of zero always passes a quota that has a fallback, so a check must ask whether the two have one more unit.
+        // A cost of zero always passes a quota that has a fallback, so a check must ask whether the two have one more
+        // unit.
         let unchecked: Vec<_> = spent_with_fallback(&statuses).filter(|unit| hits.costs_nothing_in(unit)).collect();
         if !unchecked.is_empty() {
             let check = unchecked.into_iter().fold(hits.charge(0), |check, unit| check.cost(unit, 1));

@@ -29,7 +29,8 @@ fn as_standings<S: Serializer>(statuses: &[LimitStatus], serializer: S) -> Resul
     serializer.collect_seq(statuses.iter().map(Standing::from))
 }
 
-/// The part of a [`LimitStatus`] that a caller needs for its own headers. Writing the whole would take longer than the decision.
+/// The part of a [`LimitStatus`] that a caller needs for its own headers. Writing the whole would take longer than the
+/// decision.
 #[derive(Serialize)]
 struct Standing<'a> {
     entity: &'a str,
