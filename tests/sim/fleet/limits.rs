@@ -136,7 +136,11 @@ fn unexplained_refusals<'a>(
             refuser == name && plans.iter().any(|known| known.continues(rule) && known.limit() == *limit)
         };
         // Only the refusal that starts a penalty needs the limit to be out of room.
-        let met_a_penalty = penalized.iter().any(is_named) && !penalties.iter().any(|one| record.has_started(one));
+        let has_started = |penalty| {
+            let is_earlier = |other: &Record| other.has_started(penalty) && other.acquire.ended < record.acquire.ended;
+            record.has_started(penalty) && !model.history.records.iter().any(is_earlier)
+        };
+        let met_a_penalty = penalized.iter().any(is_named) && !penalties.iter().any(has_started);
         if !by.iter().any(is_named) || met_a_penalty {
             continue;
         } else if record.is_posthumous || model.is_troubled(record, record.acquire) {
@@ -158,7 +162,7 @@ fn unexplained_refusals<'a>(
             Err(fault) => unexplained.push((*record, fault)),
         }
     }
-    // A caller cannot see which of the requests that were under way started a penalty, so one of them is enough.
+    // A caller cannot see which of the requests that ended together started a penalty, so one of them is enough.
     for penalty in penalties.iter().filter(|penalty| explained.iter().any(|record| record.has_started(penalty))) {
         unexplained.retain(|(record, _)| !record.has_started(penalty));
     }
