@@ -120,3 +120,14 @@ async fn a_bad_request_gets_a_problem_that_names_the_field_and_writes_nothing() 
     assert_eq!(shell.writes(), writes);
     send(&server.address, post("acquire"), "\u{feff}{\"entity\": \"a\", \"tier\": null}\r\n").await.ok();
 }
+
+#[tokio::test]
+async fn an_admission_is_a_part_of_the_status_whatever_its_text() {
+    let server = Server::start(&Shell::new().await, &["--limit", "calls=9/day;credits=balance"]).await;
+    let charge = json!({"entity": "a\"},\\\n\u{0}é", "resource": "\"", "costs": {"credits": 0}});
+    let (admission, status) = (server.post("acquire", &charge).await.ok(), server.post("status", &charge).await.ok());
+    assert_eq!(column(&admission["limits"], "/entity"), json!([charge["entity"], charge["entity"]]));
+    for field in ["/entity", "/resource", "/limit/name", "/limit/capacity", "/remaining"] {
+        assert_eq!(column(&admission["limits"], field), column(&status["limits"], field), "{field}");
+    }
+}

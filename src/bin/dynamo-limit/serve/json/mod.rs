@@ -1,5 +1,6 @@
 //! The door for JSON over HTTP. `../openapi.json` describes it.
 
+mod admission;
 mod handlers;
 mod requests;
 
