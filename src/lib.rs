@@ -33,8 +33,7 @@
 //! 2. The [`RateLimiter`] takes the cost from every [`Limit`] of the bucket, or from none. It gives a [`Lease`] or a
 //!    [`Rejection`].
 //! 3. The [`RateLimitLayer`] answers a rejection itself, with 429 and `Retry-After` if a limit had no room. Otherwise
-//! it
-//!    calls your service, which can report the true cost through a [`LeaseHandle`].
+//!    it calls your service, which can report the true cost through a [`LeaseHandle`].
 //! 4. When the response has ended, the lease is committed, or given back if the server was at fault.
 //!
 //! # Where to look

@@ -10,14 +10,11 @@
 //!    applies the writes to an item one at a time, so the stretch that one covers, its [`Slice`](purse::Slice), is no
 //!    other's. A *sweep* also gets the stretch that it skips, which the reply shows that nobody had claimed.
 //! 2. **A claim that brings a slice stays under a ceiling.** For a quota that is its amount, and for a balance zero.
-//! For a rate it is one *window*
-//!    ahead of now, which is the time that the rate's burst takes to refill.
+//!    For a rate it is one *window* ahead of now, which is the time that the rate's burst takes to refill.
 //! 3. **Only a reply fills a purse.** [`Claim::deposit`] puts the slice in the node's [`Purse`](purse::Purse). A claim
-//! with
-//!    no reply adds nothing, so doubt loses units and never makes them.
+//!    with no reply adds nothing, so doubt loses units and never makes them.
 //! 4. **A request is admitted only with slices.** [`Receipt::draw`] and its short cut [`Receipt::draw_plainly`] move
-//! them
-//!    out of the purse, and use no part of a rate's slice that lies before the request began.
+//!    them out of the purse, and use no part of a rate's slice that lies before the request began.
 //!
 //! So the requests that begin and end in a span `T` hold separate slices between its start and one window after its
 //! end, which is room for `burst + rate × T` units.

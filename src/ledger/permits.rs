@@ -4,12 +4,10 @@
 //! any.
 //!
 //! 1. **The total is the sum of the holdings.** A write changes both at once, and only if each holding that it touches
-//! is as
-//!    the writer saw it. So a write that is sent twice, or arrives late, is applied at most once.
-//! 2. **A write that takes permits keeps the total within the part's capacity.** The capacities add up to the limit. 3.
-//! **A node admits only within what it is [sure](Stake::spare) of**: the least that its holding can be, whichever of
-//! its
-//!    unanswered writes arrive, and only until shortly before that expires.
+//!    is as the writer saw it. So a write that is sent twice, or arrives late, is applied at most once.
+//! 2. **A write that takes permits keeps the total within the part's capacity.** The capacities add up to the limit.
+//! 3. **A node admits only within what it is [sure](Stake::spare) of**: the least that its holding can be, whichever of
+//!    its unanswered writes arrive, and only until shortly before that expires.
 //! 4. **Others remove a holding only once it has expired.**
 //!
 //! A lease that becomes a token gets a holding of its own, whatever the total, while its node still has its permit. The
