@@ -160,6 +160,6 @@ impl Admin {
 }
 
 fn has_level(snapshot: &Snapshot, name: &str) -> bool {
-    let levels = snapshot.images.iter().map(|image: &Image| &image.levels).chain([&snapshot.layout.seeds]);
+    let levels = snapshot.images.iter().map(|image: &Image| &image.levels).chain(snapshot.layout.seeds());
     levels.flat_map(|levels| levels.iter()).any(|(attr, _)| attr.name() == name)
 }

@@ -56,6 +56,7 @@ impl Record {
     pub(crate) fn image(&self) -> Result<Image, Failure> {
         self.check_format()?;
         let past = Past {
+            seeds: self.get(SEEDS, |map| by_timeline(map.as_m().ok()?, level).ok())?.unwrap_or_default(),
             carried: self.get(CARRIED, |map| by_timeline(map.as_m().ok()?, carried).ok())?.unwrap_or_default(),
             seed_marks: self.get(SEED_MARKS, |map| marks(map.as_m().ok()?).ok())?.unwrap_or_default(),
         };
@@ -63,7 +64,6 @@ impl Record {
             epoch: self.number(EPOCH)?.unwrap_or(0),
             shift: self.get(SHARDS, shift)?.unwrap_or(0),
             since: self.time(SINCE)?,
-            seeds: self.get(SEEDS, |map| by_timeline(map.as_m().ok()?, level).ok())?.unwrap_or_default(),
             past: past.boxed(),
         };
         let heat = Heat {
@@ -117,7 +117,7 @@ impl Record {
         record.set(SINCE, number(layout.since));
         if layout.shift > 0 {
             record.set(SHARDS, number(layout.count()));
-            record.set(SEEDS, AttributeValue::M(level_attributes(&layout.seeds)));
+            record.set(SEEDS, AttributeValue::M(layout.seeds().map(level_attributes).unwrap_or_default()));
         }
         if image.expiry > 0 {
             record.set(TTL, number(image.expiry));

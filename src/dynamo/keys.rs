@@ -29,7 +29,7 @@ impl Keys {
             _ => self.partition(&[if bucket.shadow { "h" } else { "b" }, entity, bucket.resource.as_str()]),
         };
         if shard.index > 0 {
-            pk += &format!("#{}#{}", shard.epoch, shard.index);
+            pk += &format!("#{}#{}", { shard.epoch }, shard.index);
         }
         Key { pk, sk: "bucket".into() }
     }

@@ -149,7 +149,7 @@ fn rule_text(StoredRule { rule, cost, slices, fallback }: &StoredRule, admitted_
         format!(
             "{start}:{}:{}:{}:{}:{}:{},",
             *end - *start,
-            shard.epoch,
+            { shard.epoch },
             shard.index,
             shard.shift,
             lineage.origin,

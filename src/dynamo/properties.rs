@@ -67,7 +67,7 @@ fn marks() -> impl Strategy<Value = Marks> {
     vec(mark, 0..5).prop_map(|marks| marks.into_iter().filter(|mark| mark.timeline.is_rate()).collect())
 }
 
-fn past() -> impl Strategy<Value = Option<Box<Past>>> {
+fn past() -> impl Strategy<Value = Past> {
     (levels(), any::<(u32, u32, u64, u32)>(), marks()).prop_map(
         |(top_ups, (origin, raises, raised_to, raised_at), seed_marks)| {
             let lineage = Lineage { origin, raises };
@@ -83,19 +83,16 @@ fn past() -> impl Strategy<Value = Option<Box<Past>>> {
                     },
                 )
             });
-            Past { carried: carried.collect(), seed_marks }.boxed()
+            Past { carried: carried.collect(), seed_marks, ..Past::default() }
         },
     )
 }
 
 fn image() -> impl Strategy<Value = Image> {
     let layout = (any::<u64>(), 0..=MOST_SHIFT, 0..Nanos::MAX, levels(), past()).prop_map(
-        |(epoch, shift, since, seeds, past)| Layout {
-            epoch,
-            shift,
-            since,
-            past,
-            seeds: if shift > 0 { seeds } else { Levels::default() },
+        |(epoch, shift, since, seeds, past)| {
+            let seeds = if shift > 0 { seeds } else { Levels::default() };
+            Layout { epoch, shift, since, past: Past { seeds, ..past }.boxed() }
         },
     );
     let described = vec((limit(), select(&[LimitSource::Default, LimitSource::Charge])), 0..3);

@@ -1,6 +1,7 @@
 //! What one node holds and owes on one timeline.
 
 use super::purse::{Purse, Slice};
+use super::refill::Refill;
 use super::rule::Rule;
 use super::time::{Nanos, within};
 use super::timeline::Timeline;
@@ -11,6 +12,7 @@ use crate::model::{Limit, LimitSource};
 #[derive(Debug)]
 pub(crate) struct Account {
     timeline: Timeline,
+    refill: Refill,
     /// As the latest request had it.
     limit: Limit,
     source: LimitSource,
@@ -37,6 +39,7 @@ struct Burst {
 impl Account {
     pub(super) fn new(rule: &Rule, timeline: Timeline, estimate: Option<Level>, now: Nanos) -> Self {
         Self {
+            refill: timeline.refill(),
             timeline,
             limit: rule.limit.clone(),
             source: rule.source,
@@ -52,6 +55,11 @@ impl Account {
 
     pub(crate) fn timeline(&self) -> &Timeline {
         &self.timeline
+    }
+
+    #[inline]
+    pub(crate) fn refill(&self) -> Refill {
+        self.refill
     }
 
     pub(crate) fn limit(&self) -> (&Limit, LimitSource) {
@@ -76,13 +84,13 @@ impl Account {
     }
 
     /// What the purse has for a request that began at `began`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn in_purse(&self, began: Nanos) -> Weight {
-        self.purse.weight_from(self.timeline.valid_from(began))
+        self.purse.weight_from(self.refill.valid_from(began))
     }
 
     /// The same, less the debt.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn held(&self, began: Nanos) -> Weight {
         self.in_purse(began) - self.owed - self.paying
     }
@@ -90,7 +98,7 @@ impl Account {
     /// What may still be claimed on a shard at `level`.
     #[inline]
     pub(crate) fn room(&self, level: Option<Level>, now: Nanos) -> Length {
-        self.timeline.room(self.capacity, level, now)
+        self.refill.room(self.capacity, level, now)
     }
 
     #[inline]
@@ -112,7 +120,7 @@ impl Account {
     /// The most that the guarantees allow a node in hand, or in debt that it does not write at once: the refill of the
     /// time that it may plan `ahead`, or a thousandth of the limit.
     pub(crate) fn most_in_hand(&self, ahead: Nanos, now: Nanos) -> Weight {
-        let refill = self.timeline.full(now + ahead) - self.timeline.full(now);
+        let refill = self.refill.full(now + ahead) - self.refill.full(now);
         refill.whole().max(self.capacity.whole().max(self.estimated_room(now)) / 1_000)
     }
 
@@ -158,8 +166,8 @@ impl Account {
     /// it.
     #[inline(always)]
     pub(super) fn plain_piece(&self, weight: Weight, now: Nanos) -> Option<Slice> {
-        let is_clear = !self.has_debt() && (self.timeline.is_rate() || self.estimated_room(now) >= Weight::ZERO);
-        if is_clear { self.purse.front(weight, self.timeline.valid_from(now)) } else { None }
+        let is_clear = !self.has_debt() && (self.refill.is_rate() || self.estimated_room(now) >= Weight::ZERO);
+        if is_clear { self.purse.front(weight, self.refill.valid_from(now)) } else { None }
     }
 
     /// Spends a [plain piece](Self::plain_piece), for a request under the rule that it is following.
@@ -196,7 +204,7 @@ impl Account {
     }
 
     pub(super) fn pay_from_purse(&mut self, now: Nanos) {
-        self.owed = self.purse.take(self.owed, self.timeline.valid_from(now), drop);
+        self.owed = self.purse.take(self.owed, self.refill.valid_from(now), drop);
     }
 
     /// Hands what is owed to a payment.

@@ -168,9 +168,9 @@ impl Part {
         let (shards, account, timeline) = (ledger.shards(), order.account, order.account.timeline());
         let (length, stored) = (shard.length(order.weight.max(Weight::ZERO)), shards.stored(shard.index, timeline));
         // An absent level stands for the seed. A rate's stored one may be lower, after a refund from an earlier epoch.
-        let seed = shards.layout().seeds.get(timeline).filter(|_| stored.is_none() || !timeline.is_rate());
-        let mut floor = timeline.next_start(seed, order.start);
-        let mut ceiling = timeline.ceiling(account.capacity(), now);
+        let seed = shards.layout().seed(timeline).filter(|_| stored.is_none() || !timeline.is_rate());
+        let mut floor = timeline.refill().next_start(seed, order.start);
+        let mut ceiling = timeline.refill().ceiling(account.capacity(), now);
 
         let is_idle = order.guess != Guess::Busy && stored <= Some(floor);
         if let Guess::Idle(padding @ 1..) = order.guess
@@ -185,7 +185,7 @@ impl Part {
             ceiling = expected_start + length + account.capacity().max(Length::of_time(DAY));
         }
 
-        let lowest = timeline.next_start(seed, now).max(floor - shard.length_within(order.gap)).min(floor);
+        let lowest = timeline.refill().next_start(seed, now).max(floor - shard.length_within(order.gap)).min(floor);
         let marking = timeline.is_rate().then(|| {
             let guarded_from = order.guards_raise.then_some(lowest);
             shards.marks(shard.index).marking(timeline, account.burst(), expected_start, guarded_from, now)

@@ -45,7 +45,7 @@ impl Credit {
     pub(crate) fn discard_worthless(ledger: &mut Ledger, not_due: &Range<Nanos>, soon: Nanos, now: Nanos) {
         for index in 0..ledger.accounts().len() {
             let timeline = &ledger.accounts()[index].timeline().clone();
-            let (from_now, from_soon) = (timeline.valid_from(now), timeline.valid_from(soon));
+            let (from_now, from_soon) = (timeline.refill().valid_from(now), timeline.refill().valid_from(soon));
             let origin = ledger.shards().layout().carried(timeline).lineage.origin;
             ledger.accounts_mut()[index].purse().remove(|slice| {
                 let has_refilled =
@@ -75,13 +75,13 @@ impl Credit {
                 // A reset has forgiven the slices of another origin, and a raise has shortened those from before it.
                 if slice.lineage.origin == carried.lineage.origin {
                     let counted_under = if slice.lineage == carried.lineage { burst } else { carried.raised_to };
-                    length += slice.length_from(timeline.valid_from(now)).shrunk(burst, counted_under);
+                    length += slice.length_from(timeline.refill().valid_from(now)).shrunk(burst, counted_under);
                     credit.slices.push((timeline.clone(), slice, burst));
                 }
             }
             let length = shard.length_within(claimed_on.weight(length));
             if length.is_positive() {
-                let seed = layout.seeds.get(&timeline).filter(|_| claimed_on != shard);
+                let seed = layout.seed(&timeline).filter(|_| claimed_on != shard);
                 credit.refunds.push(CreditPart { timeline, length, seed });
             }
         }

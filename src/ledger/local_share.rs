@@ -85,7 +85,7 @@ impl LocalShares {
         // A pool may be reached both with its entity's calendar and, by a resource that could not be read, without it.
         let is_same = |share: &&Share| share.timeline == timeline || share.timeline.runs_beside(&timeline, now);
         let used = self.0.iter().filter(is_same).map(|share| share.level).max();
-        let level = timeline.next_start(used.max(account.estimate()), now);
+        let level = timeline.refill().next_start(used.max(account.estimate()), now);
         let since = old.map_or(now, |old| self.0[old].since);
         let is_established = old.is_some() || ledger.shards().round() > 0;
         let share = Share { timeline, level, since, used_at: now, outage, is_established };
@@ -106,11 +106,11 @@ impl LocalShares {
             let Some(share) = self.0.iter_mut().find(is_its_share).filter(|share| share.since <= admitted_at) else {
                 continue;
             };
-            let unrefilled = slice.length_from(share.timeline.valid_from(now));
+            let unrefilled = slice.length_from(share.timeline.refill().valid_from(now));
             let change = alone.length(rule, finals[*position]) - alone.length(rule, charged[*position]);
             let change = change.max(Length::ZERO - unrefilled);
             slice.end = slice.end + change;
-            let level = share.timeline.next_start(Some(share.level), now) + change;
+            let level = share.timeline.refill().next_start(Some(share.level), now) + change;
             share.level = level.min(Level::ZERO + Length::DEEPEST_DEBT);
         }
     }

@@ -13,7 +13,7 @@
 //!    For a rate it is one *window* ahead of now, which is the time that the rate's burst takes to refill.
 //! 3. **Only a reply fills a purse.** [`Claim::deposit`] puts the slice in the node's [`Purse`](purse::Purse). A claim
 //!    with no reply adds nothing, so doubt loses units and never makes them.
-//! 4. **A request is admitted only with slices.** [`Receipt::draw`] and its short cut [`Receipt::draw_plainly`] move
+//! 4. **A request is admitted only with slices.** [`Receipt::draw`] and its short cut [`Draw::take`] move
 //!    them out of the purse, and use no part of a rate's slice that lies before the request began.
 //!
 //! So the requests that begin and end in a span `T` hold separate slices between its start and one window after its
@@ -52,7 +52,7 @@
 //!
 //! | For | Read |
 //! |---|---|
-//! | the argument above | `units`, `timeline`, `rule`, `debit`, `purse`, `account`, `claim`, `receipt`; `properties` tests it |
+//! | the argument above | `units`, `timeline`, `refill`, `rule`, `debit`, `purse`, `account`, `claim`, `receipt`, `draw`; `properties` tests it |
 //! | when a quota's period ends | `schedule`, `periods` |
 //! | what one node keeps | `node`, `shard_map`, `local_share` |
 //! | its other writes | `credit`, `payment` with `proof` |
@@ -65,6 +65,7 @@ mod carried;
 mod claim;
 mod credit;
 mod debit;
+mod draw;
 mod image;
 mod local_share;
 mod marks;
@@ -77,6 +78,7 @@ mod proof;
 mod properties;
 mod purse;
 mod receipt;
+mod refill;
 mod rule;
 mod schedule;
 mod shard;
@@ -92,6 +94,7 @@ pub(crate) use carried::{Carried, Lineage, Raise, Spending};
 pub(crate) use claim::{Claim, Order, Part, Purpose};
 pub(crate) use credit::{Credit, CreditPart};
 pub(crate) use debit::{Form, Guess};
+pub(crate) use draw::Draw;
 pub(crate) use image::{Checkpoint, Edit, Heat, Image, Seal, Written};
 pub(crate) use local_share::LocalShares;
 pub(crate) use marks::{Mark, Marking, Marks};

@@ -169,7 +169,7 @@ impl Ledger {
             // A quota that has been reset gives its whole amount again, so what was claimed before must not be spent
             // too.
             let origin = self.shards.layout().carried(account.timeline()).lineage.origin;
-            if !account.timeline().is_rate() {
+            if !account.refill().is_rate() {
                 account.purse().remove(|slice| slice.lineage.origin != origin);
             }
         }
@@ -228,7 +228,7 @@ impl Ledger {
 
     /// Lets each quota keep its purse until `due`, if the last image shows it to be under a thousandth of what remains.
     pub(crate) fn keep_quotas_until(&mut self, due: Nanos, now: Nanos) {
-        for account in self.accounts.iter_mut().filter(|account| !account.timeline().is_rate()) {
+        for account in self.accounts.iter_mut().filter(|account| !account.refill().is_rate()) {
             if account.in_purse(now) * 1_000 <= account.available(now) {
                 account.purse().keep_until(due);
             }

@@ -35,7 +35,7 @@ impl Slice {
 
     /// Whether it will have refilled before it is due, and so never needs a write to give it back.
     pub(super) fn lapses(&self, timeline: &Timeline) -> bool {
-        self.end <= timeline.valid_from(self.due)
+        self.end <= timeline.refill().valid_from(self.due)
     }
 
     #[inline]
@@ -65,7 +65,7 @@ impl Purse {
         &self.0
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn weight_from(&self, from: Level) -> Weight {
         let mut weight = Weight::ZERO;
         for slice in &self.0 {
@@ -97,7 +97,7 @@ impl Purse {
     }
 
     /// What [`take`](Self::take) would hand out, if that is one piece and leaves some of the first slice.
-    #[inline]
+    #[inline(always)]
     pub(super) fn front(&self, wanted: Weight, from: Level) -> Option<Slice> {
         let slice = self.0.first()?;
         let start = slice.start.max(from);

@@ -2,9 +2,10 @@
 
 use smallvec::SmallVec;
 
-use super::node::{Ledger, Need, Verdict};
+use super::draw::Draw;
+use super::node::{Ledger, Need};
 use super::purse::Slice;
-use super::rule::{Plan, Rule};
+use super::rule::Rule;
 use super::time::Nanos;
 use super::units::Weight;
 use crate::model::Balance;
@@ -48,39 +49,18 @@ impl Receipt {
         let (mut receipt, shift) = (Self::empty(now, None), ledger.shards().layout().shift);
         for (position, need) in needs.iter().enumerate() {
             let account = &mut ledger.accounts_mut()[need.account];
-            let from = account.timeline().valid_from(began);
+            let from = account.refill().valid_from(began);
             account.purse().take(need.weight, from, |slice| receipt.slices.push((position, slice)));
             receipt.balances.push(need.rule.balance(account.available(now), shift, now));
         }
         Some(receipt)
     }
 
-    /// Fills an empty receipt if there is nothing to judge: each rule is the one that its account last saw, and each
-    /// cost is above zero and in one slice. Otherwise it takes nothing. `drawn` is told what each account has given.
-    #[inline(always)]
-    pub(crate) fn draw_plainly(
-        &mut self,
-        ledger: &mut Ledger,
-        plan: &Plan,
-        costs: &[u64],
-        mut drawn: impl FnMut(&Ledger, usize, Weight),
-    ) -> bool {
-        let (now, shift) = (self.admitted_at, ledger.shards().layout().shift);
-        // The others are checked first, so that below only the first rule can fail, when nothing has been taken.
-        if plan.rules.len() > 1 && !has_plain_pieces(ledger, &plan.rules[1..], &costs[1..], now) {
-            return false;
-        }
-        for (position, (rule, &cost)) in plan.rules.iter().zip(costs).enumerate() {
-            let Some((need, piece)) = plain_piece(ledger, rule, cost, now) else { return false };
-            debug_assert_eq!(ledger.verdict(&need, Weight::ZERO, now, false, now), Verdict::Covered);
-            let account = &mut ledger.accounts_mut()[need.account];
-            account.spend(&piece, now);
-            let balance = rule.balance(account.available(now), shift, now);
-            self.slices.push((position, piece));
-            self.balances.push(balance);
-            drawn(ledger, need.account, need.weight);
-        }
-        true
+    /// Adds what `rule`, the next of its plan, has given.
+    #[inline]
+    pub(crate) fn add(&mut self, rule: &Rule, draw: Draw) {
+        self.slices.push((self.balances.len(), draw.piece));
+        self.balances.push(draw.balance(rule, self.admitted_at));
     }
 
     /// It decides which period of a quota pays, however late the true cost comes.
@@ -109,7 +89,7 @@ impl Receipt {
     ) -> Weight {
         let (rule, account) = (charged.rule, &mut ledger.accounts_mut()[charged.account]);
         let (old, new) = account.bursts_since(rule, self.admitted_at);
-        let from = account.timeline().valid_from(now);
+        let from = account.refill().valid_from(now);
 
         // The end of what it took is the part that stays good for longest.
         let mut refund = rule.weight(charged.cost.saturating_sub(true_cost));
@@ -126,20 +106,4 @@ impl Receipt {
         account.pay_from_purse(now);
         debt
     }
-}
-
-#[inline(always)]
-fn plain_piece<'a>(ledger: &Ledger, rule: &'a Rule, cost: u64, now: Nanos) -> Option<(Need<'a>, Slice)> {
-    for (index, account) in ledger.accounts().iter().enumerate() {
-        if account.is_following(rule, now) && (1..=rule.limit.capacity()).contains(&cost) {
-            let need = Need { rule, cost, weight: rule.weight(cost), account: index };
-            return Some((need, account.plain_piece(need.weight, now)?));
-        }
-    }
-    None
-}
-
-#[inline(never)]
-fn has_plain_pieces(ledger: &Ledger, rules: &[Rule], costs: &[u64], now: Nanos) -> bool {
-    rules.iter().zip(costs).all(|(rule, cost)| plain_piece(ledger, rule, *cost, now).is_some())
 }

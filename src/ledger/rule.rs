@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::refill::Refill;
 use super::schedule::Schedule;
 use super::shard::Shard;
 use super::time::{Nanos, SECOND};
@@ -30,6 +31,7 @@ pub(crate) struct Rule {
     /// Whether a cost of zero passes whatever the level.
     passes_free_calls: bool,
     first_timeline: Timeline,
+    refill: Refill,
     schedule: Schedule,
     /// The entity's, if that has a calendar.
     subscription: Option<Arc<Subscription>>,
@@ -58,6 +60,7 @@ impl Rule {
             passes_free_calls: limit.allows_free_calls() || limit.fallback_name().is_some(),
             schedule: Schedule::new(&limit, subscription.as_deref()),
             capacity: unit * limit.capacity().into(),
+            refill: first_timeline.refill(),
             first_timeline,
             subscription,
             unit,
@@ -110,7 +113,7 @@ impl Rule {
 
     #[inline]
     pub(crate) fn is_rate(&self) -> bool {
-        self.first_timeline.is_rate()
+        self.refill.is_rate()
     }
 
     pub(crate) fn capacity(&self) -> Length {

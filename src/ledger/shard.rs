@@ -7,10 +7,12 @@ use super::carried::Carried;
 use super::marks::Marks;
 use super::time::Nanos;
 use super::timeline::{ByTimeline, Levels, Timeline};
-use super::units::{Length, MOST_SHIFT, Weight};
+use super::units::{Length, Level, MOST_SHIFT, Weight};
 
 /// One of the `2^shift` shards of one epoch. Rounding to its lengths always goes against the tenant.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+// Every slice has one, and would be a word longer with its padding.
+#[repr(Rust, packed(4))]
 pub(crate) struct Shard {
     pub(crate) epoch: u64,
     pub(crate) index: u16,
@@ -44,15 +46,15 @@ pub(crate) struct Layout {
     pub(crate) shift: u8,
     /// When the last reshard made it.
     pub(crate) since: Nanos,
-    /// The levels of a shard that has not yet written its own. An unsharded bucket has none.
-    pub(crate) seeds: Levels,
     /// Most buckets are never resharded, and have none.
     pub(crate) past: Option<Box<Past>>,
 }
 
-/// What earlier epochs have left to a layout, besides its seeds.
+/// What earlier epochs have left to a layout.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Past {
+    /// The levels of a shard that has not yet written its own. An unsharded bucket has none.
+    pub(crate) seeds: Levels,
     pub(crate) carried: ByTimeline<Carried>,
     pub(crate) seed_marks: Marks,
 }
@@ -75,6 +77,15 @@ impl Layout {
 
     pub(crate) fn shards(&self) -> impl Iterator<Item = Shard> {
         (0..self.count()).map(|index| self.shard(index))
+    }
+
+    /// The level of a shard that has not yet written its own.
+    pub(crate) fn seed(&self, timeline: &Timeline) -> Option<Level> {
+        self.seeds()?.get(timeline)
+    }
+
+    pub(crate) fn seeds(&self) -> Option<&Levels> {
+        self.past.as_ref().map(|past| &past.seeds)
     }
 
     pub(crate) fn carried(&self, timeline: &Timeline) -> Carried {

@@ -3,6 +3,8 @@
 //! Levels only rise, but for refunds, raises, resets and top-ups. So an image gives an upper bound on the room: a node
 //! may refuse on it for a moment, and never gets a unit from it.
 
+use thin_vec::ThinVec;
+
 use super::account::Account;
 use super::image::{Heat, Image};
 use super::marks::Marks;
@@ -43,7 +45,7 @@ pub(crate) struct Sighting {
     pub(crate) heat: Heat,
     pub(super) levels: Levels,
     pub(super) marks: Marks,
-    pub(super) proofs: Box<[Proof]>,
+    pub(super) proofs: ThinVec<Proof>,
     pub(super) expiry: u64,
 }
 
@@ -155,7 +157,7 @@ impl ShardMap {
 
     /// The same, or else its seed.
     pub(crate) fn level(&self, index: u16, timeline: &Timeline) -> Option<Level> {
-        self.stored(index, timeline).or_else(|| self.layout.seeds.get(timeline))
+        self.stored(index, timeline).or_else(|| self.layout.seed(timeline))
     }
 
     pub(crate) fn marks(&self, index: u16) -> Marks {
@@ -175,7 +177,7 @@ impl ShardMap {
     /// Whether no shard's room is only its seed's, since a refund from an earlier epoch can take a shard below that.
     pub(crate) fn is_room_proven(&self, account: &Account, now: Nanos) -> bool {
         let timeline = account.timeline();
-        let seed_holds_back = self.layout.seeds.get(timeline) > Some(timeline.valid_from(now));
+        let seed_holds_back = self.layout.seed(timeline) > Some(timeline.refill().valid_from(now));
         !seed_holds_back || self.sightings.iter().all(|seen| seen.round > 0)
     }
 
@@ -187,7 +189,7 @@ impl ShardMap {
     /// How long until `shard` has room for `weight`, if it ever will.
     pub(crate) fn time_until_fits(&self, shard: Shard, account: &Account, weight: Weight, now: Nanos) -> Nanos {
         let short = shard.length(weight) - self.room(shard, account, now);
-        let will_refill = account.timeline().is_rate() && shard.length(weight) <= account.capacity();
+        let will_refill = account.refill().is_rate() && shard.length(weight) <= account.capacity();
         if will_refill || !short.is_positive() { short.time() } else { Nanos::MAX }
     }
 
@@ -198,10 +200,10 @@ impl ShardMap {
         if self.layout.shift == 0 {
             return latest;
         }
-        let typical = timeline.next_start(latest.map(|level| level - own), self.heard_at);
+        let typical = timeline.refill().next_start(latest.map(|level| level - own), self.heard_at);
         let mut sum = 0;
         for index in 0..self.layout.count() {
-            let level = timeline.next_start(self.level(index, timeline), self.heard_at);
+            let level = timeline.refill().next_start(self.level(index, timeline), self.heard_at);
             sum += if self.is_recent(index) { level } else { level.max(typical) }.get();
         }
         Some(Level::new(sum >> self.layout.shift))

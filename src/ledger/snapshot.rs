@@ -43,7 +43,7 @@ impl Snapshot {
 
         let layout = Layout { epoch: seal.next_epoch, shift: seal.next_shift, since: now, ..Layout::default() };
         if layout.shift > 0 {
-            let layout = Layout { seeds: levels, past: Past { carried, seed_marks: marks }.boxed(), ..layout };
+            let layout = Layout { past: Past { seeds: levels, carried, seed_marks: marks }.boxed(), ..layout };
             return Image { layout, described, ..Image::default() };
         }
         // A claim on an unsharded bucket does not name its epoch, so it must not need to know a seed.
@@ -60,7 +60,7 @@ impl Snapshot {
         }
         // The next request would make the raise.
         let level = self.raised_level(&merged, rule, now);
-        let room = merged.timeline.room(rule.capacity(), Some(level), now);
+        let room = merged.timeline.refill().room(rule.capacity(), Some(level), now);
         rule.balance_for(cost, room.whole() + held, self.layout.shift, now)
     }
 
@@ -101,7 +101,7 @@ impl Snapshot {
 
     /// Those that still hold anything back, or that `seal` tops up.
     fn live_timelines<'a>(&'a self, seal: Option<&'a Seal>, now: Nanos) -> BTreeSet<&'a Timeline> {
-        let stored = self.images.iter().map(|image| &image.levels).chain([&self.layout.seeds]).flat_map(Levels::iter);
+        let stored = self.images.iter().map(|image| &image.levels).chain(self.layout.seeds()).flat_map(Levels::iter);
         let live = stored.filter(|(timeline, level)| !timeline.is_stale(*level, now)).map(|(timeline, _)| timeline);
         let topped_up = if let Some(Edit::TopUp(timeline, _)) = seal.and_then(|seal| seal.edit.as_ref()) {
             Some(timeline)
@@ -130,10 +130,10 @@ impl Snapshot {
 
     /// The level is the mean of the shards', and so is each mark.
     fn merge(&self, timeline: Timeline, now: Nanos) -> Merged {
-        let (seed, shift) = (self.layout.seeds.get(&timeline), self.layout.shift);
+        let (seed, shift) = (self.layout.seed(&timeline), self.layout.shift);
         let mut shards = Vec::new();
         for image in &self.images {
-            let level = timeline.next_start(image.levels.get(&timeline).or(seed), now);
+            let level = timeline.refill().next_start(image.levels.get(&timeline).or(seed), now);
             shards.push((level, self.layout.marks(&image.marks)));
         }
         let all_marks = shards.iter().flat_map(|(_, marks)| marks.of(&timeline));
@@ -159,7 +159,7 @@ impl Merged {
         match &seal.edit {
             Some(Edit::Reset(name)) if name.as_deref().is_none_or(|name| name == self.timeline.name()) => {
                 let kept = self.carried.unspent_top_ups(amount.unwrap_or(0), self.level);
-                self.level = self.timeline.full(now) - kept;
+                self.level = self.timeline.refill().full(now) - kept;
                 self.carried = Carried { topped_up: kept, ..Carried::new(seal.next_epoch) };
             }
             Some(Edit::TopUp(timeline, length)) if *timeline == self.timeline => {
@@ -169,7 +169,7 @@ impl Merged {
                 } else if !timeline.is_rate() && !timeline.is_balance() {
                     self.carried.note_top_up(*length, self.level);
                 }
-                self.level = timeline.next_start(Some(lowered), now);
+                self.level = timeline.refill().next_start(Some(lowered), now);
             }
             _ => {}
         }
@@ -198,11 +198,11 @@ proptest::proptest! {
         (shift, next_shift, now) in (0..5_u8, 0..=super::units::MOST_SHIFT, 0..super::time::LONGEST),
     ) {
         let (timeline, spent) = (rule.timeline(now), spent[..1 << shift].iter().map(|spent| rule.length(*spent)));
-        let levels = spent.clone().map(|spent| Levels::from_iter([(timeline.clone(), timeline.full(now) + spent)]));
+        let levels = spent.clone().map(|spent| Levels::from_iter([(timeline.clone(), timeline.refill().full(now) + spent)]));
         let images = levels.map(|levels| Image { levels, ..Image::default() }).collect();
         let seal = Seal { next_epoch: 1, next_shift, at: now, edit: None, amounts: ByTimeline::default() };
         let next = Snapshot { layout: Layout { shift, ..Layout::default() }, images }.successor(&seal, now);
-        let used = next.levels.get(&timeline).or(next.layout.seeds.get(&timeline)).unwrap() - timeline.full(now);
+        let used = next.levels.get(&timeline).or(next.layout.seed(&timeline)).unwrap() - timeline.refill().full(now);
         assert!((0..1 << shift).contains(&(used * (1 << shift) - spent.sum()).get()));
     }
 }

@@ -74,7 +74,7 @@ impl StoredRule {
     /// As if a lease had taken the last `units` that are used of `rule`, for a refund that has no lease.
     pub(crate) fn presumed(rule: &Rule, units: u64, used: u64, layout: &Layout, now: Nanos) -> Self {
         let timeline = rule.timeline(now);
-        let (start, lineage) = (timeline.full(now), layout.carried(&timeline).lineage);
+        let (start, lineage) = (timeline.refill().full(now), layout.carried(&timeline).lineage);
         let slice = StoredSlice { start, end: start + rule.length(used), shard: Shard::WHOLE, lineage };
         Self { rule: rule.clone(), cost: units.min(used), slices: vec![slice], fallback: None }
     }

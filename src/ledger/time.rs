@@ -22,7 +22,7 @@ pub(crate) fn duration(nanos: Nanos) -> Duration {
 
 /// Whether `since` is less than `span` ago. A time in the future is not, so a clock set back keeps nothing fresh.
 pub(crate) fn within(since: Nanos, span: Nanos, now: Nanos) -> bool {
-    (0..span).contains(&now.saturating_sub(since))
+    now.checked_sub(since).is_some_and(|age| (0..span).contains(&age))
 }
 
 /// The TTL of a shard that is sealed at `now`, which is at least a day away.

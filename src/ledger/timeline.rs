@@ -1,14 +1,4 @@
-//! The kinds of limit, and how each refills. Claims, statuses and the local fallback all get their room from here.
-//!
-//! | | A rate | A quota |
-//! |---|---|---|
-//! | The level is | the time at which the bucket is full again | the units used |
-//! | A unit's length is | the period over the amount | 1 |
-//! | It refills | as time passes the level, with no write | never: each period has a timeline of its own |
-//! | A slice is good | until time has passed it | for the whole period |
-//!
-//! A session is a quota too. So is a balance, of zero units and with one endless period: purchases take its level below
-//! zero.
+//! The timeline on which each limit has its level: its name, its window or period, and how long it matters.
 
 use std::fmt;
 use std::time::Duration;
@@ -16,6 +6,7 @@ use std::time::Duration;
 use compact_str::{CompactString, format_compact};
 use smallvec::SmallVec;
 
+use super::refill::Refill;
 use super::time::{DAY, HOUR, Nanos, SECOND, duration, nanos};
 use super::units::{Length, Level};
 use crate::model::{Balance, Limit, Period};
@@ -76,44 +67,17 @@ impl Timeline {
         self.kind_and_name.get(2..).unwrap_or_default()
     }
 
-    #[inline]
     pub(crate) fn is_rate(&self) -> bool {
         self.kind_and_name.starts_with('r')
+    }
+
+    pub(crate) fn refill(&self) -> Refill {
+        if self.is_rate() { Refill::Rate } else { Refill::Quota }
     }
 
     /// The time that a rate's burst takes to refill. A quota is as slow as can be.
     pub(crate) fn window(&self) -> Nanos {
         if self.is_rate() { self.span.try_into().unwrap_or(Nanos::MAX) } else { Nanos::MAX }
-    }
-
-    /// The level of a bucket that has just become full at `time`.
-    #[inline]
-    pub(crate) fn full(&self, time: Nanos) -> Level {
-        if self.is_rate() { Level::at(time) } else { Level::ZERO }
-    }
-
-    /// The lowest point that may serve a request which began at `time`. Anything lower has refilled.
-    #[inline]
-    pub(super) fn valid_from(&self, time: Nanos) -> Level {
-        if self.is_rate() { Level::at(time) } else { Level::MIN }
-    }
-
-    /// Where the next slice starts at `time`, on a shard at `level`. Only a quota can be fuller than full, by a top-up.
-    #[inline]
-    pub(crate) fn next_start(&self, level: Option<Level>, time: Nanos) -> Level {
-        level.map_or(self.full(time), |level| level.max(self.valid_from(time)))
-    }
-
-    /// The highest that a claim may take the level of a limit whose burst has the length `capacity`.
-    #[inline]
-    pub(super) fn ceiling(&self, capacity: Length, now: Nanos) -> Level {
-        self.full(now) + capacity
-    }
-
-    /// What may still be claimed on a shard at `level`. It is below zero for a shard in debt.
-    #[inline]
-    pub(super) fn room(&self, capacity: Length, level: Option<Level>, now: Nanos) -> Length {
-        self.ceiling(capacity, now) - self.next_start(level, now)
     }
 
     /// Whether this is a running period of the same quota as `other`, by whichever calendar.

@@ -2,6 +2,8 @@
 //!
 //! In attoseconds, rounding a unit up costs 3 GB a second only a few bytes of it. No sum overflows, since a cost is
 //! capped at [`Length::LONGEST_COST`], a debt at [`Length::DEEPEST_DEBT`] and what is read from an item at [`LARGEST`].
+//!
+//! They are aligned as 64-bit numbers. The alignment of `i128` would pad every bucket and every lease.
 
 use std::fmt;
 use std::iter::Sum;
@@ -17,14 +19,17 @@ const LARGEST: i128 = 10_i128.pow(33);
 
 /// A point on one shard's timeline.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(Rust, packed(8))]
 pub(crate) struct Level(i128);
 
 /// A distance on one shard's timeline.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(Rust, packed(8))]
 pub(crate) struct Length(i128);
 
 /// What a length is worth on any shard: 1,024ths of the length on an unsharded bucket.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(Rust, packed(8))]
 pub(crate) struct Weight(i128);
 
 macro_rules! numbers {
@@ -43,7 +48,7 @@ macro_rules! numbers {
 
         impl fmt::Display for $unit {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(f)
+                self.get().fmt(f)
             }
         }
     )*};
@@ -175,7 +180,7 @@ proptest::proptest! {
 
     #[test]
     fn shrinking_never_overflows_or_grows(length in 0..10_i128.pow(36), from: u64, to: u64) {
-        assert!((0..=length).contains(&Length(length).shrunk(from, to).0));
+        assert!((0..=length).contains(&Length(length).shrunk(from, to).get()));
     }
 
     #[test]

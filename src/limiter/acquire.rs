@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::Instrument;
 
+use super::lazy_lease::LazyLease;
 use super::lease::Lease;
 use super::tally::{Tally, count_refusal, is_counted};
 use crate::model::{Charge, Event, Rejection};
@@ -19,12 +20,12 @@ pub(crate) struct Acquire<'a> {
 }
 
 impl Acquire<'_> {
-    /// The first step, which neither waits nor allocates. If it gives `None` it has taken nothing, and
+    /// The first step, which never waits. If it gives `None` it has taken nothing, and
     /// [`finish`](Self::finish) must follow.
     ///
     /// It fills `lease`, which must be empty, since a lease is large and each return would copy it.
-    pub(crate) fn start(self, lease: &mut Lease) -> Option<Result<(), Rejection>> {
-        let answer = self.ask_memory(&mut lease.buckets)?;
+    pub(crate) fn start(self, lease: &mut LazyLease) -> Option<Result<(), Rejection>> {
+        let answer = self.ask_memory(lease)?;
         // A penalty takes a write.
         if answer.as_ref().is_err_and(|refusal| refusal.offences().next().is_some()) {
             return None;
@@ -33,7 +34,7 @@ impl Acquire<'_> {
             if self.must_write(answer.as_ref().err()) {
                 return None;
             }
-            self.count(answer.as_ref().map(|()| lease));
+            self.count(answer.as_ref().map(|()| lease.lease()));
         }
         if answer.is_err() || self.cache.node.host.observer.has_hooks() {
             self.report(answer.as_ref().map(|()| false), None);
@@ -47,14 +48,15 @@ impl Acquire<'_> {
         self.conclude(answer, began, Some(began.elapsed())).await
     }
 
-    /// `buckets` stays empty unless the charge is admitted.
+    /// `lease` stays empty unless the charge is admitted.
     #[inline]
-    pub(super) fn ask_memory(self, buckets: &mut BucketLeases) -> Option<Result<(), Rejection>> {
+    pub(super) fn ask_memory(self, lease: &mut LazyLease) -> Option<Result<(), Rejection>> {
         let cx = self.cache.node.context();
         if !self.charge.items().is_empty() && !self.cache.is_up_to_date(&cx) {
             return None;
         }
-        runtime::take_lone(self.cache, self.charge, buckets, &cx).or_else(|| self.ask_each_bucket(buckets, &cx))
+        let (ticket, buckets) = (&mut lease.ticket, &mut lease.lease.buckets);
+        runtime::take_lone(self.cache, self.charge, ticket, buckets, &cx).or_else(|| self.ask_each_bucket(buckets, &cx))
     }
 
     #[inline(never)]

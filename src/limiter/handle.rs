@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::acquire::Acquire;
 use super::extractor_log::ExtractorLog;
+use super::lazy_lease::LazyLease;
 use super::lease::Lease;
 use crate::model::{Charge, Error, Event, LimitStatus, Rejection};
 use crate::runtime::{self, Cache, Table};
@@ -33,9 +34,9 @@ impl RateLimiter {
     /// A [`Rejection`], whose [`kind`](Rejection::kind) says why.
     pub async fn acquire(&self, charge: Charge) -> Result<Lease, Rejection> {
         {
-            let mut lease = Lease::empty();
+            let mut lease = LazyLease::empty();
             if let Some(answer) = self.acquiring(&charge).start(&mut lease) {
-                return answer.map(|()| lease);
+                return answer.map(|()| lease.into_lease());
             }
         }
         // Boxed, so that the future of a request answered from memory is small.

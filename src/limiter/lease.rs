@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::bill::{Bill, OpenBill};
 use super::tally::Tally;
-use crate::model::{BucketKind, Error, LimitStatus, Reading, Readings};
+use crate::model::{Error, LimitStatus, Readings};
 use crate::runtime::{BucketLease, BucketLeases, Node, PermitWatch, Settlement, any_lost};
 
 /// The units and permits that an admitted [`Charge`](crate::Charge) took. Dropping it commits the units, and frees the
@@ -140,16 +140,6 @@ impl Lease {
     /// As for [`commit`](Self::commit).
     pub async fn compensate(self) -> Result<(), Error> {
         self.settle(|_, has_true_cost| !has_true_cost).finish().await
-    }
-
-    /// The one reading of the usual lease, which then needs no list of them.
-    #[inline]
-    pub(crate) fn only_reading(&self) -> Option<Reading<'_>> {
-        let [leased] = &self.buckets[..] else { return None };
-        let mut readings = leased.readings();
-        readings.next().filter(|_| {
-            readings.next().is_none() && !leased.slot.id.shadow && leased.slot.id.kind != BucketKind::Balances
-        })
     }
 
     pub(crate) fn readings(&self) -> Readings<'_> {

@@ -6,6 +6,7 @@ mod builder;
 mod extractor_log;
 mod handle;
 mod issue;
+mod lazy_lease;
 mod lease;
 mod lifecycle;
 mod redeem;
@@ -15,4 +16,5 @@ mod unleased;
 
 pub use builder::RateLimiterBuilder;
 pub use handle::RateLimiter;
+pub(crate) use lazy_lease::LazyLease;
 pub use lease::Lease;

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use tokio::time::{Instant, timeout};
 
-use super::{Lease, RateLimiter};
+use super::{LazyLease, Lease, RateLimiter};
 use crate::model::{BucketId, BucketKind, Charge, Paid, Rejection, RejectionKind};
 use crate::protocol::bucket::Outlook;
-use crate::runtime::{BucketLease, BucketLeases, Settlement, Taken, Trust, resolve};
+use crate::runtime::{BucketLease, Settlement, Taken, Trust, resolve};
 
 impl RateLimiter {
     /// Whether `lease` holds anything from this limiter or a clone. A table's name would not tell: two regions, or two
@@ -67,8 +67,9 @@ impl RateLimiter {
 
     /// Asks memory or else the table, and reports nothing.
     async fn ask_either(&self, charge: &Charge, from_memory: &mut bool) -> Result<Taken, Rejection> {
-        let (acquire, mut buckets) = (self.acquiring(charge), BucketLeases::new());
-        if let Some(answer) = acquire.ask_memory(&mut buckets) {
+        let (acquire, mut lease) = (self.acquiring(charge), LazyLease::empty());
+        if let Some(answer) = acquire.ask_memory(&mut lease) {
+            let buckets = std::mem::take(&mut lease.lease().buckets);
             return answer.map(|()| Taken { buckets, is_degraded: false });
         }
         *from_memory = false;

@@ -9,13 +9,12 @@ use http::request::Parts;
 use http::{HeaderValue, Method, Response};
 
 use super::handle::FreshHandle;
-use super::headers::{Standing, agree_with_retry_after};
+use super::headers::{agree_with_retry_after, describe_refusal};
 use super::holdback::BeforeEnd;
 use super::outcome::RefundPolicy;
 use super::upgrade::Upgrade;
 use super::{Extraction, HeaderStyle, LeaseHandle, reply};
-use crate::model::{Reading, Readings};
-use crate::{Lease, LimitStatus, RateLimiter, Rejection};
+use crate::{RateLimiter, Rejection};
 
 type Extractor = dyn Fn(&Parts) -> Extraction + Send + Sync;
 type RejectHook = dyn Fn(&Rejection, &Parts, &mut Response<Bytes>) + Send + Sync;
@@ -35,7 +34,6 @@ pub(super) struct Config {
 /// What an admitted request needs when its response arrives.
 pub(super) struct Admission {
     pub(super) lease: LeaseHandle,
-    pub(super) standing: Standing,
     pub(super) style: HeaderStyle,
     pub(super) before_end: Option<BeforeEnd>,
     pub(super) is_head: bool,
@@ -45,8 +43,8 @@ pub(super) struct Admission {
 
 impl Config {
     /// Puts a clone of `handle` in the request.
-    #[inline]
-    pub(super) fn admit(&self, mut handle: FreshHandle, standing: Standing, request: &mut Parts) -> Admission {
+    #[inline(always)]
+    pub(super) fn admit(&self, mut handle: FreshHandle, request: &mut Parts) -> Admission {
         let has_permits = handle.lease().has_permits();
         let before_end = match self.limiter.table().host.settings.serverless {
             true => Some(BeforeEnd::Settle),
@@ -56,7 +54,6 @@ impl Config {
         request.extensions.insert(lease.clone());
         Admission {
             lease,
-            standing,
             style: self.headers,
             before_end,
             is_head: request.method == Method::HEAD,
@@ -64,24 +61,10 @@ impl Config {
         }
     }
 
-    /// `shared` is that of a [`Grant`](super::stack::Grant).
-    pub(super) fn standing(&self, lease: &Lease, shared: &[LimitStatus]) -> Standing {
-        if let (Some(reading), []) = (lease.only_reading(), shared) {
-            return Standing::of_one(self.headers, reading);
-        }
-        let mut readings = lease.readings();
-        for status in shared {
-            readings.push(status.reading());
-        }
-        readings.retain(|reading| is_told(reading));
-        Standing::new(self.headers, &readings, None)
-    }
-
     pub(super) fn refuse(&self, rejection: Rejection, request: &Parts) -> Response<Bytes> {
         let rejection = self.spread(rejection);
         let mut response = reply::to(&rejection, request);
-        let readings: Readings<'_> = rejection.statuses().iter().map(LimitStatus::reading).filter(is_told).collect();
-        Standing::new(self.headers, &readings, reply::retry_seconds(&rejection)).add_to(response.headers_mut(), false);
+        describe_refusal(self.headers, rejection.statuses(), reply::retry_seconds(&rejection), response.headers_mut());
         if let Some(edit) = &self.on_reject {
             edit(&rejection, request, &mut response);
             agree_with_retry_after(response.headers_mut());
@@ -97,13 +80,6 @@ impl Config {
         let extra = Duration::from_nanos(fastrand::Rng::with_seed(self.limiter.table().host.random()).u64(..=longest));
         rejection.delayed(wait.saturating_add(extra))
     }
-}
-
-/// A balance has no window for the headers to give. And a spent quota must not tell a client to stop while its balance
-/// pays.
-fn is_told(Reading { limit, balance }: &Reading<'_>) -> bool {
-    let has_fallen_back = limit.fallback_name().is_some() && balance.units <= 0 && !balance.is_violated();
-    !limit.is_balance() && !has_fallen_back
 }
 
 impl fmt::Debug for Config {

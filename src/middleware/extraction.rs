@@ -62,9 +62,12 @@ impl From<Rejection> for Extraction {
 }
 
 impl From<Option<Charge>> for Extraction {
-    #[inline]
+    #[inline(always)]
     fn from(charge: Option<Charge>) -> Self {
-        Self(Answer::Now(charge.ok_or_else(Rejection::unidentified)))
+        match charge {
+            Some(charge) => charge.into(),
+            None => Rejection::unidentified().into(),
+        }
     }
 }
 

@@ -16,9 +16,8 @@ use tower_service::Service;
 use super::ResponseBody;
 use super::config::{Admission, Config};
 use super::grpc_web::StatusScanner;
-use super::handle::FreshHandle;
+use super::handle::{FreshHandle, Grant};
 use super::holdback::Holdback;
-use super::stack::Grant;
 use crate::Rejection;
 
 const POLLED_AGAIN: &str = "a response future was polled after it completed";
@@ -77,10 +76,9 @@ impl<S: Service<Request<B>>, B> Waiting<S, B> {
     fn proceed(mut self, answer: Result<Grant, Rejection>) -> ResponseFuture<S, B> {
         let (mut parts, body) = self.request.into_parts();
         match answer {
-            Ok(Grant { lease, shared }) => {
-                let standing = self.config.standing(&lease, &shared);
-                *self.handle.lease() = lease;
-                let admission = self.config.admit(self.handle, standing, &mut parts);
+            Ok(grant) => {
+                self.handle.fill(grant);
+                let admission = self.config.admit(self.handle, &mut parts);
                 ResponseFuture::calling(self.service.call(Request::from_parts(parts, body)), admission)
             }
             Err(rejection) => ResponseFuture::refused(self.config.refuse(rejection, &parts)),
@@ -108,14 +106,12 @@ where
                 }
                 StateProjection::Calling { future, admission } => {
                     let mut result = ready!(future.poll(cx));
-                    let Admission { lease, mut standing, style, before_end, is_head, upgrade } =
+                    let Admission { lease, style, before_end, is_head, upgrade } =
                         admission.take().expect(POLLED_AGAIN);
                     let mut scanner = None;
                     match &mut result {
                         Ok(response) => {
-                            lease.ending().record_response(response.status(), response.headers());
-                            lease.revise(&mut standing, style);
-                            standing.add_to_response(response.headers_mut(), lease.ending().is_refusal());
+                            lease.handle_response(response.status(), response.headers_mut(), style);
                             scanner = StatusScanner::for_response(response.headers());
                         }
                         Err(_) => lease.ending().record_error(),

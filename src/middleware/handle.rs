@@ -4,18 +4,19 @@ use std::cell::Cell;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use http::request::Parts;
+use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
 use triomphe::UniqueArc;
 
-use super::headers::{HeaderStyle, Standing};
-use super::nesting::Nesting;
+use super::headers::{HeaderStyle, describe_admission};
 use super::outcome::{Ending, Outcome, RefundPolicy};
-use crate::Lease;
-use crate::model::UnitCosts;
+use crate::limiter::LazyLease;
+use crate::model::{BucketId, UnitCosts};
 use crate::runtime::{PermitWatch, Settlement, any_lost};
+use crate::{Lease, LimitStatus};
 
 /// Lets a handler report what its request really cost.
 ///
@@ -50,7 +51,10 @@ struct Shared {
     ending: Ending,
     policy: Option<Arc<RefundPolicy>>,
     enclosing: Option<Enclosing>,
-    nesting: Nesting,
+    /// Whether a layer further in has had the request.
+    ///
+    /// What a layer paid covers one request. If that is retried or fanned out further in, the rest pay for themselves.
+    is_passed_on: AtomicBool,
 }
 
 /// The layer next further out.
@@ -64,7 +68,7 @@ impl Enclosing {
     #[inline]
     pub(super) fn of(request: &Parts) -> Option<Self> {
         let lease = request.extensions.get::<LeaseHandle>()?.clone();
-        let is_first = !lease.nesting().is_passed_on.swap(true, Relaxed);
+        let is_first = !lease.shared().is_passed_on.swap(true, Relaxed);
         Some(Self { lease, is_first })
     }
 }
@@ -72,15 +76,20 @@ impl Enclosing {
 #[derive(Default)]
 struct Held {
     /// `None` once settled, or when detached.
-    lease: Option<Lease>,
+    lease: Option<LazyLease>,
     true_costs: UnitCosts,
+    /// What the response tells besides `lease`: the limits that outer layers charged on the same buckets, and those of
+    /// a lease that a handler has taken.
+    statuses: Vec<LimitStatus>,
 }
 
 impl LeaseHandle {
     /// A handle on no lease, for testing a handler alone. [`cost`](Self::cost) shows what the handler set.
     #[inline]
     pub fn detached() -> Self {
-        FreshHandle::new(None, None).share()
+        let mut handle = FreshHandle::new(None, None);
+        handle.0.held.get_mut().lease = None;
+        handle.share()
     }
 
     #[inline]
@@ -108,7 +117,10 @@ impl LeaseHandle {
     /// then neither settles it nor frees its permits. `None` if it has been taken or settled, or the handle is
     /// [detached](Self::detached).
     pub fn take_lease(&self) -> Option<Lease> {
-        self.shared().held.lock().lease.take()
+        let mut held = self.shared().held.lock();
+        let lease = held.lease.take()?.into_lease();
+        held.statuses.extend(lease.statuses());
+        Some(lease)
     }
 
     /// As [`Lease::is_permit_lost`], for this layer's lease and all that enclose it.
@@ -138,27 +150,34 @@ impl LeaseHandle {
         self.shared().enclosing.as_ref()
     }
 
-    pub(super) fn nesting(&self) -> &Nesting {
-        &self.shared().nesting
-    }
-
     /// `None` once the lease has settled. `visit` runs under the handle's lock.
     pub(super) fn with_lease<T>(&self, visit: impl FnOnce(&mut Lease) -> T) -> Option<T> {
-        self.shared().held.lock().lease.as_mut().map(visit)
+        self.shared().held.lock().lease().map(visit)
     }
 
-    /// Replaces the client's standing, if a layer further in has made the one at admission untrue.
-    #[inline]
-    pub(super) fn revise(&self, standing: &mut Standing, style: HeaderStyle) {
-        if self.shared().nesting.is_withdrawn.load(Relaxed) {
-            self.with_lease(|lease| *standing = Standing::new(style, &lease.readings(), None));
-        }
+    /// Records the response, and adds the headers that tell the client where it stands.
+    pub(super) fn handle_response(&self, status: StatusCode, headers: &mut HeaderMap, style: HeaderStyle) {
+        let Shared { held, ending, .. } = self.shared();
+        ending.record_response(status, headers);
+        let Held { lease, statuses, .. } = &mut *held.lock();
+        describe_admission(style, lease.as_mut(), statuses, headers, ending.is_refusal());
+    }
+
+    /// Has the response say where `buckets` stand now, since a layer further in has had their units given back. Gives
+    /// the lease's new statuses.
+    pub(super) fn read_again(&self, buckets: &[BucketId]) -> Option<Vec<LimitStatus>> {
+        let Held { lease, statuses, .. } = &mut *self.shared().held.lock();
+        let lease = lease.as_mut()?.lease();
+        lease.read_again(buckets);
+        // The layers further out tell of theirs.
+        statuses.clear();
+        Some(lease.statuses())
     }
 
     /// Settles without waiting for the other handles to go.
     pub(super) fn settle_now(&self) -> Option<Settlement> {
         // The policy is the user's code, so it runs after the lock is released.
-        let lease = self.take_lease()?;
+        let lease = self.shared().held.lock().lease.take()?;
         Some(self.shared().settle(lease))
     }
 }
@@ -170,6 +189,19 @@ impl Drop for LeaseHandle {
             last.end();
             let _ = SPARE.try_with(|spare| spare.set(Some(last)));
         }
+    }
+}
+
+/// The limiter's answer to a request that it admits.
+pub(super) struct Grant {
+    pub(super) lease: Lease,
+    /// Where the limits stood that outer layers charged on the same buckets.
+    pub(super) shared: Vec<LimitStatus>,
+}
+
+impl Grant {
+    pub(super) fn alone(lease: Lease) -> Self {
+        Self { lease, shared: Vec::new() }
     }
 }
 
@@ -192,8 +224,13 @@ impl FreshHandle {
 
     /// Empty until the limiter has filled it.
     #[inline]
-    pub(super) fn lease(&mut self) -> &mut Lease {
-        self.0.held.get_mut().lease.get_or_insert_with(Lease::empty)
+    pub(super) fn lease(&mut self) -> &mut LazyLease {
+        self.0.held.get_mut().lease.get_or_insert_with(LazyLease::empty)
+    }
+
+    pub(super) fn fill(&mut self, Grant { lease, shared }: Grant) {
+        let held = self.0.held.get_mut();
+        (held.lease, held.statuses) = (Some(LazyLease::new(lease)), shared);
     }
 
     #[inline]
@@ -203,10 +240,14 @@ impl FreshHandle {
 }
 
 impl Held {
+    fn lease(&mut self) -> Option<&mut Lease> {
+        self.lease.as_mut().map(LazyLease::lease)
+    }
+
     /// The lease is told at once, so that a shutdown finds the cost while the response is still running.
     fn set_cost(&mut self, unit: &str, cost: u64) {
         self.true_costs.set(unit, cost);
-        if let Some(lease) = &mut self.lease {
+        if let Some(lease) = self.lease() {
             lease.set_cost(unit, cost);
         }
     }
@@ -222,13 +263,16 @@ impl Shared {
             held.true_costs = UnitCosts::default();
             drop(held.lease.take().map(|lease| self.settle(lease)));
         }
-        let Self { held, ending, policy, enclosing, nesting } = self;
-        held.get_mut().lease = None;
-        (*ending, *policy, *enclosing, *nesting) = Default::default();
+        let Held { lease, statuses, .. } = self.held.get_mut();
+        if let Some(lease) = lease {
+            lease.clear();
+        }
+        statuses.clear();
+        (self.ending, self.is_passed_on, self.policy, self.enclosing) = Default::default();
     }
 
-    fn settle(&self, lease: Lease) -> Settlement {
-        lease.settle(|unit, has_true_cost| {
+    fn settle(&self, lease: LazyLease) -> Settlement {
+        lease.into_lease().settle(|unit, has_true_cost| {
             let outcome = Outcome::new(&self.ending, unit, has_true_cost);
             let Some(policy) = &self.policy else { return outcome.is_refunded_by_default() };
             // This may run in a drop while a handler's panic unwinds, where a second panic would abort the process.
@@ -260,13 +304,13 @@ mod tests {
         let first = FreshHandle::new(Some(Arc::new(|_| true)), Some(outer)).share();
         first.set_cost("tokens", 7);
         first.ending().record_error();
-        first.nesting().is_passed_on.store(true, Relaxed);
+        first.shared().is_passed_on.store(true, Relaxed);
         let memory = std::ptr::from_ref(first.shared());
         drop(first);
 
         let second = LeaseHandle::detached();
         assert_eq!(std::ptr::from_ref(second.shared()), memory);
         assert!(second.cost("tokens").is_none() && !second.ending().is_server_fault());
-        assert!(!second.nesting().is_passed_on.load(Relaxed));
+        assert!(!second.shared().is_passed_on.load(Relaxed));
     }
 }

@@ -2,12 +2,14 @@
 
 use std::cmp::Reverse;
 
-use http::header::{Entry, RETRY_AFTER};
+use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::join::{join, shorten_windows};
-use super::lists::{Keys, LARGEST, Lists};
+use super::lists::{self, Keys, LARGEST};
 use super::window::whole_seconds;
+use crate::LimitStatus;
+use crate::limiter::LazyLease;
 use crate::model::{Reading, Readings};
 use crate::policy::public_name;
 
@@ -59,91 +61,109 @@ pub enum HeaderStyle {
     None,
 }
 
-/// A client's standing, ready to be added to a response.
-pub(super) enum Standing {
-    Untold,
-    Lists(Lists),
-    Tightest { limit: u64, remaining: u64, reset: u64 },
+/// Tells the client of an admitted request where the limits of `lease` and the `others` stood.
+#[inline(always)]
+pub(super) fn describe_admission(
+    style: HeaderStyle,
+    lease: Option<&mut LazyLease>,
+    others: &[LimitStatus],
+    headers: &mut HeaderMap,
+    refused_further_in: bool,
+) {
+    // The inner service's response may have one of its own.
+    let must_agree = matches!(style, HeaderStyle::Draft11 | HeaderStyle::Draft12) && headers.contains_key(RETRY_AFTER);
+    let has_told = match (lease.as_deref().and_then(LazyLease::ticket), others) {
+        (Some(ticket), []) => {
+            let (limit, balance) = ticket.standing();
+            // For an array of one, this compiles to no loops.
+            describe(style, &[Reading { limit, balance: &balance }], None, headers, refused_further_in)
+        }
+        _ => {
+            let mut readings = lease.map(|lease| lease.lease().readings()).unwrap_or_default();
+            readings.extend(others.iter().map(LimitStatus::reading));
+            describe_several(style, readings, None, headers, refused_further_in)
+        }
+    };
+    if has_told && must_agree {
+        agree_with_retry_after(headers);
+    }
 }
 
-impl Standing {
-    /// `retry_after` is the response's, in seconds, if that is known by now.
-    pub(super) fn new(style: HeaderStyle, readings: &[Reading<'_>], retry_after: Option<u64>) -> Self {
-        Self::inlined(style, readings, retry_after)
-    }
+/// `retry_after` is the response's, in seconds.
+pub(super) fn describe_refusal(
+    style: HeaderStyle,
+    statuses: &[LimitStatus],
+    retry_after: Option<u64>,
+    headers: &mut HeaderMap,
+) {
+    describe_several(style, statuses.iter().map(LimitStatus::reading).collect(), retry_after, headers, false);
+}
 
-    /// The same for an admission under one limit, which compiles to no loops.
-    #[inline]
-    pub(super) fn of_one(style: HeaderStyle, reading: Reading<'_>) -> Self {
-        Self::inlined(style, &[reading], None)
+#[inline(never)]
+fn describe_several(
+    style: HeaderStyle,
+    mut readings: Readings<'_>,
+    retry_after: Option<u64>,
+    headers: &mut HeaderMap,
+    refused_further_in: bool,
+) -> bool {
+    readings.retain(|reading| is_told(reading));
+    if readings.len() > 1 && style != HeaderStyle::XRateLimit {
+        readings = tightest_of_each_name(&readings);
     }
+    describe(style, &readings, retry_after, headers, refused_further_in)
+}
 
-    #[inline(always)]
-    fn inlined(style: HeaderStyle, readings: &[Reading<'_>], retry_after: Option<u64>) -> Self {
-        let keys = match style {
-            HeaderStyle::Draft11 => Keys { remaining: b'r', window: b't' },
-            HeaderStyle::Draft12 => Keys { remaining: b'a', window: b'w' },
-            HeaderStyle::XRateLimit => return Self::tightest(readings),
-            HeaderStyle::None => return Self::Untold,
-        };
-        let lists = match readings {
-            [] | [_] => Lists::new(readings, keys, retry_after),
-            _ => Lists::new(&tightest_of_each_name(readings), keys, retry_after),
-        };
-        lists.map_or(Self::Untold, Self::Lists)
-    }
-
-    fn tightest(readings: &[Reading<'_>]) -> Self {
-        let Some(reading) = readings.iter().copied().max_by_key(tightness) else { return Self::Untold };
-        Self::Tightest {
-            limit: reading.limit.capacity(),
-            remaining: reading.balance.remaining(),
-            reset: reset(&reading),
-        }
-    }
-
-    /// Adds the headers to the inner service's response, which may have a `Retry-After` of its own.
-    #[inline]
-    pub(super) fn add_to_response(self, headers: &mut HeaderMap, refused_further_in: bool) {
-        let must_agree = matches!(self, Self::Lists(_)) && headers.contains_key(RETRY_AFTER);
-        self.add_to(headers, refused_further_in);
-        if must_agree {
-            agree_with_retry_after(headers);
-        }
-    }
-
-    /// Adds the headers, merged with any from further in. Those win a clash if they explain a refusal.
-    #[inline(always)]
-    pub(super) fn add_to(self, headers: &mut HeaderMap, refused_further_in: bool) {
+/// Adds the headers, merged with any from further in. Those win a clash if they explain a refusal. Says whether it had
+/// anything to tell.
+#[inline(always)]
+fn describe<'a>(
+    style: HeaderStyle,
+    readings: &impl AsRef<[Reading<'a>]>,
+    retry_after: Option<u64>,
+    headers: &mut HeaderMap,
+    refused_further_in: bool,
+) -> bool {
+    let keys = match style {
+        HeaderStyle::None => return false,
+        _ if readings.as_ref().is_empty() => return false,
         // Inserting into a full map would panic, and a proxied response's headers are another server's to choose.
-        if matches!(self, Self::Untold) || (headers.len() > MANY_HEADERS && headers.try_reserve(3).is_err()) {
-            return;
+        _ if headers.len() > MANY_HEADERS && headers.try_reserve(3).is_err() => return false,
+        HeaderStyle::XRateLimit => return describe_tightest(readings.as_ref(), headers, refused_further_in),
+        HeaderStyle::Draft11 => Keys { remaining: b'r', window: b't' },
+        HeaderStyle::Draft12 => Keys { remaining: b'a', window: b'w' },
+    };
+    let Some(standing) = lists::rate_limit(readings, keys, retry_after) else { return false };
+    // Asking first would hash the name twice.
+    let had_lists = headers.append(RATE_LIMIT, standing);
+    lists::with_policy(readings, |policy| {
+        if had_lists {
+            join_lists(policy, headers, refused_further_in);
+        } else {
+            headers.insert(POLICY, policy.clone());
         }
-        match self {
-            Self::Untold => {}
-            Self::Lists(lists) => match headers.entry(RATE_LIMIT) {
-                Entry::Occupied(_) => join_lists(&lists, headers, refused_further_in),
-                Entry::Vacant(entry) => {
-                    entry.insert(lists.rate_limit);
-                    headers.insert(POLICY, lists.policy);
-                }
-            },
-            Self::Tightest { limit, remaining, reset } => {
-                let inner = headers.get(X_REMAINING).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
-                if inner.is_none_or(|inner| remaining < inner && !refused_further_in) {
-                    headers.insert(X_LIMIT, number(limit));
-                    headers.insert(X_REMAINING, number(remaining));
-                    headers.insert(X_RESET, number(reset));
-                }
-            }
-        }
-    }
+    });
+    true
 }
 
+fn describe_tightest(readings: &[Reading<'_>], headers: &mut HeaderMap, refused_further_in: bool) -> bool {
+    let Some(reading) = readings.iter().copied().max_by_key(tightness) else { return false };
+    let remaining = reading.balance.remaining();
+    let inner = headers.get(X_REMAINING).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+    if inner.is_none_or(|inner| remaining < inner && !refused_further_in) {
+        headers.insert(X_LIMIT, number(reading.limit.capacity()));
+        headers.insert(X_REMAINING, number(remaining));
+        headers.insert(X_RESET, number(reset(&reading)));
+    }
+    true
+}
+
+/// The last `RateLimit` line is this layer's, and `policy` goes with it.
 #[cold]
-fn join_lists(own: &Lists, headers: &mut HeaderMap, refused_further_in: bool) {
-    let inner = [RATE_LIMIT, POLICY].map(|name| headers.get_all(name));
-    if let Some([rate_limit, policy]) = join([&own.rate_limit, &own.policy], inner, refused_further_in) {
+fn join_lists(policy: &HeaderValue, headers: &mut HeaderMap, refused_further_in: bool) {
+    let [mut standings, policies] = [RATE_LIMIT, POLICY].map(|name| Vec::from_iter(headers.get_all(name)));
+    let Some(own) = standings.pop() else { return };
+    if let Some([rate_limit, policy]) = join([own, policy], [standings, policies], refused_further_in) {
         headers.insert(RATE_LIMIT, rate_limit);
         headers.insert(POLICY, policy);
     }
@@ -162,6 +182,13 @@ pub(super) fn agree_with_retry_after(headers: &mut HeaderMap) {
     {
         *list = shortened;
     }
+}
+
+/// A balance has no window for the headers to give. And a spent quota must not tell a client to stop while its balance
+/// pays.
+fn is_told(Reading { limit, balance }: &Reading<'_>) -> bool {
+    let has_fallen_back = limit.fallback_name().is_some() && balance.units <= 0 && !balance.is_violated();
+    !limit.is_balance() && !has_fallen_back
 }
 
 fn tightest_of_each_name<'a>(readings: &[Reading<'a>]) -> Readings<'a> {

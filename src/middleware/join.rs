@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 
 use http::HeaderValue;
-use http::header::GetAll;
 
 use crate::extract::syntax::split_from_right;
 
@@ -18,7 +17,7 @@ struct Member<'a> {
 /// one if `prefer_inner`.
 pub(super) fn join(
     own: [&HeaderValue; 2],
-    inner: [GetAll<'_, HeaderValue>; 2],
+    inner: [Vec<&HeaderValue>; 2],
     prefer_inner: bool,
 ) -> Option<[HeaderValue; 2]> {
     let [own_standings, own_policies] = own.map(|line| members([line]));

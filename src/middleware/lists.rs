@@ -1,7 +1,7 @@
 //! The texts of the drafts' two fields, `RateLimit` and `RateLimit-Policy`, which are lists with a member for each
 //! limit.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 
 use bytes::{Bytes, BytesMut};
 use http::HeaderValue;
@@ -20,7 +20,7 @@ const BUFFER_SIZE: usize = 1024;
 
 thread_local! {
     /// Each `RateLimit` list is split off its front, so that many responses share one allocation.
-    static BUFFER: Cell<Option<BytesMut>> = const { Cell::new(None) };
+    static BUFFER: RefCell<BytesMut> = RefCell::new(BytesMut::with_capacity(BUFFER_SIZE));
     static POLICIES: Memo<Option<HeaderValue>> = const { Memo::new() };
 }
 
@@ -31,33 +31,28 @@ pub(super) struct Keys {
     pub(super) window: u8,
 }
 
-pub(super) struct Lists {
-    pub(super) rate_limit: HeaderValue,
-    pub(super) policy: HeaderValue,
+/// `readings` has each name once. No window is given as longer than `retry_after`, in seconds.
+#[inline(always)]
+pub(super) fn rate_limit<'a>(
+    readings: &impl AsRef<[Reading<'a>]>,
+    keys: Keys,
+    retry_after: Option<u64>,
+) -> Option<HeaderValue> {
+    let text = BUFFER.try_with(|buffer| write(List(&mut buffer.borrow_mut()), readings.as_ref(), keys, retry_after));
+    // A thread that is ending may have dropped its buffer.
+    let text = text.unwrap_or_else(|_| write(List(&mut BytesMut::new()), readings.as_ref(), keys, retry_after));
+    HeaderValue::from_maybe_shared(text).ok()
 }
 
-impl Lists {
-    /// `readings` has each name once, and with none there are no lists. No window is given as longer than
-    /// `retry_after`, in seconds.
-    #[inline(always)]
-    pub(super) fn new(readings: &[Reading<'_>], keys: Keys, retry_after: Option<u64>) -> Option<Self> {
-        if readings.is_empty() {
-            return None;
-        }
-        // A thread that is ending may have dropped its buffer.
-        let mut buffer =
-            BUFFER.try_with(Cell::take).ok().flatten().unwrap_or_else(|| BytesMut::with_capacity(BUFFER_SIZE));
-        let text = rate_limit(List(&mut buffer), readings, keys, retry_after);
-        let _ = BUFFER.try_with(|kept| kept.set(Some(buffer)));
-        let rate_limit = HeaderValue::from_maybe_shared(text).ok()?;
-        let limits = readings.iter().map(|reading| reading.limit);
-        let policy = Memo::recall(&POLICIES, limits.clone(), || policy(limits.clone()))?;
-        Some(Self { rate_limit, policy })
-    }
+/// Shows `visit` the `RateLimit-Policy` that goes with it.
+#[inline(always)]
+pub(super) fn with_policy<'a>(readings: &impl AsRef<[Reading<'a>]>, mut visit: impl FnMut(&HeaderValue)) {
+    let limits = readings.as_ref().iter().map(|reading| reading.limit);
+    Memo::recall(&POLICIES, limits.clone(), || new_policy(limits.clone()), |policy| policy.iter().for_each(&mut visit));
 }
 
 #[inline(always)]
-fn rate_limit(mut list: List<'_>, readings: &[Reading<'_>], keys: Keys, retry_after: Option<u64>) -> Bytes {
+fn write(mut list: List<'_>, readings: &[Reading<'_>], keys: Keys, retry_after: Option<u64>) -> Bytes {
     for reading in readings {
         list.member(reading.limit);
         list.parameter(keys.remaining, reading.balance.remaining());
@@ -70,7 +65,7 @@ fn rate_limit(mut list: List<'_>, readings: &[Reading<'_>], keys: Keys, retry_af
 }
 
 #[cold]
-fn policy<'a>(limits: impl Iterator<Item = &'a Limit>) -> Option<HeaderValue> {
+fn new_policy<'a>(limits: impl Iterator<Item = &'a Limit>) -> Option<HeaderValue> {
     // It is kept for long, so it must not hold on to the thread's buffer.
     let mut list = List(&mut BytesMut::new());
     for limit in limits {

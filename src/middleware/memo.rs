@@ -10,35 +10,37 @@ const CAPACITY: usize = 16;
 
 pub(super) struct Memo<T>(RefCell<Vec<(Vec<Limit>, T)>>);
 
-impl<T: Clone> Memo<T> {
+impl<T> Memo<T> {
     pub(super) const fn new() -> Self {
         Self(RefCell::new(Vec::new()))
     }
 
-    /// What `make` gave for these limits before, or gives now.
+    /// Shows `visit` what `make` gave for these limits before, or gives now. It must not use the same memo.
     #[inline(always)]
-    pub(super) fn recall<'a>(
+    pub(super) fn recall<'a, R>(
         memo: &'static LocalKey<Self>,
         limits: impl Iterator<Item = &'a Limit> + Clone,
         make: impl Fn() -> T,
-    ) -> T {
+        mut visit: impl FnMut(&T) -> R,
+    ) -> R {
         let recalled = memo.try_with(|memo| {
             let mut entries = memo.0.borrow_mut();
-            if let Some((_, text)) = entries.iter().find(|(known, _)| limits.clone().eq(known)) {
-                return text.clone();
-            }
-            Self::learn(&mut entries, limits.cloned().collect(), make())
+            let known = entries.iter().position(|(known, _)| limits.clone().eq(known));
+            let index = known.unwrap_or_else(|| Self::learn(&mut entries, limits.cloned().collect(), make()));
+            visit(&entries[index].1)
         });
-        recalled.unwrap_or_else(|_| make())
+        // A thread that is ending may have dropped its memo.
+        recalled.unwrap_or_else(|_| visit(&make()))
     }
 
+    /// Gives the new entry's index.
     #[cold]
-    fn learn(entries: &mut Vec<(Vec<Limit>, T)>, limits: Vec<Limit>, text: T) -> T {
+    fn learn(entries: &mut Vec<(Vec<Limit>, T)>, limits: Vec<Limit>, text: T) -> usize {
         if entries.len() == CAPACITY {
             entries.remove(0);
         }
-        entries.push((limits, text.clone()));
-        text
+        entries.push((limits, text));
+        entries.len() - 1
     }
 }
 
@@ -52,8 +54,11 @@ mod tests {
     fn recalls_by_value_and_stays_bounded() {
         for amount in 0..100 {
             let limits = [Limit::per_minute("rpm", amount)];
-            assert_eq!(Memo::recall(&AMOUNTS, limits.iter(), || amount), amount);
-            assert_eq!(Memo::recall(&AMOUNTS, [Limit::per_minute("rpm", amount)].iter(), || u64::MAX), amount);
+            assert_eq!(Memo::recall(&AMOUNTS, limits.iter(), || amount, u64::clone), amount);
+            assert_eq!(
+                Memo::recall(&AMOUNTS, [Limit::per_minute("rpm", amount)].iter(), || u64::MAX, u64::clone),
+                amount
+            );
         }
         assert_eq!(AMOUNTS.with(|memo| memo.0.borrow().len()), CAPACITY);
     }

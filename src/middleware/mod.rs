@@ -13,7 +13,6 @@ mod join;
 mod layer;
 mod lists;
 mod memo;
-mod nesting;
 mod outcome;
 mod reply;
 mod service;

@@ -79,9 +79,12 @@ fn write_problem(rejection: &Rejection, response: &mut Response<Bytes>) {
         response.headers_mut().insert(RETRY_AFTER, number(seconds));
     }
     *response.body_mut() = match rejection.kind() {
-        RejectionKind::Limited => {
-            Memo::recall(&LIMITED_PROBLEMS, rejection.violated().map(LimitStatus::limit), || problem(rejection))
-        }
+        RejectionKind::Limited => Memo::recall(
+            &LIMITED_PROBLEMS,
+            rejection.violated().map(LimitStatus::limit),
+            || problem(rejection),
+            Bytes::clone,
+        ),
         _ => problem(rejection),
     };
 }

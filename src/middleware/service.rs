@@ -13,8 +13,8 @@ use tower_service::Service;
 use super::config::Config;
 use super::extraction::Answer;
 use super::future::Waiting;
-use super::handle::{Enclosing, FreshHandle};
-use super::stack::{Grant, Stack};
+use super::handle::{Enclosing, FreshHandle, Grant};
+use super::stack::Stack;
 use super::{Extraction, ResponseBody, ResponseFuture};
 use crate::{RateLimiter, Rejection};
 
@@ -92,13 +92,13 @@ where
 
     fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
         let (mut parts, body) = request.into_parts();
-        let (config, extraction) = (&*self.config, (self.config.extract)(&parts));
+        let config = &*self.config;
+        let extraction = (config.extract)(&parts);
         let enclosing = Enclosing::of(&parts);
         let stack = enclosing.as_ref().and_then(|enclosing| Stack::under(enclosing, &config.limiter));
         let mut handle = FreshHandle::new(config.refund_if.clone(), enclosing);
-        let lease = handle.lease();
         let answer = match &extraction.0 {
-            Answer::Now(Ok(charge)) if stack.is_none() => config.limiter.acquiring(charge).start(lease),
+            Answer::Now(Ok(charge)) if stack.is_none() => config.limiter.acquiring(charge).start(handle.lease()),
             Answer::Now(Err(rejection)) => {
                 config.limiter.report_extractor_refusal(rejection);
                 Some(Err(rejection.clone()))
@@ -110,8 +110,7 @@ where
         };
         match answer {
             Ok(()) => {
-                let standing = config.standing(lease, &[]);
-                let admission = config.admit(handle, standing, &mut parts);
+                let admission = config.admit(handle, &mut parts);
                 ResponseFuture::calling(self.inner.call(Request::from_parts(parts, body)), admission)
             }
             Err(rejection) => {

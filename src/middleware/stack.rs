@@ -1,25 +1,10 @@
 //! A layer inside others that have charged the same request to the same limiter.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::LeaseHandle;
-use super::handle::Enclosing;
+use super::handle::{Enclosing, Grant};
 use crate::model::Paid;
 use crate::runtime::Settlement;
-use crate::{Charge, Lease, LimitStatus, RateLimiter, Rejection};
-
-/// The limiter's answer to a request that it admits.
-pub(super) struct Grant {
-    pub(super) lease: Lease,
-    /// Where the limits stood that outer layers charged on the same buckets.
-    pub(super) shared: Vec<LimitStatus>,
-}
-
-impl Grant {
-    pub(super) fn alone(lease: Lease) -> Self {
-        Self { lease, shared: Vec::new() }
-    }
-}
+use crate::{Charge, RateLimiter, Rejection};
 
 /// The leases that outer layers hold from one limiter, nearest first.
 pub(super) struct Stack(Vec<LeaseHandle>);
@@ -60,11 +45,9 @@ impl Stack {
                 }
                 // Only now has every layer's part gone back.
                 for outer in &self.0 {
-                    outer.with_lease(|outer| {
-                        outer.read_again(&reach);
-                        rejection.revise(outer.statuses());
-                    });
-                    outer.nesting().is_withdrawn.store(true, Relaxed);
+                    if let Some(statuses) = outer.read_again(&reach) {
+                        rejection.revise(statuses);
+                    }
                 }
                 Err(rejection)
             }

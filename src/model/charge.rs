@@ -191,7 +191,7 @@ impl Charge {
     }
 
     /// What `item`, one of this charge's, pays to a limit that counts `unit`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn cost_for(&self, item: &Item, unit: &str) -> u64 {
         self.stated_cost(item, unit).unwrap_or(self.default_cost)
     }

@@ -39,7 +39,7 @@ impl Common {
         Arc::new(Self { defaults, system, resource, steady_from, in_force: Default::default() })
     }
 
-    #[inline]
+    #[inline(always)]
     fn steady_in_force(&self) -> Result<&InForce, Error> {
         let copy = self.in_force[COPY.with(|copy| *copy)]
             .get_or_init(|| Box::new(self.merge(&Own::default(), None, Role::Named(&[]), self.steady_from)));
@@ -98,7 +98,7 @@ impl Config {
         self.tier().into_iter().chain(self.merged.iter().filter_map(|merged| merged.tier.as_ref()?.name.as_ref()))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn in_force(&mut self, role: Role<'_>, tier: Option<&Arc<Tier>>, now: Nanos) -> Result<&InForce, Error> {
         match (role, tier) {
             (Role::Named([]), None) if self.own.is_none() && self.common.steady_from <= now => {

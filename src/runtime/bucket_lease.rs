@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
+use thin_vec::ThinVec;
 
 use super::driver::wake;
 use super::permit::{Permit, PermitWatch};
@@ -48,7 +49,7 @@ pub(crate) struct BucketLease {
     /// Only if several layers have charged the bucket for one request.
     pub(super) split: Option<Box<CostSplit<Joint>>>,
     /// Only for quotas with a fallback. All else here is in whole costs, as if the quotas had paid it all.
-    pub(super) reliefs: Box<[Relief]>,
+    pub(super) reliefs: ThinVec<Relief>,
     /// Only for a limit on concurrency, which has nothing else to settle. It is never handed over.
     pub(super) permit: Option<Box<Permit>>,
     is_settled: bool,
@@ -63,7 +64,7 @@ impl BucketLease {
             receipt,
             charged: None,
             split: None,
-            reliefs: Box::default(),
+            reliefs: ThinVec::new(),
             permit: None,
             is_settled: false,
         }
@@ -111,8 +112,7 @@ impl BucketLease {
     pub(super) fn share_overflow(&mut self, rule: usize, cost: u64, overflow: &Arc<Mutex<Overflow>>) {
         overflow.lock().quotas.push((self.slot.clone(), self.ask.plan.clone(), rule, self.receipt.admitted_at()));
         let units = cost - std::mem::replace(&mut self.ask.costs[rule], cost);
-        let relief = Relief { rule, units, overflow: overflow.clone() };
-        self.reliefs = std::mem::take(&mut self.reliefs).into_iter().chain([relief]).collect();
+        self.reliefs.push(Relief { rule, units, overflow: overflow.clone() });
     }
 
     pub(crate) fn statuses(&self) -> impl Iterator<Item = LimitStatus> {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::driver::wake;
 use super::node::Node;
-use super::slot::Slot;
+use super::slot::{Loaded, Slot};
 use super::table::Table;
 use crate::model::{BucketId, Class, Failure, MOST_DEPTH};
 use crate::strategy::tuning;
@@ -57,9 +57,17 @@ impl Cache {
     }
 
     /// The slot of `id`, which is made if need be. Fails if there is no room and nothing can be forgotten.
-    #[inline(always)]
     pub(crate) fn slot(&self, id: &BucketId) -> Result<Arc<Slot>, Failure> {
-        let hash = self.hasher.hash_one(id);
+        self.slot_by_hash(id, self.hash(id))
+    }
+
+    #[inline(always)]
+    pub(super) fn hash(&self, id: &BucketId) -> u64 {
+        self.hasher.hash_one(id)
+    }
+
+    #[inline(always)]
+    pub(super) fn slot_by_hash(&self, id: &BucketId, hash: u64) -> Result<Arc<Slot>, Failure> {
         // The table inside a stripe uses the hash's lowest and highest bits.
         let mut stripe = self.stripes[(hash >> 32) as usize & (self.stripes.len() - 1)].0.lock();
         match stripe.slots.find(hash, |slot| slot.id == *id) {
@@ -74,7 +82,7 @@ impl Cache {
             return Err(Failure::new(Class::Busy, "too many buckets are in use: see `max_buckets`"));
         }
         let slot = Arc::new(Slot::new(id.clone(), self.node.clone()));
-        stripe.slots.insert_unique(hash, slot.clone(), |slot| self.hasher.hash_one(&slot.id));
+        stripe.slots.insert_unique(hash, slot.clone(), |slot| self.hash(&slot.id));
         Ok(slot)
     }
 
@@ -138,7 +146,10 @@ impl Stripe {
                 continue;
             } else if std::mem::take(&mut state.is_reused) && spared < tuning::MOST_SPARED_SLOTS {
                 spared += 1;
-            } else {
+            } else if is_unheld(slot) {
+                // A thread that remembers the slot can come to hold it at any time. One that does so after this second
+                // look finds no config, and asks the cache.
+                state.loaded = Loaded::Nothing;
                 drop(state);
                 return self.slots.get_bucket_entry(self.hand).ok().map(|entry| drop(entry.remove()));
             }
@@ -147,7 +158,8 @@ impl Stripe {
     }
 }
 
-/// Whether no request, lease or task holds the slot. Under the stripe's lock none can come to.
+/// Whether no request, lease or task holds the slot. Under the stripe's lock only a thread that [remembers](super::recent)
+/// it can come to.
 fn is_unheld(slot: &Arc<Slot>) -> bool {
     Arc::strong_count(slot) == 1
 }

@@ -16,11 +16,17 @@ use crate::protocol::bucket::{Answer, Ask, Balances, Bucket, Context, Crossing};
 use crate::protocol::permits::Permits;
 use crate::protocol::{Rank, Refresh, Timer, Trouble};
 
+/// About a microsecond.
+const SPINS_FOR_LOCK: usize = 40;
+
+/// The fields stay in this order. A request writes the count of the slot's `Arc` and then the lock, and side by side
+/// those come from another core's cache in one step.
 #[derive(Debug)]
+#[repr(C)]
 pub(crate) struct Slot {
+    state: Mutex<State>,
     pub(crate) id: BucketId,
     pub(crate) node: Arc<Node>,
-    state: Mutex<State>,
 }
 
 #[derive(Debug)]
@@ -129,6 +135,19 @@ impl Slot {
     /// Never held across a call or a user's code, nor while a bucket lease is dropped.
     #[inline]
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.try_lock().unwrap_or_else(|| self.wait_for_lock())
+    }
+
+    /// The holder is most likely a request, which is done sooner than the mutex's own way of waiting could yield to the
+    /// system and come back.
+    #[cold]
+    fn wait_for_lock(&self) -> MutexGuard<'_, State> {
+        for _ in 0..SPINS_FOR_LOCK {
+            std::hint::spin_loop();
+            if let Some(state) = self.state.try_lock() {
+                return state;
+            }
+        }
         self.state.lock()
     }
 

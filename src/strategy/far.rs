@@ -59,11 +59,11 @@ impl<'a> Planner<'a> {
         let (now, far) = (self.view.cx.now, self.view.horizon().far);
         let (held, room) = (self.account.held(now) + refund, self.account.room(self.account.estimate(), now));
         // Such a refund lies within the horizon, and will have refilled as a sweep does.
-        let has_room = self.account.timeline().is_rate() && self.account.estimate() <= Some(Level::at(now + far));
+        let has_room = self.account.refill().is_rate() && self.account.estimate() <= Some(Level::at(now + far));
         let most = self.allowance(self.portion_time(room), room);
         // The fleet holds about one request for each node, which is harmless only if it is about what a request costs.
         let is_in_proportion = self.is_over_limit
-            || !self.account.timeline().is_rate()
+            || !self.account.refill().is_rate()
             || approximately(refund) <= self.steady.one_request() * tuning::MOST_KEPT_REFUND;
         held >= Weight::ZERO - most && (has_room || (held <= most && is_in_proportion))
     }
@@ -90,7 +90,7 @@ impl<'a> Planner<'a> {
         let level = self.view.ledger.shards().level(shard.index, timeline);
         let time = self.portion_time(self.account.room(level, now));
         let start = first_try + time;
-        let room = self.account.room(Some(timeline.next_start(level, start)), now) - shard.length(want);
+        let room = self.account.room(Some(timeline.refill().next_start(level, start)), now) - shard.length(want);
         if room < Length::ZERO || time < horizon.reach() {
             return None;
         }
@@ -110,14 +110,14 @@ impl<'a> Planner<'a> {
     /// How long a portion should last, on a shard with `room` left. While the tenant is inside its rate, all nodes'
     /// portions for that time are together at most its refill.
     fn portion_time(&self, room: Length) -> Nanos {
-        let room = if self.is_over_limit || !self.account.timeline().is_rate() { Nanos::MAX } else { room.time() };
+        let room = if self.is_over_limit || !self.account.refill().is_rate() { Nanos::MAX } else { room.time() };
         let allowed = self.view.cx.claim_ahead.of(room.min(self.account.timeline().window()));
         tuning::PORTION_PART.of(allowed).min(self.view.horizon().far)
     }
 
     /// The most that one node should hold for `time`.
     fn allowance(&self, time: Nanos, room: Length) -> Weight {
-        let refill = if self.account.timeline().is_rate() { Length::of_time(time) } else { Length::ZERO };
+        let refill = if self.account.refill().is_rate() { Length::of_time(time) } else { Length::ZERO };
         refill.max(room / tuning::HARMLESS_PARTS).whole()
     }
 

@@ -3,6 +3,8 @@
 //! A flooded node *pauses*: it refuses for a moment with no call, and then claims what has built up. Pauses grow while
 //! claims find little, so the whole fleet writes a few times in a hold, whatever its size.
 
+use thin_vec::ThinVec;
+
 use super::advice::{Event, Pause, View};
 use super::context::Horizon;
 use super::tuning;
@@ -17,7 +19,7 @@ pub(super) struct Flood {
     /// The claims in a row that found their shard nearly empty.
     near_empty: u8,
     /// By account. It is empty until the first pause.
-    pauses: Box<[Pausing]>,
+    pauses: ThinVec<Pausing>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,7 +45,7 @@ impl Flood {
         let now = view.cx.now;
         match event {
             Event::Closed(index) if index < self.pauses.len() => {
-                self.pauses = [&self.pauses[..index], &self.pauses[index + 1..]].concat().into()
+                self.pauses.remove(index);
             }
             // What was refused under the old amount says nothing about the new one.
             Event::LimitChanged(index) if index < self.pauses.len() => self.pauses[index].last.until = 0,
@@ -97,7 +99,8 @@ impl Flood {
     fn start_pause(&mut self, index: usize, room: Weight, view: &mut View<'_>) {
         let (round, now) = (view.ledger.shards().round(), view.cx.now);
         if self.pauses.len() <= index {
-            self.pauses = (0..=index).map(|index| self.pauses.get(index).copied().unwrap_or_default()).collect();
+            self.pauses.reserve_exact(index + 1 - self.pauses.len());
+            self.pauses.resize(index + 1, Pausing::default());
         }
         let pausing = &mut self.pauses[index];
         if pausing.round >= round {

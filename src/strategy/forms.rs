@@ -18,7 +18,7 @@ impl Forms {
         match event {
             Event::Opened => {
                 let account = view.account(self.0.len());
-                self.0.push(f32::from(account.estimate() > Some(account.timeline().full(shards.heard_at()))));
+                self.0.push(f32::from(account.estimate() > Some(account.refill().full(shards.heard_at()))));
             }
             Event::Closed(index) => drop(self.0.remove(index)),
             Event::Replied { shard, image, claim, applied } => {

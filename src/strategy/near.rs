@@ -33,7 +33,7 @@ pub(super) fn plan(demands: &[Demand], occasion: Occasion<'_>, usage: Usage, vie
         let wish = (f64::from(demand.weight) * holds_ahead - held.get() as f64).max(0.0);
 
         let level = view.ledger.shards().level(shard.index, account.timeline());
-        let slice_start = account.timeline().next_start(level, start);
+        let slice_start = account.refill().next_start(level, start);
         let room = account.room(Some(slice_start), view.cx.now) - shard.length(*want);
         if room < Length::ZERO && (want.is_positive() || wish > 0.0) {
             return None;
@@ -43,7 +43,7 @@ pub(super) fn plan(demands: &[Demand], occasion: Occasion<'_>, usage: Usage, vie
             share = share.min(allowed.get() as f64 / wish);
             requests = requests.max(wish / f64::from(demand.one_request()));
         }
-        let spare = if account.timeline().is_rate() { 0.0 } else { demand.weight * tuning::QUOTA_SPARE_HOLDS };
+        let spare = if account.refill().is_rate() { 0.0 } else { demand.weight * tuning::QUOTA_SPARE_HOLDS };
         wishes.push((wish + f64::from(spare), allowed));
     }
     let part = |(wish, allowed): (f64, Weight)| Ahead {
@@ -61,7 +61,7 @@ pub(super) fn plan(demands: &[Demand], occasion: Occasion<'_>, usage: Usage, vie
 /// The most of `wish` that may be prefetched from a shard with `room` left.
 fn allowance(account: &Account, room: Length, wish: f64, usage: Usage, view: &View<'_>) -> Weight {
     let reach = Length::of_time(view.horizon().reach());
-    let refill = if account.timeline().is_rate() { reach.whole() } else { Weight::ZERO };
+    let refill = if account.refill().is_rate() { reach.whole() } else { Weight::ZERO };
     let part_of_reach = room.get() as f64 / tuning::PREFETCH_PARTS / reach.get() as f64;
     let is_half_full = room * 2 >= account.capacity() - reach;
     let usual = match usage {

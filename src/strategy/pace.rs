@@ -25,10 +25,9 @@ impl Pace {
         }
         let accounts = view.ledger.accounts();
         let levels =
-            Vec::from_iter(accounts.iter().map(|account| account.timeline().next_start(account.estimate(), now)));
+            Vec::from_iter(accounts.iter().map(|account| account.refill().next_start(account.estimate(), now)));
         let most = Length::of_time(tuning::STEADY_PACE.of(now - self.since));
-        let mut rates =
-            levels.iter().zip(&self.levels).zip(accounts).filter(|(_, account)| account.timeline().is_rate());
+        let mut rates = levels.iter().zip(&self.levels).zip(accounts).filter(|(_, account)| account.refill().is_rate());
         self.is_steady = within(self.since, tuning::LONGEST_PACE_HOLDS * hold, now)
             && rates.all(|((level, earlier), _)| *level - *earlier <= most);
         (self.since, self.levels) = (now, levels);

@@ -79,7 +79,7 @@ impl Prefetcher {
             return false;
         }
         // A quota's slices do not expire, but go back when they are due.
-        let is_nearly_due = !account.timeline().is_rate() && account.first_due().is_some_and(|due| due < soon);
+        let is_nearly_due = !account.refill().is_rate() && account.first_due().is_some_and(|due| due < soon);
         is_nearly_due || approximately(account.held(soon)) < low_water
     }
 

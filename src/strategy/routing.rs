@@ -46,7 +46,7 @@ pub(super) fn route(search: &Search, wants: &[Weight], flood: &Flood, view: &mut
 /// A rate always has a sliver of refill somewhere, so a race for its last units would go on until the deadline.
 fn has_tried_enough(search: &Search, wants: &[Weight], trusts_a_sample: bool, view: &View<'_>) -> bool {
     let (layout, accounts) = (view.ledger.shards().layout(), view.ledger.accounts());
-    let has_quota = accounts.iter().any(|account| !account.timeline().is_rate());
+    let has_quota = accounts.iter().any(|account| !account.refill().is_rate());
     let rounds = if has_quota { tuning::QUOTA_RACE_ROUNDS } else { 1 };
     if layout.shift > 0 && search.misses >= (layout.count() + 2 * tuning::SHARDS_TRIED) * rounds {
         return true;

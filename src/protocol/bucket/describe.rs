@@ -3,13 +3,15 @@
 //! Operators see the limits that are set in code only through the descriptions that claims leave. A claim corrects
 //! them, but a drained bucket makes none, and that is just when an operator looks at it.
 
+use thin_vec::ThinVec;
+
 use super::ask::Ask;
 use crate::ledger::Image;
 use crate::model::LimitSource;
 
 /// The limits that the last image describes as a charge's. Each has whether a request has been refused without it.
 #[derive(Debug, Default)]
-pub(super) struct Descriptions(Box<[(String, bool)]>);
+pub(super) struct Descriptions(ThinVec<(String, bool)>);
 
 impl Descriptions {
     pub(super) fn on(image: &Image) -> Self {

@@ -8,7 +8,7 @@ use super::describe::Descriptions;
 use super::raise;
 use super::step::Step;
 use crate::ledger::time::Nanos;
-use crate::ledger::{Account, ByTimeline, Claim, Image, Ledger, Length, Need, Plan, Receipt, Rule, Shard};
+use crate::ledger::{Account, ByTimeline, Claim, Draw, Image, Ledger, Length, Need, Rule, Shard};
 use crate::strategy::tuning;
 use crate::strategy::{Advisor, Context, Event, Horizon, Strategy, View};
 
@@ -122,13 +122,13 @@ impl State {
     }
 
     #[inline(always)]
-    pub(super) fn draw_plainly(&mut self, plan: &Plan, costs: &[u64], receipt: &mut Receipt, cx: &Context) -> bool {
-        let Self { ledger, advisor, rng, is_prefetch_due, .. } = self;
-        receipt.draw_plainly(ledger, plan, costs, |ledger, account, weight| {
-            if advisor.handle_admission(account, weight, &mut View { ledger, cx, rng }) {
-                *is_prefetch_due = true;
-            }
-        })
+    pub(super) fn draw_plainly(&mut self, rule: &Rule, cost: u64, cx: &Context) -> Option<Draw> {
+        let draw = Draw::take(&mut self.ledger, rule, cost, cx.now)?;
+        let (strategy, mut view) = self.consult(cx);
+        if strategy.handle_admission(draw.account, draw.weight, &mut view) {
+            self.is_prefetch_due = true;
+        }
+        Some(draw)
     }
 
     /// Asks for a prefetch if the purse of `account` has run low.

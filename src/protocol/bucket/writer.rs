@@ -12,7 +12,7 @@ use crate::strategy::tuning;
 use crate::strategy::{Ahead, Context, Prefetch, Route, Search, heat};
 
 /// Keeps a count that a long run of failures has built up from splitting a bucket by itself.
-const MOST_FAILED_WRITES: u32 = 1_000;
+const MOST_FAILED_WRITES: u16 = 1_000;
 
 #[derive(Debug, Default)]
 pub(super) struct Writer {
@@ -21,7 +21,7 @@ pub(super) struct Writer {
     /// The round of the last claim that was applied.
     claimed: u64,
     /// The conditions that have failed since. Each heats the shard, so the next write counts them on the item.
-    failed_writes: u32,
+    failed_writes: u16,
     /// The shard of the last claim since then that got no answer.
     unanswered: Option<u16>,
     /// Whether that claim may have been applied, and no reply has come since.
@@ -209,7 +209,7 @@ impl Writer {
 
     /// What the next write adds to the item's count.
     pub(super) fn count_write(&mut self) -> u32 {
-        1 + std::mem::take(&mut self.failed_writes)
+        1 + u32::from(std::mem::take(&mut self.failed_writes))
     }
 
     pub(super) fn has_failed(&self) -> bool {
@@ -237,7 +237,8 @@ impl Writer {
 
     /// A write that met a reshard says nothing about the heat of the new shards.
     pub(super) fn handle_failed_condition(&mut self, claim: &Claim, met_reshard: bool) {
-        let total = self.failed_writes.saturating_add(claim.writes).min(MOST_FAILED_WRITES);
+        let writes = u16::try_from(claim.writes).unwrap_or(u16::MAX);
+        let total = self.failed_writes.saturating_add(writes).min(MOST_FAILED_WRITES);
         (self.failed_writes, self.is_in_doubt) = (if met_reshard { 0 } else { total }, false);
     }
 

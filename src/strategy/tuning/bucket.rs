@@ -138,7 +138,7 @@ pub(crate) const FEWEST_WRITES_FOR_A_RATE: u64 = 4;
 /// While some nodes still claim under an old burst, raises are repeated no faster than this for each shard.
 pub(crate) const RAISE_SPACING: Nanos = 250 * MILLI;
 /// The failed writes after which a claim stops guarding a raise, which only keeps room for the tenant.
-pub(crate) const GUARDED_TRIES: u32 = 2;
+pub(crate) const GUARDED_TRIES: u16 = 2;
 
 // Waiting for another node's reshard.
 

@@ -28,6 +28,18 @@ async fn the_headers_tell_no_client_to_stop_while_its_balance_pays() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_headers_leave_a_balance_out_when_a_layer_further_in_refuses() {
+    let node = fleet(&["credits=balance"]).await.node();
+    let inner = layer(&node, tenant().limits([Limit::per_hour("search", 1)]));
+    let app = app(inner).layer(layer(&node, tenant()));
+    for status in [200, 429] {
+        let reply = send(&app, get("/")).await;
+        assert_eq!(reply.status(), status);
+        assert_eq!(header(&reply, "ratelimit-policy"), Some(r#""search";q=1;w=3600"#));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_balance_that_is_short_is_429_with_no_time_to_wait() {
     let app = app(fleet(&["credits=balance"]).await.layer(tenant().cost("credits", 300)));
     for status in [200, 429] {

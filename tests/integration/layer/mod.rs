@@ -3,6 +3,7 @@
 #[cfg(all(feature = "blocking", feature = "local"))]
 mod blocking;
 mod budgets;
+mod busy_tenant;
 mod fuzz;
 mod gateway;
 mod grpc;

@@ -2,7 +2,7 @@
 
 use super::Bucket;
 use crate::ledger::time::Nanos;
-use crate::ledger::{Alone, Balances, Layout, Need, Plan, Receipt, Rule, Verdict, Weight};
+use crate::ledger::{Alone, Balances, Draw, Layout, Need, Plan, Receipt, Rule, Verdict, Weight};
 use crate::model::{Balance, FailureMode};
 use crate::protocol::bucket::admission::{self, Place};
 use crate::protocol::bucket::ask::{Answer, Ask, Outlook};
@@ -12,11 +12,24 @@ use crate::protocol::bucket::thresholds::{self, Crossing};
 use crate::strategy::{Context, Event, Search, tuning};
 
 impl<T> Bucket<T> {
-    /// Admits the usual request, which nobody is ahead of and which the ledger [plainly covers](Receipt::draw_plainly).
-    /// Otherwise it changes nothing. It is a short way to what [`answer`](Self::answer) would do.
-    #[inline]
-    pub(crate) fn admit_plainly(&mut self, plan: &Plan, costs: &[u64], receipt: &mut Receipt, cx: &Context) -> bool {
-        self.queue.is_empty() && self.state.draw_plainly(plan, costs, receipt, cx)
+    /// Admits the usual request, which has one rule, whose cost is [plain](Draw::is_plain), and which nobody is ahead
+    /// of. Otherwise it changes nothing. It is a short way to what [`answer`](Self::answer) would do.
+    #[inline(always)]
+    pub(crate) fn admit_plainly(&mut self, rule: &Rule, cost: u64, cx: &Context) -> Option<Draw> {
+        if self.queue.is_empty() { self.state.draw_plainly(rule, cost, cx) } else { None }
+    }
+
+    /// The same for any number of rules.
+    pub(crate) fn admit_all_plainly(&mut self, ask: &Ask, cx: &Context) -> Option<Receipt> {
+        // The others are checked first, so that below only the first rule can fail, when nothing has been taken.
+        if !ask.rules().skip(1).all(|(rule, cost)| Draw::is_plain(&self.state.ledger, rule, cost, cx.now)) {
+            return None;
+        }
+        let mut receipt = Receipt::empty(cx.now, None);
+        for (rule, cost) in ask.rules() {
+            receipt.add(rule, self.admit_plainly(rule, cost, cx)?);
+        }
+        Some(receipt)
     }
 
     /// Answers a request if that needs no call.
