@@ -1,5 +1,5 @@
-//! A lease that is made only if something needs it. Most requests are admitted, told where they stand, and charged their
-//! estimates, and for that a ticket is enough.
+//! A lease that is made only if something needs it. Most requests are admitted, told where they stand, and charged
+//! their estimates, and for that a ticket is enough.
 
 use super::lease::Lease;
 use crate::runtime::Ticket;

@@ -35,7 +35,8 @@ impl RateLimiter {
         Ok(())
     }
 
-    /// Writes the debts, refunds and usage that are pending, and gives back what was claimed ahead.
+    /// Writes the debts, refunds and usage that are pending, and gives back what was claimed ahead. Of a rate,
+    /// what will refill within a few seconds is left to do so.
     ///
     /// Call it when the server has stopped, before the process exits. A lease that is still open, such as a
     /// WebSocket's, is settled at the true costs that it has so far. The limiter still works afterwards, and claims

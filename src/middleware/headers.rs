@@ -70,7 +70,7 @@ pub(super) fn describe_admission(
     headers: &mut HeaderMap,
     refused_further_in: bool,
 ) {
-    // The inner service's response may have one of its own.
+    // The inner service's response may have a `Retry-After` of its own.
     let must_agree = matches!(style, HeaderStyle::Draft11 | HeaderStyle::Draft12) && headers.contains_key(RETRY_AFTER);
     let has_told = match (lease.as_deref().and_then(LazyLease::ticket), others) {
         (Some(ticket), []) => {

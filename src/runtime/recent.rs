@@ -1,6 +1,6 @@
 //! The slot that a thread has been asked for twice in a row.
 //!
-//! When one tenant makes most of a node's requests, every thread would take the same lock of the cache for each of them.
+//! When one tenant makes most of a node's requests, every thread would take the same lock of the cache for each one.
 
 use std::cell::RefCell;
 use std::sync::{Arc, Weak};
@@ -16,12 +16,12 @@ thread_local! {
 struct Recent {
     /// That of the last bucket that the cache was asked for.
     last_hash: u64,
-    /// It has a copy of the id, so that a request for another bucket touches no memory of this one's. It is weak, so that
-    /// an idle thread keeps neither the slot in the cache nor the node alive.
+    /// It has a copy of the id, so that a request for another bucket touches no memory of this one's. It is weak, so
+    /// that an idle thread keeps neither the slot in the cache nor the node alive.
     kept: Option<(BucketId, Weak<Slot>)>,
 }
 
-/// As [`Cache::slot`], except that the cache may be evicting the slot. It then has no config by the time that it is locked.
+/// As [`Cache::slot`], except that the cache may be evicting the slot. It then has no config once it is locked.
 #[inline(always)]
 pub(super) fn slot(cache: &Cache, id: &BucketId) -> Option<Arc<Slot>> {
     RECENT.try_with(|recent| recent.borrow_mut().slot(cache, id)).ok()?
