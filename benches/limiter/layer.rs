@@ -7,8 +7,7 @@ use std::convert::Infallible;
 use std::future::ready;
 use std::hint::black_box;
 use std::pin::pin;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Barrier};
+use std::sync::{Arc, Barrier, OnceLock};
 use std::task::{Context, Poll, Waker};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -25,7 +24,8 @@ use crate::governed::{KEY_HEADER, governed};
 use crate::support::{Capacity, Clock, Table, ms, secs};
 use crate::{builder, heading, median};
 
-const ROUNDS: usize = 21;
+/// Enough that the median of the rounds is steady on a noisy machine.
+const ROUNDS: usize = 61;
 const REQUESTS_A_ROUND: usize = 50_000;
 /// Each key's purse is filled for a few requests of this cost, which is more than all rounds take from it.
 const WARM_COST: u64 = 10_000_000;
@@ -89,24 +89,21 @@ async fn warm_limiter(names: &[String], status: StatusCode) -> RateLimiter {
         let twice = charges().chain(charges().filter(|_| waves > 1));
         join_all(twice.map(|charge| async { drop(limiter.acquire(charge).await.unwrap()) })).await;
     }
-    clock.held_at.store(clock.running.now().as_nanos() as u64, Relaxed);
+    clock.held_at.set(UNIX_EPOCH + clock.running.now()).unwrap();
     limiter
 }
 
 #[derive(Clone, Debug)]
 struct HeldClock {
     running: Clock,
-    held_at: Arc<AtomicU64>,
+    held_at: Arc<OnceLock<SystemTime>>,
 }
 
 impl TimeSource for HeldClock {
     fn now(&self) -> SystemTime {
         // The real clock is read all the same, so that its cost is counted.
         black_box(SystemTime::now());
-        match self.held_at.load(Relaxed) {
-            0 => UNIX_EPOCH + self.running.now(),
-            nanos => UNIX_EPOCH + Duration::from_nanos(nanos),
-        }
+        self.held_at.get().copied().unwrap_or_else(|| UNIX_EPOCH + self.running.now())
     }
 }
 

@@ -70,7 +70,11 @@ impl Cache {
     pub(super) fn slot_by_hash(&self, id: &BucketId, hash: u64) -> Result<Arc<Slot>, Failure> {
         // The table inside a stripe uses the hash's lowest and highest bits.
         let mut stripe = self.stripes[(hash >> 32) as usize & (self.stripes.len() - 1)].0.lock();
-        match stripe.slots.find(hash, |slot| slot.id == *id) {
+        let is_wanted = |slot: &Arc<Slot>| {
+            slot.load_into_cpu_cache();
+            slot.id == *id
+        };
+        match stripe.slots.find(hash, is_wanted) {
             Some(slot) => Ok(slot.clone()),
             None => self.add_slot(&mut stripe, id, hash),
         }
@@ -158,8 +162,8 @@ impl Stripe {
     }
 }
 
-/// Whether no request, lease or task holds the slot. Under the stripe's lock only a thread that [remembers](super::recent)
-/// it can come to.
+/// Whether no request, lease or task holds the slot. Under the stripe's lock only a thread that
+/// [remembers](super::recent) it can come to.
 fn is_unheld(slot: &Arc<Slot>) -> bool {
     Arc::strong_count(slot) == 1
 }

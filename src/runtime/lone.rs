@@ -33,6 +33,8 @@ pub(crate) fn take_lone(
     let ([item], None, true) = (charge.items(), charge.paid(), charge.patience().is_zero()) else { return None };
     let slot = recent::slot(cache, &item.bucket)?;
     let mut guard = slot.lock();
+    // Whoever held the lock last may have taken parts of it to another core.
+    slot.load_into_cpu_cache();
     let State { bucket, loaded: Loaded::Config(config), refresh, is_reused, .. } = &mut *guard else { return None };
     if !refresh.is_young(cx.now) || config.ancestry().is_some() || config.tier().is_some() || item.tier.is_some() {
         return None;

@@ -18,6 +18,7 @@ use crate::protocol::{Rank, Refresh, Timer, Trouble};
 
 /// About a microsecond.
 const SPINS_FOR_LOCK: usize = 40;
+const CACHE_LINE: usize = 64;
 
 /// The fields stay in this order. A request writes the count of the slot's `Arc` and then the lock, and side by side
 /// those come from another core's cache in one step.
@@ -130,6 +131,16 @@ impl Slot {
             line: Weak::new(),
         };
         Self { id, node, state: Mutex::new(state) }
+    }
+
+    /// Has the processor fetch all of it at once. Among many buckets it is seldom at hand, and a request would wait for
+    /// one part after another.
+    #[inline(always)]
+    pub(super) fn load_into_cpu_cache(&self) {
+        let start = std::ptr::from_ref(self).cast::<u8>();
+        for offset in (0..size_of::<Self>()).step_by(CACHE_LINE) {
+            branches::prefetch_read_data::<u8, 0>(start.wrapping_add(offset));
+        }
     }
 
     /// Never held across a call or a user's code, nor while a bucket lease is dropped.
